@@ -1,0 +1,1 @@
+//! What every isolation backend is given and must produce.

@@ -1,0 +1,1 @@
+//! Calls between compartments that no wall separates.

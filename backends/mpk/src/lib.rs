@@ -1,0 +1,1 @@
+//! Walls made of memory protection keys.

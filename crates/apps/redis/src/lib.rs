@@ -1,0 +1,3 @@
+//! Upstream Redis, unpatched.
+
+#![no_std]

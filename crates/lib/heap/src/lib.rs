@@ -1,0 +1,3 @@
+//! A compartment's heap, with a choice of allocator.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Binds musl's system calls to the posix component.
+
+#![no_std]

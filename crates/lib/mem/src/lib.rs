@@ -1,0 +1,3 @@
+//! The C symbols that compiled Rust expects to find.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Standard input, output and error.
+
+#![no_std]

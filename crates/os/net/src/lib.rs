@@ -1,0 +1,3 @@
+//! The TCP/IP stack.
+
+#![no_std]

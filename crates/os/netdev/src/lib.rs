@@ -1,0 +1,3 @@
+//! The network device's driver.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Linux system calls, on top of the other components.
+
+#![no_std]

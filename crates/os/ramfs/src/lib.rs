@@ -1,0 +1,3 @@
+//! A file system in memory.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Cryptographically secure random bytes.
+
+#![no_std]

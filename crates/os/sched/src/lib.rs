@@ -1,0 +1,3 @@
+//! Chooses which thread runs.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Monotonic and wall clocks.
+
+#![no_std]

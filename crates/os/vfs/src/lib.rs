@@ -1,0 +1,3 @@
+//! Paths, mounts and open files.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! The gate attribute and the Cross derive.

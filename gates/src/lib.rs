@@ -1,0 +1,3 @@
+//! Gates between compartments, and the types that may cross them.
+
+#![no_std]

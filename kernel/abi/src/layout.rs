@@ -1,0 +1,41 @@
+//! The address space and the limits that every image shares.
+
+use core::ops::Range;
+
+pub const PAGE_BYTES: u64 = 4096;
+
+/// Regions start on this boundary, so that one page of sanitizer shadow describes one owner.
+pub const REGION_ALIGN_BYTES: u64 = 8 * PAGE_BYTES;
+
+/// Where the image is linked.
+pub const IMAGE_BASE: u64 = 0x2000_0000_0000;
+
+/// Where heaps, stacks, exchange areas and the packet pool start.
+pub const ARENA_BASE: u64 = IMAGE_BASE + (1 << 32);
+
+/// The end of everything that a plan lays out.
+pub const ARENA_END: u64 = 0x4000_0000_0000;
+
+/// The addresses that `posix` may map for the application.
+pub const APP_SPACE: Range<u64> = 0x1_0000..0x400_0000_0000;
+
+/// On `qemu`, the physical address at which [`IMAGE_BASE`] is loaded.
+pub const IMAGE_PHYSICAL_BASE: u64 = 0x10_0000;
+
+pub const MAX_THREADS: usize = 1024;
+pub const MAX_COMPARTMENTS: usize = 64;
+
+/// Unmapped space below each stack.
+pub const STACK_GUARD_BYTES: u64 = 64 << 10;
+
+/// The exchange space of one thread on one edge: the most that its calls can carry at once.
+pub const EXCHANGE_SLOT_BYTES: u64 = 64 << 20;
+
+/// One buffer of the packet pool: a virtio-net header and an Ethernet frame.
+pub const PACKET_BYTES: usize = 2048;
+
+/// Buffers in the packet pool.
+pub const PACKET_COUNT: usize = 512;
+
+/// Buffers that one device queue holds at most.
+pub const QUEUE_DEPTH: usize = 256;

@@ -1,0 +1,217 @@
+//! The read-only tables that the build writes into an image. Every field is one 64-bit word.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+
+use crate::call::Rights;
+use crate::layout::STACK_GUARD_BYTES;
+use crate::numbered;
+
+/// Stands for "no such compartment" and "no such address".
+pub const NONE: u64 = u64::MAX;
+
+/// The key of code, constants and the public page, which compartments can only read.
+pub const PUBLIC_KEY: u64 = 0;
+/// The key of the monitor's own memory on `linux`. On `qemu` that memory is ring 0's.
+pub const MONITOR_KEY: u64 = 1;
+
+/// A run of `T` in the image's read-only data.
+#[repr(C)]
+pub struct Table<T: 'static> {
+    first: &'static [T; 0],
+    length: usize,
+}
+
+impl<T> Table<T> {
+    pub const fn new(items: &'static [T]) -> Self {
+        Self {
+            first: items.first_chunk().expect("every slice has an empty prefix"),
+            length: items.len(),
+        }
+    }
+}
+
+impl<T> core::ops::Deref for Table<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the build, like `new`, writes the address and length of an immutable array.
+        unsafe { core::slice::from_raw_parts(self.first.as_ptr(), self.length) }
+    }
+}
+
+impl Table<u8> {
+    pub fn as_str(&self) -> &str {
+        core::str::from_utf8(self).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    pub fn range(self) -> Range<u64> {
+        self.start..self.end
+    }
+
+    pub fn contains(self, address: u64) -> bool {
+        self.range().contains(&address)
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.end - self.start
+    }
+}
+
+/// The root table, at the symbol `caisson.plan`.
+#[repr(C)]
+pub struct Plan {
+    /// How many protection keys the image uses, key 0 included. Zero when it has no walls.
+    pub keys: u64,
+    pub compartments: Table<Compartment>,
+    /// Every address range with an owner. Those in the ELF file come first.
+    pub regions: Table<Region>,
+    pub stacks: Table<Stacks>,
+    /// The threads that exist at boot, numbered from 0. Thread 0 runs first.
+    pub starts: Table<Entry>,
+    pub edges: Table<Edge>,
+    pub secrets: Table<Secret>,
+    /// Empty unless the image was built with `--stats`.
+    pub counters: Table<Counter>,
+    /// The `insecure-` keys in force, to be announced at boot.
+    pub warnings: Table<Table<u8>>,
+    /// Where the application's traps go. Its compartment is [`NONE`] when nothing handles them.
+    pub trap: Entry,
+    pub app: App,
+    /// The packet pool. Empty when no component needs it.
+    pub packets: Span,
+    /// The trampolines and the stubs that enter the monitor.
+    pub gate_code: Span,
+}
+
+#[repr(C)]
+pub struct Compartment {
+    pub name: Table<u8>,
+    pub index: u64,
+    /// The PKRU under which it runs. Compartments with no wall between them have the same.
+    pub pkru: u64,
+    pub rights: Rights,
+    pub code: Span,
+    /// The most that its heap may grow to.
+    pub heap: Span,
+    /// Where its allocator keeps count. Only the compartment and the monitor can reach it.
+    pub heap_usage: *const HeapUsage,
+    /// Its index in [`Plan::stacks`].
+    pub stacks: u64,
+    /// On `linux`, the stub through which the monitor enters it.
+    pub doorway: u64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct HeapUsage {
+    pub live_bytes: AtomicU64,
+    pub peak_bytes: AtomicU64,
+}
+
+numbered! {
+    pub enum RegionKind {
+        Code,
+        Constants,
+        /// The page described in [`crate::public`].
+        Public,
+        Statics,
+        /// Secrets and saved stack pointers, which only trampolines use.
+        GateState,
+        Heap,
+        Stack,
+        Exchange,
+        Packets,
+    }
+}
+
+#[repr(C)]
+pub struct Region {
+    pub span: Span,
+    pub kind: RegionKind,
+    /// [`MONITOR_KEY`] marks the monitor's memory, even in an image that uses no keys.
+    pub key: u64,
+    /// A compartment's name, `monitor`, or the names of those that share it.
+    pub owner: Table<u8>,
+}
+
+/// One stack per thread, for the compartments that share them.
+#[repr(C)]
+pub struct Stacks {
+    pub base: u64,
+    /// The distance between threads' stacks, guard included.
+    pub stride: u64,
+    pub key: u64,
+    /// For each thread, the stack pointer at which a trampoline next enters these stacks.
+    pub tops: *mut u64,
+}
+
+impl Stacks {
+    /// The usable part of a thread's stack.
+    pub fn of(&self, thread: usize) -> Range<u64> {
+        let start = self.base + self.stride * thread as u64;
+        start + STACK_GUARD_BYTES..start + self.stride
+    }
+}
+
+/// A function that the monitor enters.
+#[repr(C)]
+pub struct Entry {
+    pub compartment: u64,
+    pub address: u64,
+}
+
+/// The calls of one compartment to another.
+#[repr(C)]
+pub struct Edge {
+    pub index: u64,
+    pub caller: u64,
+    pub callee: u64,
+    /// Zero when no wall lies between the two, and the rest is unused.
+    pub walled: u64,
+    /// Where each end sees the exchange slots. If they differ, the monitor copies between them.
+    pub caller_exchange: u64,
+    pub callee_exchange: u64,
+    /// For each thread, how much of its slot is in use. In the caller's own memory.
+    pub exchange_used: *mut u32,
+}
+
+/// Two words that the monitor fills with one random value, each readable by one side of a wall.
+#[repr(C)]
+pub struct Secret {
+    pub copies: [*mut u64; 2],
+}
+
+#[repr(C)]
+pub struct Counter {
+    /// `CALLER CALLEE GATE`.
+    pub label: Table<u8>,
+    pub count: *const u64,
+}
+
+/// The linked application, as `posix` needs to know it.
+#[repr(C)]
+pub struct App {
+    pub compartment: u64,
+    /// The key of the memory mapped for it.
+    pub key: u64,
+    /// A C program's `_start`, or [`NONE`].
+    pub entry: u64,
+    pub code: Span,
+    pub constants: Span,
+    pub statics: Span,
+    /// The initial image of its thread-local storage, its full size and its alignment.
+    pub tls_image: Span,
+    pub tls_bytes: u64,
+    pub tls_align: u64,
+    pub main_stack_bytes: u64,
+}

@@ -1,0 +1,56 @@
+//! The page that the monitor writes and every compartment reads: all per-CPU state.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use crate::layout::MAX_COMPARTMENTS;
+
+/// Bits of [`Public::vector_features`].
+pub const HAS_AVX: u64 = 1 << 0;
+pub const HAS_AVX512: u64 = 1 << 1;
+
+#[repr(C)]
+pub struct Public {
+    /// The running thread's index. Trampolines find its stacks by it.
+    pub thread: AtomicU64,
+    /// Which vector registers a trampoline has to clear.
+    pub vector_features: AtomicU64,
+    /// Bells that have rung and that `sched` has not collected.
+    pub pending_bells: AtomicU64,
+    /// Not zero when the running thread has used up its time slice.
+    pub slice_over: AtomicU64,
+    /// Nanoseconds since 1970 when the monotonic clock read zero.
+    pub boot_time_ns: AtomicU64,
+    /// Nanoseconds that the machine has spent waiting with nothing to run.
+    pub idle_ns: AtomicU64,
+    pub clock: Clock,
+    /// How many times each compartment has been restarted.
+    pub restarts: [AtomicU64; MAX_COMPARTMENTS],
+}
+
+/// The monotonic clock, as a line through the time-stamp counter.
+#[repr(C)]
+pub struct Clock {
+    /// Changes whenever the other fields do. The monitor is never interrupted by a reader.
+    pub version: AtomicU64,
+    pub base_cycles: AtomicU64,
+    pub base_ns: AtomicU64,
+    /// Nanoseconds per cycle, times 2^32.
+    pub scale: AtomicU64,
+}
+
+impl Clock {
+    /// Nanoseconds since boot, given a way to read the time-stamp counter.
+    #[inline]
+    pub fn read(&self, cycles: impl Fn() -> u64) -> u64 {
+        loop {
+            let version = self.version.load(Acquire);
+            let elapsed = cycles().saturating_sub(self.base_cycles.load(Relaxed));
+            let scaled = (u128::from(elapsed) * u128::from(self.scale.load(Relaxed))) >> 32;
+            let now_ns = self.base_ns.load(Acquire) + scaled as u64;
+            if self.version.load(Acquire) == version {
+                return now_ns;
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The monitor, the only privileged code in an image.
+
+#![no_std]

@@ -1,0 +1,97 @@
+//! What the monitor needs from the machine under it, and one module per kind of machine.
+//!
+//! A platform boots, gives [`crate::heap`] some memory and calls [`crate::start`]. From then on it
+//! enters the rest of the monitor through [`crate::calls::serve`] and [`crate::traps`], one entry at
+//! a time, on a stack of the monitor's. The one exception is a fault on a compartment's memory while
+//! a call is being served, which the platform resolves or passes to [`crate::traps::in_monitor`].
+
+use core::ops::Range;
+
+use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
+use abi::context::Context;
+use abi::plan::Compartment;
+use abi::public::Public;
+
+cfg_select! {
+    feature = "qemu" => {
+        mod qemu;
+        pub use qemu::Qemu as Machine;
+    }
+    _ => {
+        mod linux;
+        pub use linux::Linux as Machine;
+    }
+}
+
+/// The time slice of the application's threads.
+pub const TICK_NS: u64 = 4_000_000;
+
+/// What a C function keeps across a call, and so all that a monitor call has to save.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct CallFrame {
+    pub rbx: u64,
+    pub rbp: u64,
+    pub r12: u64,
+    pub r13: u64,
+    pub r14: u64,
+    pub r15: u64,
+    pub rsp: u64,
+    pub rip: u64,
+}
+
+/// How the monitor hands the CPU back.
+pub enum Exit {
+    /// Continue at `frame` under `compartment`'s keys, with `words` in `rax`, `rdi` and `rsi`: a
+    /// call's result, or a function's two arguments. Every other register is cleared, vector
+    /// registers included. The FS base and the floating-point control words stay as they are.
+    Compartment { compartment: &'static Compartment, frame: CallFrame, words: [u64; 3] },
+    /// Continue the application, under its keys, from a context that [`crate::context`] has checked.
+    App(&'static Context),
+}
+
+/// A kind of machine. Ranges are page-aligned, and the caller has checked whose they are.
+pub trait Platform {
+    /// The public page, at an address where the monitor can write it.
+    fn public() -> &'static Public;
+
+    /// Runs `access` with every compartment's memory open to it. Outside it, the monitor can count
+    /// on reaching only the memory of the compartment whose call it is serving.
+    fn with_all_keys<T>(access: impl FnOnce() -> T) -> T;
+
+    /// Hands the CPU back, abandoning the monitor's stack.
+    fn leave(exit: Exit) -> !;
+
+    /// Replaces a range with zero pages that take memory once touched.
+    fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error>;
+    /// Backs a mapped, writable range now, so that touching it cannot fail.
+    fn populate(range: Range<u64>) -> Result<(), Error>;
+    fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error>;
+    fn unmap(range: Range<u64>) -> Result<(), Error>;
+    /// Frees the memory behind a range and leaves it mapped.
+    fn discard(range: Range<u64>) -> Result<(), Error>;
+    fn memory() -> Memory;
+
+    /// A steady clock in nanoseconds, against which the time-stamp counter is calibrated.
+    fn reference_ns() -> u64;
+    /// Nanoseconds since 1970. Asked once, after [`crate::clock`] has started.
+    fn wall_clock_ns() -> u64;
+    fn entropy(bytes: &mut [u8]);
+
+    /// Passes what has arrived to [`crate::events`], first idling up to `timeout_ns` for something
+    /// to. `None` is no limit. An idle machine takes no ticks.
+    fn wait(timeout_ns: Option<u64>);
+
+    fn console_read(buffer: &mut [u8]) -> Result<usize, Error>;
+    /// Writes at least one byte. [`Stream::Error`] works from the first instruction to the last.
+    fn console_write(stream: Stream, bytes: &[u8]) -> Result<usize, Error>;
+
+    fn ethernet_address() -> Option<[u8; 6]>;
+    /// Queues buffers, which the caller has checked against the pool. Returns how many fitted.
+    fn submit(queue: Queue, buffers: &[Descriptor]) -> usize;
+    fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize;
+
+    /// Sends the launcher part of the report.
+    fn report(bytes: &[u8]);
+    fn halt(status: u8) -> !;
+}

@@ -1,0 +1,1 @@
+//! Turns a profile into a plan, and a plan into an image.

@@ -1,0 +1,1 @@
+//! Runs an image and connects it to the host.

@@ -1,0 +1,1 @@
+//! Fetches and builds upstream C sources.

@@ -1,1 +1,46 @@
 //! Reads and validates profiles.
+//!
+//! A profile's files and overrides are parsed into `document`s that remember where each value was
+//! written, stacked by `layers`, typed by `schema`, and checked against the `catalog` by `resolve`.
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod document;
+mod error;
+mod layers;
+pub mod limits;
+mod manifest;
+mod model;
+mod placement;
+mod port;
+mod resolve;
+mod schema;
+mod size;
+mod source;
+mod words;
+
+use std::path::Path;
+
+pub use catalog::{Catalog, Component, Kind};
+pub use document::Origins;
+pub use error::Error;
+pub use layers::shipped;
+pub use model::{
+    APP, Address, Allocator, App, Compartment, Insecure, Isolation, Machine, Network, Platform,
+    Profile, SYSTEM,
+};
+pub use port::{Port, Protocol};
+pub use size::{SizeRange, format_size, parse_size};
+
+/// Reads a profile for the checkout at `root`.
+///
+/// `name_or_path` is a shipped profile's name or a file, by default `caisson.toml` in the current
+/// folder. Each of `overrides` is a `KEY=VALUE`, applied in order as if by a child profile.
+pub fn load(
+    root: &Path,
+    name_or_path: Option<&str>,
+    overrides: &[String],
+) -> Result<Profile, Error> {
+    let (name, document) = layers::stack(root, name_or_path, overrides)?;
+    resolve::profile(root, name, document)
+}

@@ -1,0 +1,190 @@
+//! The components that a profile can name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use abi::call::Rights;
+
+use crate::Error;
+use crate::limits::MAX_CRATES;
+use crate::manifest::{Manifest, Reader};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    pub components: BTreeMap<String, Component>,
+}
+
+/// A crate that can be placed in a compartment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Component {
+    /// What a profile calls it: the name of its library, with `-` for each `_`.
+    pub name: String,
+    /// Its Cargo package.
+    pub package: String,
+    /// The absolute folder of its manifest.
+    pub folder: PathBuf,
+    pub kind: Kind,
+    /// The components that it depends on, directly or through library crates, by name.
+    pub calls: Vec<String>,
+    pub rights: Rights,
+    /// A `fn() -> !` that runs in its own thread from boot.
+    pub start: Option<String>,
+    /// The function that hears of the application's traps.
+    pub trap: Option<String>,
+    /// A Rust application's `fn() -> i32`.
+    pub main: Option<String>,
+    /// A C application's recipe.
+    pub upstream: Option<String>,
+    /// How busy its gates are, from 0 to 100.
+    pub traffic: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Os,
+    App,
+}
+
+impl Component {
+    /// The name of its library as Rust spells it.
+    pub fn crate_name(&self) -> String {
+        self.name.replace('-', "_")
+    }
+}
+
+/// The catalog's spelling of a name. As in Cargo, `_` and `-` are the same letter.
+pub(crate) fn component_name(name: &str) -> String {
+    name.replace('_', "-")
+}
+
+impl Catalog {
+    /// The components that come with the checkout at `root`.
+    pub fn shipped(root: &Path) -> Result<Self, Error> {
+        Builder::with_shipped(root)?.finish()
+    }
+
+    /// `name` and every component that it calls, directly or not.
+    pub fn reachable_from<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![name]);
+        while let Some(name) = pending.pop() {
+            if let Some(component) = self.components.get(name)
+                && reached.insert(name)
+            {
+                pending.extend(component.calls.iter().map(String::as_str));
+            }
+        }
+        reached
+    }
+
+    pub(crate) fn names(&self, kind: Kind) -> Vec<&str> {
+        let of_kind = self.components.values().filter(|component| component.kind == kind);
+        of_kind.map(|component| component.name.as_str()).collect()
+    }
+}
+
+/// Gathers components and the crates that they depend on.
+#[derive(Default)]
+pub(crate) struct Builder {
+    reader: Reader,
+    crates: BTreeMap<PathBuf, Manifest>,
+    /// The folder of each component.
+    folders: BTreeMap<String, PathBuf>,
+}
+
+impl Builder {
+    pub fn with_shipped(root: &Path) -> Result<Self, Error> {
+        let mut builder = Self::default();
+        for (parent, kind) in [("crates/os", Kind::Os), ("crates/apps", Kind::App)] {
+            let parent = root.join(parent);
+            let entries = parent.canonicalize().and_then(|parent| parent.read_dir());
+            let entries = entries.map_err(|cause| {
+                Error::new(format!("cannot list the components in {}: {cause}", parent.display()))
+            })?;
+            for folder in entries.flatten().filter_map(|entry| entry.path().canonicalize().ok()) {
+                if folder.join("Cargo.toml").exists() {
+                    builder.add(&folder, kind)?;
+                }
+            }
+        }
+        Ok(builder)
+    }
+
+    /// Adds the crate in the canonical `folder` as a component of `kind`, and gives its name.
+    pub fn add(&mut self, folder: &Path, kind: Kind) -> Result<String, Error> {
+        let manifest = self.reader.read(folder, kind)?;
+        let name = manifest.component.name.clone();
+        let held_as = self.crates.get(folder).map(|held| held.component.kind);
+        if manifest.component.kind != kind || held_as.is_some_and(|held| held != kind) {
+            return Err(Error::new(match kind {
+                Kind::App => format!("`{name}` is an OS component, not an application"),
+                Kind::Os => format!("`{name}` is an application, not an OS component"),
+            }));
+        }
+        self.register(&manifest.component)?;
+        self.remember(folder, manifest)?;
+        Ok(name)
+    }
+
+    fn register(&mut self, component: &Component) -> Result<(), Error> {
+        let Component { name, folder, .. } = component;
+        let rival = self.folders.insert(name.clone(), folder.clone());
+        // Nothing calls an application, so a user's crate may take the name of a shipped one.
+        match rival.filter(|rival| rival != folder) {
+            Some(rival) if self.crates[&rival].component.kind == Kind::Os => {
+                let (first, second) = (rival.display(), folder.display());
+                Err(Error::new(format!("two components are named `{name}`: {first} and {second}"))
+                    .help("give one another `name` under [lib]"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn remember(&mut self, folder: &Path, manifest: Manifest) -> Result<(), Error> {
+        self.crates.insert(folder.to_owned(), manifest);
+        if self.crates.len() > MAX_CRATES {
+            return Err(Error::new(format!("more crates by path than the limit of {MAX_CRATES}")));
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Catalog, Error> {
+        let mut pending: Vec<_> =
+            self.crates.values().flat_map(|manifest| manifest.dependencies.clone()).collect();
+        while let Some(folder) = pending.pop() {
+            if !self.crates.contains_key(&folder) {
+                let manifest = self.reader.read(&folder, Kind::Os)?;
+                if manifest.declared == Some(Kind::Os) {
+                    self.register(&manifest.component)?;
+                }
+                pending.extend_from_slice(&manifest.dependencies);
+                self.remember(&folder, manifest)?;
+            }
+        }
+        let components = self.folders.iter().map(|(name, folder)| {
+            let manifest = &self.crates[folder];
+            (name.clone(), Component { calls: self.calls(manifest), ..manifest.component.clone() })
+        });
+        Ok(Catalog { components: components.collect() })
+    }
+
+    /// The first component on each path of dependencies that leads from `caller`.
+    fn calls(&self, caller: &Manifest) -> Vec<String> {
+        let mut seen = BTreeSet::from([&caller.component.folder]);
+        let mut pending: Vec<_> = caller.dependencies.iter().collect();
+        let mut calls = Vec::new();
+        while let Some(folder) = pending.pop() {
+            if !seen.insert(folder) {
+                continue;
+            }
+            let Manifest { component, dependencies, .. } = &self.crates[folder];
+            if component.kind == Kind::Os && self.folders.get(&component.name) == Some(folder) {
+                calls.push(component.name.clone());
+            } else {
+                pending.extend(dependencies);
+            }
+        }
+        calls.sort();
+        calls
+    }
+}

@@ -1,0 +1,21 @@
+//! What a profile may ask for, and how much the reader takes in.
+
+use crate::SizeRange;
+
+pub use abi::layout::MAX_COMPARTMENTS;
+
+/// The size of one profile or Cargo manifest.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+/// How deep tables and lists nest.
+pub const MAX_NESTING: usize = 16;
+/// How many ancestors a profile has through `extends`.
+pub const MAX_ANCESTORS: usize = 32;
+/// The length of a compartment's name.
+pub const MAX_NAME_BYTES: usize = 48;
+pub const MAX_PORTS: usize = 256;
+/// How many crates are read in search of components.
+pub const MAX_CRATES: usize = 1024;
+
+pub const MEMORY: SizeRange = SizeRange { least: 8 << 20, most: 64 << 30, step: 1 << 20 };
+pub const HEAP: SizeRange = SizeRange { least: 64 << 10, most: 64 << 30, step: 4 << 10 };
+pub const STACK: SizeRange = SizeRange { least: 64 << 10, most: 1 << 30, step: 4 << 10 };

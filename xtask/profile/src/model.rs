@@ -1,0 +1,249 @@
+//! The values that a profile resolves to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use abi::call::Rights;
+use serde::{Serialize, Serializer};
+
+use crate::{Catalog, Component, Error, Origins, Port, words};
+
+/// The name of the compartment that holds the application.
+pub const APP: &str = "app";
+/// The name of the compartment that holds every component that the profile does not place.
+pub const SYSTEM: &str = "system";
+
+/// A validated profile, with its ancestors and overrides merged in and its paths made absolute.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Profile {
+    /// The file's name without its extension.
+    pub name: String,
+    pub app: App,
+    pub machine: Machine,
+    pub network: Network,
+    /// `app`, then `system`, then the rest by name. Only `system` may be empty.
+    pub compartments: Vec<Compartment>,
+    /// Every component that could be named, whether or not it is in the image.
+    #[serde(skip)]
+    pub catalog: Catalog,
+    pub insecure: Insecure,
+    /// Where each key was written. The default knows of none.
+    #[serde(skip)]
+    pub origins: Origins,
+}
+
+impl Profile {
+    /// An error that shows where `key_path`, or else its nearest written ancestor, was written.
+    pub fn error_at(&self, key_path: &[&str], message: impl Into<String>) -> Error {
+        self.origins.error_at(key_path, message.into())
+    }
+
+    /// Whether the application is C, and so needs a C toolchain to build.
+    pub fn app_is_c(&self) -> bool {
+        self.catalog.components.get(&self.app.component).is_some_and(|app| app.upstream.is_some())
+    }
+
+    /// The components that are in the image.
+    pub fn components(&self) -> impl Iterator<Item = &Component> {
+        let names = self.compartments.iter().flat_map(|compartment| &compartment.components);
+        names.filter_map(|name| self.catalog.components.get(name))
+    }
+
+    /// Whether anything in the image drives a network device.
+    pub fn has_network(&self) -> bool {
+        self.components().any(|component| component.rights.contains(Rights::NET_DEVICE))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct App {
+    /// The application's name in the catalog.
+    pub component: String,
+    /// C files, when `component` is `c-program`.
+    pub sources: Vec<PathBuf>,
+    pub cflags: Vec<String>,
+    /// The arguments after the program's name.
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Machine {
+    pub platform: Platform,
+    pub memory_bytes: u64,
+    pub ports: Vec<Port>,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self { platform: Platform::default(), memory_bytes: 128 << 20, ports: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Network {
+    pub address: Address,
+    pub gateway: Option<Ipv4Addr>,
+    pub dns: Option<Ipv4Addr>,
+}
+
+/// How the guest gets its address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Address {
+    /// The launcher chooses.
+    #[default]
+    Default,
+    Dhcp,
+    /// An address and the length of its prefix.
+    Static(Ipv4Addr, u8),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "dhcp" {
+            return Ok(Self::Dhcp);
+        }
+        let expected = || "expected `dhcp`, or an IPv4 address and prefix such as `10.0.2.15/24`";
+        let (address, prefix) = text.split_once('/').ok_or_else(expected)?;
+        let address: Ipv4Addr = address.parse().map_err(|_| expected())?;
+        let prefix = prefix.parse().ok().filter(|bits| (1..=32).contains(bits));
+        if !is_unicast(address) {
+            return Err(format!("{address} cannot be a machine's own address"));
+        }
+        Ok(Self::Static(address, prefix.ok_or("the prefix must be a number from 1 to 32")?))
+    }
+}
+
+pub(crate) fn is_unicast(address: Ipv4Addr) -> bool {
+    !(address.is_unspecified()
+        || address.is_multicast()
+        || address.is_broadcast()
+        || address.is_loopback())
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Dhcp => f.write_str("dhcp"),
+            Self::Static(address, prefix) => write!(f, "{address}/{prefix}"),
+        }
+    }
+}
+
+impl Serialize for Address {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Compartment {
+    pub name: String,
+    /// Exactly the components that it holds in the image, by name.
+    pub components: Vec<String>,
+    pub isolation: Isolation,
+    pub heap_bytes: Option<u64>,
+    pub stack_bytes: Option<u64>,
+    pub allocator: Allocator,
+}
+
+/// The guarantees that the profile gives up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Insecure {
+    pub keep_registers: bool,
+    pub shared_exchange: bool,
+}
+
+/// An enum that a profile spells as one of a few words.
+pub(crate) trait Word: Copy + 'static {
+    const WORDS: &[(&str, Self)];
+    /// Words of the profile format that this version does not implement.
+    const UNSUPPORTED: &[&str];
+
+    /// Reads `word`, the value of `key`.
+    fn from_word(key: &str, word: &str) -> Result<Self, Error> {
+        let valid: Vec<_> = Self::WORDS.iter().map(|&(spelling, _)| spelling).collect();
+        match Self::WORDS.iter().find(|&&(spelling, _)| spelling == word) {
+            Some(&(_, value)) => Ok(value),
+            None if Self::UNSUPPORTED.contains(&word) => {
+                Err(words::choices(words::unsupported(key, word), &valid))
+            }
+            None => Err(words::unknown(key, word, &valid)),
+        }
+    }
+}
+
+macro_rules! words {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }
+        unsupported = $unsupported:expr;
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        pub enum $name { $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)* }
+
+        impl $name {
+            /// Its spelling in a profile.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl Word for $name {
+            const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant),)*];
+            const UNSUPPORTED: &[&str] = &$unsupported;
+        }
+    };
+}
+
+words! {
+    pub enum Platform {
+        #[default]
+        Qemu = "qemu",
+        Linux = "linux",
+    }
+    unsupported = ["xen"];
+}
+
+impl FromStr for Platform {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        Self::from_word("platform", word)
+            .map_err(|error| format!("{}; {}", error.message(), error.advice().join(" ")))
+    }
+}
+
+words! {
+    /// What walls a compartment off, ordered from the weakest.
+    pub enum Isolation {
+        #[default]
+        None = "none",
+        MpkSharedStack = "mpk-shared-stack",
+        MpkSwitchedStack = "mpk-switched-stack",
+    }
+    unsupported = ["ept"];
+}
+
+words! {
+    pub enum Allocator {
+        #[default]
+        Talc = "talc",
+        LinkedList = "linked-list",
+        Buddy = "buddy",
+    }
+    unsupported = [];
+}

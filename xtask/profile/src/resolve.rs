@@ -1,0 +1,167 @@
+//! Looks up what a merged document names, and checks its keys against one another.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::catalog::{Builder, component_name};
+use crate::document::Node;
+use crate::schema::Written;
+use crate::words::{self, quoted};
+use crate::{APP, Address, App, Catalog, Error, Kind, Network, Origins, Profile, placement};
+
+/// The application that runs a profile's own C files.
+const C_PROGRAM: &str = "c-program";
+
+/// Compiler options whose argument is a path, which may be joined to them or follow them.
+const PATH_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
+
+pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profile, Error> {
+    let written = Written::read(&document)?;
+    let Some(source) = written.app.source else {
+        let error = document.get("app").unwrap_or(&document).error("no application is named");
+        return Err(error.help("set `component`, `path` or `sources` under [app]"));
+    };
+    let (catalog, component) = catalog(root, source, &written.components)?;
+    let in_image = catalog.reachable_from(&component);
+    for table in &written.components {
+        let name = component_name(&table.key);
+        if !in_image.contains(name.as_str()) {
+            return Err(placement::uncalled(&name, &component).or_at(&table.key_at));
+        }
+    }
+    let compartments = placement::compartments(&written.compartments, &catalog, &component)?;
+
+    let (sources, cflags) = match (&*source.key, written.app.cflags) {
+        ("sources", cflags) => (c_files(source)?, cflags.map(compiler_flags).transpose()?),
+        (_, Some(cflags)) => return Err(cflags.key_at.error("`cflags` applies only to `sources`")),
+        (_, None) => (Vec::new(), None),
+    };
+    let (args, env) = (written.app.args, written.app.env);
+    let profile = Profile {
+        name,
+        app: App { component, sources, cflags: cflags.unwrap_or_default(), args, env },
+        machine: written.machine,
+        network: written.network,
+        compartments,
+        catalog,
+        insecure: written.insecure,
+        origins: Origins(Some(Arc::new(document.clone()))),
+    };
+    check_app_heap(&profile, &document)?;
+    check_network(&profile)?;
+    Ok(profile)
+}
+
+/// The catalog with the profile's own crates in it, and the application's name there.
+fn catalog(root: &Path, source: &Node, own: &[&Node]) -> Result<(Catalog, String), Error> {
+    let mut builder = Builder::with_shipped(root)?;
+    let mut add =
+        |path: &Node, kind| builder.add(&path.path()?, kind).map_err(|e| e.or_at(&path.at));
+    for table in own {
+        let path = table.get("path").ok_or_else(|| table.error("a component needs a `path`"))?;
+        let name = add(path, Kind::Os)?;
+        if name != component_name(&table.key) {
+            let message = format!("the crate's library is `{name}`, not {}", quoted(&table.key));
+            return Err(table.key_at.error(message).help(format!("write [component.{name}]")));
+        }
+    }
+    let name = match &*source.key {
+        "path" => add(source, Kind::App)?,
+        "sources" => C_PROGRAM.to_owned(),
+        _ => component_name(source.text()?),
+    };
+    let catalog = builder.finish().map_err(|error| error.or_at(&source.at))?;
+
+    let mut applications = catalog.names(Kind::App);
+    applications.retain(|&name| name != C_PROGRAM);
+    let error = match catalog.components.get(&name).map(|component| component.kind) {
+        Some(Kind::App) if name == C_PROGRAM && &*source.key == "component" => {
+            Error::new(format!("`{C_PROGRAM}` has no code of its own"))
+                .help("list the program's files in `sources` instead")
+        }
+        Some(Kind::App) => return Ok((catalog, name)),
+        Some(Kind::Os) => {
+            let error = Error::new(format!("`{name}` is an OS component, not an application"));
+            words::choices(error, &applications)
+        }
+        None => words::unknown("application", &name, &applications),
+    };
+    Err(error.or_at(&source.at))
+}
+
+fn c_files(list: &Node) -> Result<Vec<PathBuf>, Error> {
+    if list.items()?.is_empty() {
+        return Err(list.error("`sources` lists no files"));
+    }
+    let mut seen = BTreeSet::new();
+    let file = |item: &Node| match item.path()? {
+        path if !path.is_file() || path.extension().is_none_or(|extension| extension != "c") => {
+            Err(item.error(format!("{} is not a C file", quoted(item.text()?))))
+        }
+        path if !seen.insert(path.clone()) => {
+            Err(item.error(format!("{} is listed twice", quoted(item.text()?))))
+        }
+        path => Ok(path),
+    };
+    list.items()?.iter().map(file).collect()
+}
+
+/// The flags, with their include folders made relative to the file that wrote them.
+fn compiler_flags(list: &Node) -> Result<Vec<String>, Error> {
+    let absolute = |path: &str| list.at.source.folder.join(path).display().to_string();
+    let mut flags: Vec<String> = Vec::new();
+    for item in list.items()? {
+        let flag = item.text()?;
+        let follows_option = flags.last().is_some_and(|last| PATH_OPTIONS.contains(&last.as_str()));
+        let joined = PATH_OPTIONS.iter().find_map(|&option| {
+            Some((option, flag.strip_prefix(option).filter(|path| !path.is_empty())?))
+        });
+        flags.push(match joined {
+            _ if follows_option => absolute(flag),
+            Some((option, path)) => format!("{option}{}", absolute(path)),
+            None => flag.to_owned(),
+        });
+    }
+    Ok(flags)
+}
+
+fn check_app_heap(profile: &Profile, document: &Node) -> Result<(), Error> {
+    let app = document.get("compartment").and_then(|compartments| compartments.get(APP));
+    match app.and_then(|app| app.get("heap").or(app.get("allocator"))) {
+        Some(setting) if profile.app_is_c() => Err(setting
+            .key_at
+            .error(format!("`{}` does not apply to a C application", setting.key))
+            .help("musl's malloc draws on the machine's memory: set `memory` under [machine]")),
+        _ => Ok(()),
+    }
+}
+
+fn check_network(profile: &Profile) -> Result<(), Error> {
+    if !profile.has_network() {
+        let message = format!("`{}` does not use the network", profile.app.component);
+        if !profile.machine.ports.is_empty() {
+            let message = format!("{message}, so there is no port to forward");
+            return Err(profile.error_at(&["machine", "ports"], message));
+        }
+        if profile.network != Network::default() {
+            let message = format!("{message}, so [network] has no effect");
+            return Err(profile.error_at(&["network"], message));
+        }
+    }
+    let message = match (profile.network.address, profile.network.gateway) {
+        (Address::Dhcp, Some(_)) => {
+            "with `address = \"dhcp\"`, the server names the gateway".into()
+        }
+        (Address::Static(address, _), Some(gateway)) if address == gateway => {
+            "the gateway is the guest's own address".into()
+        }
+        (own @ Address::Static(address, prefix), Some(gateway))
+            if (address.to_bits() ^ gateway.to_bits()).leading_zeros() < prefix.into() =>
+        {
+            format!("the gateway {gateway} is outside the network of {own}")
+        }
+        _ => return Ok(()),
+    };
+    Err(profile.error_at(&["network", "gateway"], message))
+}

@@ -1,0 +1,268 @@
+//! The keys of a profile and the type of each: all that can be checked in one file alone.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use crate::document::Node;
+use crate::limits::{self, MAX_NAME_BYTES, MAX_PORTS};
+use crate::model::{Word, is_unicast};
+use crate::words::{self, quoted};
+use crate::{Compartment, Error, Insecure, Machine, Network, Port};
+
+const VERSION: i64 = 1;
+
+/// The keys of `[app]` that each say what the application is.
+pub(crate) const APP_SOURCES: [&str; 3] = ["component", "path", "sources"];
+
+/// The keys of one table.
+struct Keys {
+    /// How a diagnostic says where these keys go.
+    home: &'static str,
+    valid: &'static [&'static str],
+    /// Keys of the profile format that this version does not implement.
+    unsupported: &'static [&'static str],
+}
+
+const TOP: Keys = Keys {
+    home: "at the top of the file, before any table",
+    valid: &["schema", "extends", "app", "machine", "network", "component", "compartment"],
+    unsupported: &["mount", "assert"],
+};
+const APP: Keys = Keys {
+    home: "under [app]",
+    valid: &["component", "path", "sources", "cflags", "args", "env"],
+    unsupported: &["binary"],
+};
+const MACHINE: Keys = Keys {
+    home: "under [machine]",
+    valid: &["platform", "memory", "ports", "insecure-keep-registers", "insecure-shared-exchange"],
+    unsupported: &[],
+};
+const NETWORK: Keys = Keys {
+    home: "under [network]",
+    valid: &["address", "gateway", "dns"],
+    unsupported: &["allow"],
+};
+const COMPONENT: Keys =
+    Keys { home: "under [component.NAME]", valid: &["path"], unsupported: &["provider"] };
+const COMPARTMENT: Keys = Keys {
+    home: "under [compartment.NAME]",
+    valid: &["components", "isolation", "heap", "stack", "allocator", "on-fault"],
+    unsupported: &["hardening", "libc-hardening", "max-restarts", "call-timeout"],
+};
+
+impl Keys {
+    fn check(&self, table: &Node) -> Result<(), Error> {
+        let entries = table.entries()?;
+        let Some(stray) = entries.iter().find(|entry| !self.valid.contains(&&*entry.key)) else {
+            return Ok(());
+        };
+        let key = &*stray.key;
+        if self.unsupported.contains(&key) {
+            return Err(words::unsupported("the key", key).or_at(&stray.key_at));
+        }
+        let error = words::unknown("key", key, self.valid).or_at(&stray.key_at);
+        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, TOP];
+        Err(match tables.iter().find(|table| table.valid.contains(&key)) {
+            Some(table) => error.help(format!("`{key}` belongs {}", table.home)),
+            None => error,
+        })
+    }
+}
+
+/// What a document says, with defaults for what it leaves out. Names and paths are not looked up.
+#[derive(Default)]
+pub(crate) struct Written<'a> {
+    pub app: WrittenApp<'a>,
+    pub machine: Machine,
+    pub insecure: Insecure,
+    pub network: Network,
+    /// Each `[component.NAME]`.
+    pub components: Vec<&'a Node>,
+    pub compartments: Vec<WrittenCompartment<'a>>,
+}
+
+#[derive(Default)]
+pub(crate) struct WrittenApp<'a> {
+    /// The value of one of [`APP_SOURCES`].
+    pub source: Option<&'a Node>,
+    pub cflags: Option<&'a Node>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+pub(crate) struct WrittenCompartment<'a> {
+    pub table: &'a Node,
+    pub members: &'a [Node],
+    /// All but its components.
+    pub settings: Compartment,
+}
+
+impl<'a> Written<'a> {
+    pub fn read(document: &'a Node) -> Result<Self, Error> {
+        // First, since another version's keys would mislead.
+        if let Some(schema) = document.get("schema")
+            && schema.integer()? != VERSION
+        {
+            let error = words::unsupported("schema", &schema.integer()?.to_string());
+            return Err(error.or_at(&schema.at).help(format!("it reads `schema = {VERSION}`")));
+        }
+        TOP.check(document)?;
+        let each = |key| document.read(key, Node::entries).map(Option::unwrap_or_default);
+        let app = document.read("app", app)?.unwrap_or_default();
+        let (machine, insecure) = document.read("machine", machine)?.unwrap_or_default();
+        Ok(Self {
+            app,
+            machine,
+            insecure,
+            network: document.read("network", network)?.unwrap_or_default(),
+            components: each("component")?.into_iter().map(component).collect::<Result<_, _>>()?,
+            compartments: (each("compartment")?.into_iter().map(compartment))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+pub(crate) fn texts(list: &Node) -> Result<Vec<String>, Error> {
+    list.items()?.iter().map(|item| item.text().map(str::to_owned)).collect()
+}
+
+fn word<T: Word>(node: &Node) -> Result<T, Error> {
+    T::from_word(&node.key, node.text()?).map_err(|error| error.or_at(&node.at))
+}
+
+fn app(table: &Node) -> Result<WrittenApp<'_>, Error> {
+    APP.check(table)?;
+    let mut sources = table.entries()?.into_iter().filter(|key| APP_SOURCES.contains(&&*key.key));
+    let source = sources.next();
+    if let (Some(first), Some(second)) = (source, sources.next()) {
+        let message = format!("`{}` and `{}` both name the application", first.key, second.key);
+        let error = second.key_at.error(message).related(&first.key_at, "first named here");
+        return Err(error.help("keep one of `component`, `path` and `sources`"));
+    }
+    for key in ["component", "path"] {
+        table.read(key, Node::text)?;
+    }
+    for key in ["sources", "cflags"] {
+        table.read(key, texts)?;
+    }
+    Ok(WrittenApp {
+        source,
+        cflags: table.get("cflags"),
+        args: table.read("args", texts)?.unwrap_or_default(),
+        env: table.read("env", environment)?.unwrap_or_default(),
+    })
+}
+
+fn environment(table: &Node) -> Result<BTreeMap<String, String>, Error> {
+    let variable = |entry: &Node| {
+        if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
+            return Err(entry.key_at.error("a variable's name cannot be empty or hold `=` or NUL"));
+        }
+        Ok((entry.key.to_string(), entry.text()?.to_owned()))
+    };
+    table.entries()?.into_iter().map(variable).collect()
+}
+
+fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
+    MACHINE.check(table)?;
+    let memory = table.read("memory", |size| size.parsed("size", |t| limits::MEMORY.parse(t)))?;
+    let machine = Machine {
+        platform: table.read("platform", word)?.unwrap_or_default(),
+        memory_bytes: memory.unwrap_or(Machine::default().memory_bytes),
+        ports: table.read("ports", ports)?.unwrap_or_default(),
+    };
+    let flag = |key| table.read(key, Node::boolean).map(Option::unwrap_or_default);
+    let insecure = Insecure {
+        keep_registers: flag("insecure-keep-registers")?,
+        shared_exchange: flag("insecure-shared-exchange")?,
+    };
+    Ok((machine, insecure))
+}
+
+fn ports(list: &Node) -> Result<Vec<Port>, Error> {
+    let items = list.items()?;
+    if let Some(excess) = items.get(MAX_PORTS) {
+        return Err(excess.error(format!("more ports than the limit of {MAX_PORTS}")));
+    }
+    let mut ports = Vec::new();
+    for item in items {
+        let port: Port = item.parsed("port", str::parse)?;
+        if let Some(first) = ports.iter().position(|other| port.clashes_with(other)) {
+            let error = item.error(format!("host port {} is forwarded twice", port.host));
+            return Err(error.related(&items[first].at, "first forwarded here"));
+        }
+        ports.push(port);
+    }
+    Ok(ports)
+}
+
+fn network(table: &Node) -> Result<Network, Error> {
+    NETWORK.check(table)?;
+    let host = |node: &Node| {
+        node.parsed("address", |text| {
+            let address = text.parse::<Ipv4Addr>().ok().filter(|&address| is_unicast(address));
+            address.ok_or("expected another machine's IPv4 address, such as `10.0.2.2`".into())
+        })
+    };
+    let address = table.read("address", |node| node.parsed("address", str::parse))?;
+    Ok(Network {
+        address: address.unwrap_or_default(),
+        gateway: table.read("gateway", host)?,
+        dns: table.read("dns", host)?,
+    })
+}
+
+/// Refuses a key written straight under `[component]` or `[compartment]`, with no name between.
+fn require_named_table(table: &Node, keys: &Keys) -> Result<(), Error> {
+    match table.entries() {
+        Ok(_) => keys.check(table),
+        Err(error) => Err(error.help(format!("keys go {}", keys.home))),
+    }
+}
+
+fn component(table: &Node) -> Result<&Node, Error> {
+    require_named_table(table, &COMPONENT)?;
+    table.read("path", Node::text)?;
+    Ok(table)
+}
+
+fn compartment(table: &Node) -> Result<WrittenCompartment<'_>, Error> {
+    require_named_table(table, &COMPARTMENT)?;
+    check_compartment_name(&table.key).map_err(|error| error.or_at(&table.key_at))?;
+    table.read("components", texts)?;
+    table.read("on-fault", |node| match node.text()? {
+        "halt" => Ok(()),
+        "restart" => Err(words::unsupported("on-fault", "restart").or_at(&node.at)),
+        other => Err(words::unknown("on-fault", other, &["halt"]).or_at(&node.at)),
+    })?;
+    let settings = Compartment {
+        name: table.key.to_string(),
+        components: Vec::new(),
+        isolation: table.read("isolation", word)?.unwrap_or_default(),
+        heap_bytes: table.read("heap", |size| size.parsed("size", |t| limits::HEAP.parse(t)))?,
+        stack_bytes: table.read("stack", |size| size.parsed("size", |t| limits::STACK.parse(t)))?,
+        allocator: table.read("allocator", word)?.unwrap_or_default(),
+    };
+    let members = table.read("components", Node::items)?.unwrap_or_default();
+    Ok(WrittenCompartment { table, members, settings })
+}
+
+fn check_compartment_name(name: &str) -> Result<(), Error> {
+    let is_valid = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.len() <= MAX_NAME_BYTES
+            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    if name == "monitor" {
+        return Err(Error::new("the compartment name `monitor` is reserved"));
+    }
+    if is_valid(name) {
+        return Ok(());
+    }
+    let error = Error::new(format!("invalid compartment name {}", quoted(name))).help(format!(
+        "a name matches [a-z][a-z0-9-]* and has at most {MAX_NAME_BYTES} characters"
+    ));
+    let meant = name.to_ascii_lowercase().replace(['_', ' '], "-");
+    Err(if is_valid(&meant) { error.help(format!("did you mean `{meant}`?")) } else { error })
+}

@@ -1,0 +1,81 @@
+//! The few rtnetlink(7) requests that set up a link, so that `ip` need not be installed.
+//!
+//! The older ioctl for a queue's length needs the real root; this does not.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+
+use rustix::net::{self, RecvFlags, SendFlags};
+
+const HEADER_BYTES: usize = size_of::<libc::nlmsghdr>();
+const ATTRIBUTE_HEADER_BYTES: usize = 4;
+const ALIGN_BYTES: usize = 4;
+const LOOPBACK_INDEX: u32 = 1;
+const INET: u8 = libc::AF_INET as u8;
+
+pub(super) fn bring_up_loopback(socket: &OwnedFd) -> io::Result<()> {
+    request(socket, libc::RTM_SETLINK, &link_up(LOOPBACK_INDEX), &[])
+}
+
+pub(super) fn bring_up(socket: &OwnedFd, index: u32, queue_frames: u32) -> io::Result<()> {
+    let queue = (libc::IFLA_TXQLEN, &queue_frames.to_ne_bytes()[..]);
+    request(socket, libc::RTM_SETLINK, &link_up(index), &[queue])
+}
+
+/// An `ifinfomsg`: family and type, index, flags, and which flags to change.
+fn link_up(index: u32) -> Vec<u8> {
+    [0, index, libc::IFF_UP as u32, libc::IFF_UP as u32].map(u32::to_ne_bytes).concat()
+}
+
+pub(super) fn add_address(
+    socket: &OwnedFd,
+    index: u32,
+    address: Ipv4Addr,
+    prefix: u8,
+) -> io::Result<()> {
+    // An `ifaddrmsg`: family, prefix, flags, scope and index.
+    let body = [[INET, prefix, 0, libc::RT_SCOPE_UNIVERSE], index.to_ne_bytes()].concat();
+    request(socket, libc::RTM_NEWADDR, &body, &[(libc::IFA_LOCAL, &address.octets())])
+}
+
+pub(super) fn add_neighbour(
+    socket: &OwnedFd,
+    index: u32,
+    address: Ipv4Addr,
+    mac: [u8; 6],
+) -> io::Result<()> {
+    // An `ndmsg`: family and padding, index, state, then flags and type.
+    let state = libc::NUD_PERMANENT.to_ne_bytes();
+    let body = [&[INET, 0, 0, 0][..], &index.to_ne_bytes(), &state, &[0, 0]].concat();
+    let attributes = [(libc::NDA_DST, &address.octets()[..]), (libc::NDA_LLADDR, &mac)];
+    request(socket, libc::RTM_NEWNEIGH, &body, &attributes)
+}
+
+fn request(
+    socket: &OwnedFd,
+    kind: u16,
+    body: &[u8],
+    attributes: &[(u16, &[u8])],
+) -> io::Result<()> {
+    let mut message = [&[0; HEADER_BYTES], body].concat();
+    for (kind, value) in attributes {
+        let length = (ATTRIBUTE_HEADER_BYTES + value.len()) as u16;
+        message.extend([&length.to_ne_bytes(), &kind.to_ne_bytes(), *value].concat());
+        message.resize(message.len().next_multiple_of(ALIGN_BYTES), 0);
+    }
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;
+    let length = message.len() as u32;
+    let header = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes()].concat();
+    message[..header.len()].copy_from_slice(&header);
+    net::send(socket, &message, SendFlags::empty())?;
+
+    // The answer is a header and a negated errno. What follows repeats the request, and is cut off.
+    let mut answer = [0; HEADER_BYTES + 4];
+    net::recv(socket, &mut answer, RecvFlags::empty())?;
+    let [.., a, b, c, d] = answer;
+    match i32::from_ne_bytes([a, b, c, d]) {
+        0 => Ok(()),
+        negated => Err(io::Error::from_raw_os_error(-negated)),
+    }
+}

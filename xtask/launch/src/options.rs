@@ -1,0 +1,79 @@
+//! What a run is asked to do.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use profile::{Network, Platform, Port, Profile};
+
+/// Everything that is decided at launch. Start from [`Options::from_profile`].
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The ELF file. [`preflight`](crate::preflight) does not look at it.
+    pub image: PathBuf,
+    pub platform: Platform,
+    /// The application's arguments. The first is its name.
+    pub arguments: Vec<OsString>,
+    /// Names and values. A later entry replaces an earlier one of the same name.
+    pub environment: Vec<(OsString, OsString)>,
+    pub memory_bytes: u64,
+    /// `None` if the image has no `net` component. `--ip` sets its `address`.
+    pub network: Option<Network>,
+    /// Must be empty when there is a `tap`.
+    pub ports: Vec<Port>,
+    /// An existing TAP device to use in place of a private network.
+    pub tap: Option<String>,
+    pub timeout: Option<Duration>,
+    /// `None` picks KVM where it works.
+    pub accelerator: Option<Accelerator>,
+    /// Where to write the [`Outcome`](crate::Outcome) as JSON.
+    pub result: Option<PathBuf>,
+    pub gdb: bool,
+    pub trace: bool,
+    /// Prints the report's tables, which the image must have been built to give.
+    pub stats: bool,
+}
+
+impl Options {
+    /// What the profile alone asks for, with no `image` yet.
+    pub fn from_profile(profile: &Profile) -> Self {
+        let app = &profile.app;
+        let mut components = profile.compartments.iter().flat_map(|each| &each.components);
+        Self {
+            image: PathBuf::new(),
+            platform: profile.machine.platform,
+            arguments: [&app.component].into_iter().chain(&app.args).map(Into::into).collect(),
+            environment: app.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            memory_bytes: profile.machine.memory_bytes,
+            network: components.any(|name| name == "net").then_some(profile.network),
+            ports: profile.machine.ports.clone(),
+            tap: None,
+            timeout: None,
+            accelerator: None,
+            result: None,
+            gdb: false,
+            trace: false,
+            stats: false,
+        }
+    }
+}
+
+/// How QEMU runs the guest's instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accelerator {
+    Kvm,
+    Tcg,
+}
+
+impl FromStr for Accelerator {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "kvm" => Ok(Self::Kvm),
+            "tcg" => Ok(Self::Tcg),
+            _ => Err("expected `kvm` or `tcg`".into()),
+        }
+    }
+}

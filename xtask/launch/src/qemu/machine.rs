@@ -1,0 +1,153 @@
+//! The virtual machine, and the command line that asks QEMU for it.
+//!
+//! Files and streams are named by descriptor, so no text of the user's is ever parsed by QEMU.
+
+use std::net::Ipv4Addr;
+use std::os::fd::RawFd;
+
+use abi::boot::{EXIT_PORT, STDIO_PORT, TAP_MAC};
+use abi::layout::QUEUE_DEPTH;
+
+use crate::network::{Forward, Subnet};
+use crate::options::Accelerator;
+
+/// A minimal firmware that ships with QEMU, and starts a PVH image much sooner than SeaBIOS.
+const FIRMWARE: &str = "qboot.rom";
+/// The smallest receive queue that QEMU accepts.
+const MIN_RECEIVE_QUEUE: usize = 256;
+
+pub(crate) struct Machine {
+    pub accelerator: Accelerator,
+    /// Replaces the accelerator's usual model.
+    pub cpu: Option<String>,
+    pub memory_bytes: u64,
+    pub image: RawFd,
+    pub settings: RawFd,
+    /// Connected sockets for COM1, COM2 and the virtio console.
+    pub diagnostics: RawFd,
+    pub report: RawFd,
+    pub stdio: RawFd,
+    pub network: Option<Backend>,
+    /// A listening socket. The CPU waits until a debugger lets it go.
+    pub debugger: Option<RawFd>,
+}
+
+/// What the guest's network card is plugged into.
+pub(crate) enum Backend {
+    Tap(RawFd),
+    User { subnet: Subnet, forwards: Vec<Forward> },
+}
+
+impl Machine {
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        let mut line = ["-nodefaults", "-no-user-config", "-no-reboot"].map(String::from).to_vec();
+        line.extend(self.debugger.map(|_| "-S".into()));
+        let mut add = |flag: &str, value: &str| line.extend([flag.into(), value.into()]);
+
+        let (accelerator, cpu) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", "host"),
+            Accelerator::Tcg => ("tcg", "max"),
+        };
+        add("-M", "q35,sata=off,smbus=off");
+        add("-accel", accelerator);
+        add("-cpu", self.cpu.as_deref().unwrap_or(cpu));
+        add("-smp", "1");
+        add("-m", &format!("{}K", self.memory_bytes.div_ceil(1 << 10)));
+        add("-display", "none");
+        add("-bios", FIRMWARE);
+        add("-kernel", &format!("/proc/self/fd/{}", self.image));
+        add("-initrd", &format!("/proc/self/fd/{}", self.settings));
+        add("-device", &format!("isa-debug-exit,iobase={EXIT_PORT:#x},iosize=4"));
+
+        for (name, socket) in [("diagnostics", self.diagnostics), ("report", self.report)] {
+            add("-chardev", &format!("socket,id={name},fd={socket}"));
+            add("-serial", &format!("chardev:{name}"));
+        }
+        add("-chardev", &format!("socket,id=stdio,fd={}", self.stdio));
+        add(
+            "-device",
+            &format!("virtio-serial-pci,disable-legacy=on,max_ports={}", STDIO_PORT + 1),
+        );
+        add("-device", &format!("virtserialport,chardev=stdio,nr={STDIO_PORT}"));
+        add("-device", "virtio-rng-pci,disable-legacy=on");
+
+        if let Some(backend) = &self.network {
+            let mac = TAP_MAC.map(|byte| format!("{byte:02x}")).join(":");
+            let queue = QUEUE_DEPTH.max(MIN_RECEIVE_QUEUE);
+            add("-netdev", &backend.option());
+            add(
+                "-device",
+                &format!(
+                    "virtio-net-pci,disable-legacy=on,netdev=net,romfile=,mac={mac},rx_queue_size={queue}"
+                ),
+            );
+        }
+        if let Some(listener) = self.debugger {
+            add("-chardev", &format!("socket,id=gdb,fd={listener},server=on,wait=off,nodelay=on"));
+            add("-gdb", "chardev:gdb");
+        }
+        line
+    }
+}
+
+impl Backend {
+    fn option(&self) -> String {
+        match self {
+            Self::Tap(tap) => format!("tap,id=net,fd={tap}"),
+            Self::User { subnet, forwards } => {
+                let Subnet { guest, host, prefix } = subnet;
+                let (base, local) = (subnet.base(), Ipv4Addr::LOCALHOST);
+                let forwards = forwards.iter().map(|each| {
+                    format!(",hostfwd=tcp:{local}:{}-{guest}:{}", each.host, each.guest)
+                });
+                format!(
+                    "user,id=net,restrict=on,ipv6=off,net={base}/{prefix},host={host},dhcpstart={guest}{}",
+                    forwards.collect::<String>()
+                )
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine() -> Machine {
+        Machine {
+            accelerator: Accelerator::Tcg,
+            cpu: None,
+            memory_bytes: 64 << 20,
+            image: 3,
+            settings: 4,
+            diagnostics: 5,
+            report: 6,
+            stdio: 7,
+            network: None,
+            debugger: None,
+        }
+    }
+
+    fn values(machine: &Machine, flag: &str) -> Vec<String> {
+        let line = machine.arguments();
+        line.windows(2).filter(|pair| pair[0] == flag).map(|pair| pair[1].clone()).collect()
+    }
+
+    #[test]
+    fn the_cpu_follows_the_accelerator_unless_it_is_named() {
+        assert_eq!(values(&machine(), "-cpu"), ["max"]);
+        let kvm = Machine { accelerator: Accelerator::Kvm, ..machine() };
+        assert_eq!(values(&kvm, "-cpu"), ["host"]);
+        assert_eq!(values(&Machine { cpu: Some("max,-pku".into()), ..kvm }, "-cpu"), ["max,-pku"]);
+    }
+
+    #[test]
+    fn user_mode_networking_is_closed_but_for_its_forwards() {
+        assert!(values(&machine(), "-netdev").is_empty());
+        let forwards = vec![Forward { host: 40000, guest: 80 }];
+        let network = Some(Backend::User { subnet: Subnet::DEFAULT, forwards });
+        let option = values(&Machine { network, ..machine() }, "-netdev").concat();
+        assert!(option.contains(",restrict=on,"), "{option}");
+        assert!(option.ends_with(",hostfwd=tcp:127.0.0.1:40000-10.0.2.15:80"), "{option}");
+    }
+}

@@ -1,0 +1,133 @@
+//! The settings that an image reads at boot.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use abi::boot::{MAX_SETTINGS_BYTES, Setting};
+use profile::{Address, Platform};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::{stdio, termios};
+
+use crate::error::{During, Error};
+use crate::network::Subnet;
+use crate::options::Options;
+
+/// A run of records, as `abi::boot` describes them.
+#[derive(Debug)]
+pub(crate) struct Settings(Vec<u8>);
+
+impl Settings {
+    pub(crate) fn new(options: &Options) -> Result<Self, Error> {
+        let mut settings = Self(Vec::new());
+        for argument in &options.arguments {
+            settings.push(Setting::Argument, argument.as_bytes())?;
+        }
+        let variables = options.environment.iter().enumerate();
+        let last: HashMap<_, _> = variables.clone().map(|(at, (name, _))| (name, at)).collect();
+        for (_, (name, value)) in variables.filter(|(at, (name, _))| last[name] == *at) {
+            if name.is_empty() || name.as_bytes().contains(&b'=') {
+                return Err(Error::Usage(format!("{name:?} cannot name an environment variable")));
+            }
+            settings.push(Setting::Environment, [name.as_bytes(), value.as_bytes()].join(&b'='))?;
+        }
+        if let Some(network) = &options.network {
+            let address = match network.address {
+                Address::Default => Address::Static(Subnet::DEFAULT.guest, Subnet::DEFAULT.prefix),
+                chosen => chosen,
+            };
+            settings.push(Setting::Address, address.to_string())?;
+            for (setting, value) in
+                [(Setting::Gateway, network.gateway), (Setting::Dns, network.dns)]
+            {
+                if let Some(value) = value {
+                    settings.push(setting, value.to_string())?;
+                }
+            }
+        }
+        if options.trace {
+            settings.push(Setting::Trace, "")?;
+        }
+        for (number, stream) in
+            [stdio::stdin(), stdio::stdout(), stdio::stderr()].iter().enumerate()
+        {
+            if termios::isatty(stream) {
+                settings.push(Setting::Terminal, number.to_string())?;
+            }
+        }
+        match options.platform {
+            Platform::Linux => settings.push(Setting::Memory, options.memory_bytes.to_string())?,
+            Platform::Qemu => {
+                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                settings.push(Setting::LaunchTime, now.as_nanos().to_string())?;
+            }
+        }
+        Ok(settings)
+    }
+
+    fn push(&mut self, setting: Setting, value: impl AsRef<[u8]>) -> Result<(), Error> {
+        let (key, value) = (setting.key(), value.as_ref());
+        if value.contains(&0) {
+            return Err(Error::Usage(format!("the application's {key} cannot hold a NUL byte")));
+        }
+        self.0.extend([key.as_bytes(), b"=", value, b"\0"].concat());
+        if self.0.len() > MAX_SETTINGS_BYTES {
+            return Err(Error::Usage(format!(
+                "the application's arguments and environment exceed {} KiB",
+                MAX_SETTINGS_BYTES >> 10
+            )));
+        }
+        Ok(())
+    }
+
+    /// A file in memory, which has no name to leave behind or for other users to open.
+    pub(crate) fn to_file(&self) -> Result<OwnedFd, Error> {
+        let write = || {
+            let mut file = File::from(memfd_create("caisson-settings", MemfdFlags::CLOEXEC)?);
+            file.write_all(&self.0)?;
+            file.rewind().map(|()| file.into())
+        };
+        write().during("store the image's settings")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options() -> Options {
+        Options::from_profile(&profile::Profile::default())
+    }
+
+    fn values(options: &Options, setting: Setting) -> Vec<String> {
+        let settings = Settings::new(options).unwrap();
+        let found =
+            abi::boot::records(&settings.0).filter(|(key, _)| *key == setting.key().as_bytes());
+        found.map(|(_, value)| String::from_utf8(value.into()).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_later_variable_replaces_an_earlier_one() {
+        let environment = [("A", "1"), ("B", "x=y"), ("A", "")].map(|(n, v)| (n.into(), v.into()));
+        let options = Options { environment: environment.into(), ..options() };
+        assert_eq!(values(&options, Setting::Environment), ["B=x=y", "A="]);
+    }
+
+    #[test]
+    fn only_an_image_with_a_network_gets_an_address() {
+        assert!(values(&options(), Setting::Address).is_empty());
+        let options = Options { network: Some(Default::default()), ..options() };
+        assert_eq!(values(&options, Setting::Address), ["10.0.2.15/24"]);
+    }
+
+    #[test]
+    fn text_that_would_forge_a_record_or_overflow_the_guest_is_refused() {
+        for argument in ["a\0trace=".into(), "x".repeat(MAX_SETTINGS_BYTES)] {
+            let options = Options { arguments: vec![argument.into()], ..options() };
+            assert!(matches!(Settings::new(&options), Err(Error::Usage(_))));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Exchange space: where a call's borrowed and oversized values wait for the other side.
+//!
+//! Across a wall, a value's place is an offset into the running thread's slot, which only the edge's
+//! two ends can reach. With no wall it is the value's own address, and nothing is copied or checked.
+
+use abi::layout::EXCHANGE_SLOT_BYTES;
+use abi::plan::Edge;
+
+use crate::{Caller, Fault};
+
+const SLOT_BYTES: usize = EXCHANGE_SLOT_BYTES as usize;
+const ALIGN_BYTES: usize = 64;
+
+#[inline(always)]
+fn slot(area: u64) -> *mut u8 {
+    (area as usize + monitor::thread::current() * SLOT_BYTES) as *mut u8
+}
+
+/// The caller's side of one call. Its space is given back when it is dropped.
+pub struct Outbox<'edge> {
+    edge: &'edge Edge,
+    taken_bytes: u32,
+}
+
+impl<'edge> Outbox<'edge> {
+    /// # Safety
+    ///
+    /// If `edge` is walled, its caller's area and counters must be valid for the running thread.
+    #[inline(always)]
+    pub unsafe fn new(edge: &'edge Edge) -> Self {
+        Self { edge, taken_bytes: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn walled(&self) -> bool {
+        self.edge.walled != 0
+    }
+
+    #[inline(always)]
+    fn used_bytes(&mut self) -> &mut u32 {
+        // SAFETY: `new` requires a counter for this thread, and no other thread uses it.
+        unsafe { &mut *self.edge.exchange_used.add(monitor::thread::current()) }
+    }
+
+    /// Takes room for `bytes` on a walled edge, and returns its place.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<u64, Fault> {
+        let place = *self.used_bytes() as usize;
+        if bytes > SLOT_BYTES - place {
+            return Err(Fault::TooLarge);
+        }
+        let rounded = bytes.next_multiple_of(ALIGN_BYTES) as u32;
+        *self.used_bytes() += rounded;
+        self.taken_bytes += rounded;
+        Ok(place as u64)
+    }
+
+    /// Has the monitor carry part of the slot across an edge that has no key of its own.
+    #[inline(always)]
+    fn relay(&self, place: u64, bytes: usize, back: bool) -> Result<(), Fault> {
+        if self.edge.caller_exchange == self.edge.callee_exchange || bytes == 0 {
+            return Ok(());
+        }
+        monitor::relay(self.edge.index, place as usize, bytes, back).map_err(|_| Fault::OutOfMemory)
+    }
+
+    /// # Safety
+    ///
+    /// `from` must be readable for `bytes`, and `place` reserved for as many.
+    #[inline(always)]
+    pub(crate) unsafe fn write(&self, place: u64, from: *const u8, bytes: usize) -> Result<(), Fault> {
+        // SAFETY: the caller vouches for both ranges, and a reservation overlaps nothing else.
+        unsafe { slot(self.edge.caller_exchange).add(place as usize).copy_from_nonoverlapping(from, bytes) };
+        self.relay(place, bytes, false)
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be writable for `bytes`, and `place` reserved for as many.
+    #[inline(always)]
+    pub(crate) unsafe fn read(&self, place: u64, to: *mut u8, bytes: usize) -> Result<(), Fault> {
+        self.relay(place, bytes, true)?;
+        // SAFETY: the caller vouches for both ranges, and a reservation overlaps nothing else.
+        unsafe { slot(self.edge.caller_exchange).add(place as usize).copy_to_nonoverlapping(to, bytes) };
+        Ok(())
+    }
+
+    /// Puts bytes where the callee can read them, and returns their place.
+    ///
+    /// # Safety
+    ///
+    /// `from` must be readable for `bytes` until the call returns.
+    #[inline(always)]
+    pub(crate) unsafe fn share(&mut self, from: *const u8, bytes: usize) -> Result<u64, Fault> {
+        if !self.walled() {
+            return if bytes > SLOT_BYTES { Err(Fault::TooLarge) } else { Ok(from as u64) };
+        }
+        let place = self.reserve(bytes)?;
+        // SAFETY: the caller vouches for `from`, and the place has just been reserved.
+        unsafe { self.write(place, from, bytes)? };
+        Ok(place)
+    }
+}
+
+impl Drop for Outbox<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.taken_bytes != 0 {
+            *self.used_bytes() -= self.taken_bytes;
+        }
+    }
+}
+
+/// The callee's side of one call.
+pub struct Inbox<'edge> {
+    edge: &'edge Edge,
+}
+
+impl<'edge> Inbox<'edge> {
+    /// # Safety
+    ///
+    /// If `edge` is walled, its callee's area must be valid for the running thread. If it is not,
+    /// every place read through this inbox must come from an [`Outbox`] whose call is under way.
+    #[inline(always)]
+    pub unsafe fn new(edge: &'edge Edge) -> Self {
+        Self { edge }
+    }
+
+    #[inline(always)]
+    pub fn caller(&self) -> Caller {
+        Caller::of_compartment(self.edge.caller)
+    }
+
+    #[inline(always)]
+    pub(crate) fn walled(&self) -> bool {
+        self.edge.walled != 0
+    }
+
+    /// The address of `bytes` at a place that the caller named. Across a wall it is proved to lie in
+    /// this thread's slot. It may be unaligned, and the caller may rewrite it whenever it next runs.
+    #[inline(always)]
+    pub(crate) fn locate(&self, place: u64, bytes: usize) -> Result<*mut u8, Fault> {
+        if !self.walled() {
+            return Ok(place as *mut u8);
+        }
+        match (place as usize).checked_add(bytes) {
+            Some(end) if end <= SLOT_BYTES => Ok(slot(self.edge.callee_exchange).wrapping_add(place as usize)),
+            _ => Err(Fault::Invalid),
+        }
+    }
+}

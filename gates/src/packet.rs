@@ -1,0 +1,228 @@
+//! Buffers of the packet pool, which change hands at a gate without being copied.
+//!
+//! Each link unit records which buffers it holds, and refuses a descriptor that is out of range or
+//! that it holds already. Compartments with the `packets` right can all reach the pool, so a frame's
+//! bytes are no safer from them than from the network.
+
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::call::{Descriptor, NET_HEADER_BYTES};
+use abi::layout::{PACKET_BYTES, PACKET_COUNT};
+
+use crate::Cross;
+use crate::wire::{take, take_mut};
+
+struct Pool {
+    held: [AtomicBool; PACKET_COUNT],
+    #[cfg(not(caisson))]
+    memory: usize,
+}
+
+#[cfg(caisson)]
+impl Pool {
+    #[inline]
+    fn get() -> &'static Self {
+        static POOL: Pool = Pool { held: [const { AtomicBool::new(false) }; PACKET_COUNT] };
+        &POOL
+    }
+
+    /// The pool's address, if this compartment may reach it.
+    #[inline]
+    fn memory(&self) -> Option<usize> {
+        let allowed = monitor::compartment()?.rights.contains(abi::call::Rights::PACKETS);
+        allowed.then_some(monitor::plan()?.packets.start as usize)
+    }
+}
+
+/// On the host each thread has a pool, so that tests do not disturb each other.
+#[cfg(not(caisson))]
+impl Pool {
+    fn get() -> &'static Self {
+        extern crate std;
+        std::thread_local! {
+            static POOL: &'static Pool = alloc::boxed::Box::leak(alloc::boxed::Box::new(Pool {
+                held: [const { AtomicBool::new(false) }; PACKET_COUNT],
+                memory: alloc::vec![0u8; PACKET_COUNT * PACKET_BYTES].leak().as_mut_ptr() as usize,
+            }));
+        }
+        POOL.with(|pool| *pool)
+    }
+
+    fn memory(&self) -> Option<usize> {
+        Some(self.memory)
+    }
+}
+
+/// One buffer of the pool: a virtio-net header, then an Ethernet frame. Dropping it only lets it be
+/// claimed again; whoever keeps the free list has to be handed it back.
+pub struct Packet {
+    buffer: &'static mut [u8; PACKET_BYTES],
+    held: &'static AtomicBool,
+    index: u16,
+    frame_bytes: u16,
+}
+
+impl Packet {
+    pub const MAX_FRAME_BYTES: usize = PACKET_BYTES - NET_HEADER_BYTES;
+
+    /// Takes hold of a buffer, with an empty frame, unless this link unit holds it already.
+    #[inline]
+    pub fn claim(index: usize) -> Option<Self> {
+        let pool = Pool::get();
+        let (held, memory) = (pool.held.get(index)?, pool.memory()?);
+        if held.swap(true, Relaxed) {
+            return None;
+        }
+        // SAFETY: the buffer lies in the pool, and the flag makes this the unit's only reference.
+        let buffer = unsafe { &mut *(memory as *mut [u8; PACKET_BYTES]).add(index) };
+        Some(Self { buffer, held, index: index as u16, frame_bytes: 0 })
+    }
+
+    /// Takes hold of a buffer that a device has filled.
+    #[inline]
+    pub fn from_descriptor(descriptor: Descriptor) -> Option<Self> {
+        let mut packet = Self::claim(descriptor.index as usize)?;
+        packet.set_len((descriptor.length as usize).saturating_sub(NET_HEADER_BYTES));
+        Some(packet)
+    }
+
+    /// Lets go of the buffer, and describes its header and frame for a device.
+    #[inline]
+    pub fn into_descriptor(self) -> Descriptor {
+        Descriptor { index: self.index.into(), length: (NET_HEADER_BYTES + self.len()) as u32 }
+    }
+
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index.into()
+    }
+
+    /// The frame's length.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.frame_bytes.into()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.frame_bytes == 0
+    }
+
+    /// Sets the frame's length, to at most [`Self::MAX_FRAME_BYTES`].
+    #[inline]
+    pub fn set_len(&mut self, bytes: usize) {
+        self.frame_bytes = bytes.min(Self::MAX_FRAME_BYTES) as u16;
+    }
+
+    #[inline]
+    pub fn header_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..NET_HEADER_BYTES]
+    }
+
+    #[inline]
+    pub fn frame(&self) -> &[u8] {
+        &self.buffer[NET_HEADER_BYTES..][..self.len()]
+    }
+
+    #[inline]
+    pub fn frame_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[NET_HEADER_BYTES..][..self.frame_bytes.into()]
+    }
+}
+
+impl Drop for Packet {
+    #[inline]
+    fn drop(&mut self) {
+        self.held.store(false, Relaxed);
+    }
+}
+
+impl Cross for Packet {
+    const BYTES: usize = <(u16, u16)>::BYTES;
+
+    #[inline]
+    fn encode(self, wire: &mut [u8]) {
+        (self.index, self.frame_bytes).encode(wire);
+    }
+
+    #[inline]
+    fn decode(wire: &[u8]) -> Option<Self> {
+        let (index, frame_bytes) = <(u16, u16)>::decode(wire)?;
+        if usize::from(frame_bytes) > Self::MAX_FRAME_BYTES {
+            return None;
+        }
+        let mut packet = Self::claim(index.into())?;
+        packet.frame_bytes = frame_bytes;
+        Some(packet)
+    }
+}
+
+/// A batch of up to [`Packets::CAPACITY`] packets, in order.
+#[derive(Default)]
+pub struct Packets(Vec<Packet>);
+
+impl Packets {
+    pub const CAPACITY: usize = 64;
+
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() == Self::CAPACITY
+    }
+
+    /// Gives `packet` back if the batch or the heap is full.
+    #[inline]
+    pub fn push(&mut self, packet: Packet) -> Result<(), Packet> {
+        if self.is_full() || self.0.try_reserve_exact(Self::CAPACITY - self.len()).is_err() {
+            return Err(packet);
+        }
+        self.0.push(packet);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Packet> {
+        self.0.pop()
+    }
+}
+
+impl IntoIterator for Packets {
+    type Item = Packet;
+    type IntoIter = alloc::vec::IntoIter<Packet>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl Cross for Packets {
+    const BYTES: usize = 1 + Self::CAPACITY * Packet::BYTES;
+
+    fn encode(self, mut wire: &mut [u8]) {
+        (self.len() as u8).encode(take_mut(&mut wire, 1));
+        for packet in self {
+            packet.encode(take_mut(&mut wire, Packet::BYTES));
+        }
+    }
+
+    fn decode(mut wire: &[u8]) -> Option<Self> {
+        let count = usize::from(u8::decode(take(&mut wire, 1))?);
+        let mut packets = Self::new();
+        for descriptor in wire.get(..count * Packet::BYTES)?.chunks_exact(Packet::BYTES) {
+            packets.push(Packet::decode(descriptor)?).ok()?;
+        }
+        Some(packets)
+    }
+}

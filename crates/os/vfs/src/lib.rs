@@ -1,3 +1,228 @@
 //! Paths, mounts and open files.
+//!
+//! Operations fail as their Linux counterparts do for a privileged user: modes and owners are
+//! recorded, not enforced. Descriptors, offsets, the umask and the working directory are the
+//! caller's to keep.
+//!
+//! A path is bytes, with no NUL. A relative one starts at `base`, an open directory, or at the root
+//! if that is `None`. An absolute one ignores `base`.
 
 #![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod files;
+mod memory;
+mod names;
+mod namespace;
+mod open;
+mod provider;
+mod resolve;
+
+pub use filesystem::{
+    Changes, DirectoryEntry, Error, Kind, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata,
+    Statistics, TimeChange,
+};
+use gates::{Caller, Sink, Source, gate};
+pub use memory::Memory;
+pub use namespace::{At, MAX_MOUNTS, MAX_OPEN_FILES, Namespace};
+pub use open::{File, OpenFlags, Opened};
+pub use provider::Provider;
+pub use resolve::MAX_SYMLINKS;
+use spin::Mutex;
+
+static NAMESPACE: Mutex<Option<Namespace>> = Mutex::new(None);
+
+fn with<T>(operation: impl FnOnce(&mut Namespace) -> Result<T, Error>) -> Result<T, Error> {
+    match &mut *NAMESPACE.lock() {
+        Some(namespace) => operation(namespace),
+        unset => operation(unset.insert(memory::standard_namespace()?)),
+    }
+}
+
+/// Opens `path`. `mode` is for a file that this creates.
+#[gate]
+pub fn open(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<Opened, Error> {
+    with(|namespace| namespace.open(At { caller, base, path }, flags, mode))
+}
+
+/// Ends a handle, even if the file system then reports an error.
+#[gate]
+pub fn close(caller: Caller, file: File) -> Result<(), Error> {
+    with(|namespace| namespace.close(caller, file))
+}
+
+/// Fills `data` from `offset` on, stopping short only at the end of the file.
+#[gate]
+pub fn read_at(caller: Caller, file: File, offset: u64, data: &mut Sink<'_>) -> Result<(), Error> {
+    with(|namespace| namespace.read_at(caller, file, offset, data))
+}
+
+/// Writes at `offset` and returns how many bytes, which is fewer only if space ran out midway.
+#[gate]
+pub fn write_at(caller: Caller, file: File, offset: u64, data: Source<'_>) -> Result<usize, Error> {
+    with(|namespace| namespace.write_at(caller, file, offset, data))
+}
+
+/// Writes at the end of the file, atomically. Returns how many bytes, and the offset after them.
+#[gate]
+pub fn append(caller: Caller, file: File, data: Source<'_>) -> Result<(usize, u64), Error> {
+    with(|namespace| namespace.append(caller, file, data))
+}
+
+/// Cuts or extends a file that is open for writing.
+#[gate]
+pub fn truncate(caller: Caller, file: File, size_bytes: u64) -> Result<(), Error> {
+    with(|namespace| namespace.truncate(caller, file, size_bytes))
+}
+
+/// Reserves storage for a range, and extends the file over it unless `keep_size` is set.
+#[gate]
+pub fn allocate(
+    caller: Caller,
+    file: File,
+    offset: u64,
+    bytes: u64,
+    keep_size: bool,
+) -> Result<(), Error> {
+    with(|namespace| namespace.allocate(caller, file, offset, bytes, keep_size))
+}
+
+/// Returns once a file or directory is as lasting as its file system can make it.
+#[gate]
+pub fn sync(caller: Caller, file: File) -> Result<(), Error> {
+    with(|namespace| namespace.sync(caller, file))
+}
+
+#[gate]
+pub fn stat(caller: Caller, file: File) -> Result<Metadata, Error> {
+    with(|namespace| namespace.stat(caller, file))
+}
+
+/// Like [`stat`], by path. `follow` says whether to follow a final symbolic link.
+#[gate]
+pub fn stat_at(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    follow: bool,
+) -> Result<Metadata, Error> {
+    with(|namespace| namespace.stat_at(At { caller, base, path }, follow))
+}
+
+/// Sets mode, owner and times. Any handle serves, as with Linux's `AT_EMPTY_PATH`.
+#[gate]
+pub fn change(caller: Caller, file: File, changes: Changes) -> Result<(), Error> {
+    with(|namespace| namespace.change(caller, file, changes))
+}
+
+/// Like [`change`], by path.
+#[gate]
+pub fn change_at(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    follow: bool,
+    changes: Changes,
+) -> Result<(), Error> {
+    with(|namespace| namespace.change_at(At { caller, base, path }, follow, changes))
+}
+
+/// Describes the file system that holds `file`.
+#[gate]
+pub fn statfs(caller: Caller, file: File) -> Result<Statistics, Error> {
+    with(|namespace| namespace.statfs(caller, file))
+}
+
+/// Lists a directory, `.` and `..` included, until `entries` is full. None means the end.
+///
+/// `cookie` is 0 or an entry's `next_cookie`, and stays valid as the directory changes: a name
+/// that is there throughout a listing appears in it exactly once.
+#[gate]
+pub fn read_directory(
+    caller: Caller,
+    directory: File,
+    cookie: u64,
+    entries: &mut Sink<'_, DirectoryEntry>,
+) -> Result<(), Error> {
+    with(|namespace| namespace.read_directory(caller, directory, cookie, entries))
+}
+
+/// The absolute path of an open directory, with no NUL, or [`Error::Range`] if it does not fit.
+#[gate]
+pub fn directory_path(caller: Caller, directory: File, path: &mut Sink<'_>) -> Result<(), Error> {
+    with(|namespace| namespace.directory_path(caller, directory, path))
+}
+
+#[gate]
+pub fn mkdir(caller: Caller, base: Option<File>, path: &[u8], mode: u32) -> Result<(), Error> {
+    with(|namespace| namespace.mkdir(At { caller, base, path }, mode))
+}
+
+#[gate]
+pub fn rmdir(caller: Caller, base: Option<File>, path: &[u8]) -> Result<(), Error> {
+    with(|namespace| namespace.rmdir(At { caller, base, path }))
+}
+
+/// Removes a name. The file lives on while it is open.
+#[gate]
+pub fn unlink(caller: Caller, base: Option<File>, path: &[u8]) -> Result<(), Error> {
+    with(|namespace| namespace.unlink(At { caller, base, path }))
+}
+
+/// Moves a name. Without `replace`, a taken `new_path` is [`Error::Exists`].
+#[gate]
+pub fn rename(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    new_base: Option<File>,
+    new_path: &[u8],
+    replace: bool,
+) -> Result<(), Error> {
+    let new = At { caller, base: new_base, path: new_path };
+    with(|namespace| namespace.rename(At { caller, base, path }, new, replace))
+}
+
+/// Gives a file another name. `follow` says whether to follow a symbolic link at `path`.
+#[gate]
+pub fn link(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    new_base: Option<File>,
+    new_path: &[u8],
+    follow: bool,
+) -> Result<(), Error> {
+    let new = At { caller, base: new_base, path: new_path };
+    with(|namespace| namespace.link(At { caller, base, path }, new, follow))
+}
+
+/// Makes `path` a symbolic link to `target`.
+#[gate]
+pub fn symlink(
+    caller: Caller,
+    target: &[u8],
+    base: Option<File>,
+    path: &[u8],
+) -> Result<(), Error> {
+    with(|namespace| namespace.symlink(target, At { caller, base, path }))
+}
+
+/// As much as fits of a symbolic link's target. An empty `path` means `base` itself.
+#[gate]
+pub fn readlink(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    target: &mut Sink<'_>,
+) -> Result<(), Error> {
+    with(|namespace| namespace.readlink(At { caller, base, path }, target))
+}

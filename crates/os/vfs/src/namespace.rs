@@ -1,0 +1,113 @@
+//! The mount table and the table of open files.
+
+use alloc::boxed::Box;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use filesystem::{Error, Kind, Metadata, Node};
+use gates::{Caller, Handles};
+
+use crate::open::OpenFile;
+use crate::{File, OpenFlags, Provider};
+
+pub const MAX_MOUNTS: usize = 64;
+
+/// Of all callers together.
+pub const MAX_OPEN_FILES: usize = 1 << 20;
+
+/// A path, where it starts, and who gave it.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub caller: Caller,
+    pub base: Option<File>,
+    pub path: &'a [u8],
+}
+
+/// A node, and the index of the mount that it is on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub mount: usize,
+    pub node: Node,
+}
+
+impl Place {
+    /// Completes what this place's provider says of it.
+    pub fn label(self, metadata: Metadata) -> Metadata {
+        Metadata { device: self.mount as u32 + 1, ..metadata }
+    }
+}
+
+pub(crate) struct Mount {
+    provider: Box<dyn Provider>,
+    pub root: Node,
+    /// The directory that this mount hides. The root mount has none.
+    pub covered: Option<Place>,
+    pub read_only: bool,
+}
+
+/// A tree of mounts and the files open in it. The gates of the same names document its methods.
+pub struct Namespace {
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) files: Handles<OpenFile>,
+}
+
+impl Namespace {
+    pub fn new(provider: Box<dyn Provider>) -> Result<Self, Error> {
+        let root = Mount { root: provider.root()?, provider, covered: None, read_only: false };
+        Ok(Self { mounts: vec![root], files: Handles::new(MAX_OPEN_FILES) })
+    }
+
+    /// Shows a provider's tree in place of a directory that is not itself the root of a mount.
+    pub fn mount(
+        &mut self,
+        at: At,
+        provider: Box<dyn Provider>,
+        read_only: bool,
+    ) -> Result<(), Error> {
+        let found = self.find(at, true)?;
+        if found.kind != Kind::Directory {
+            return Err(Error::NotDirectory);
+        }
+        if self.is_mount_root(found.place) {
+            return Err(Error::Busy);
+        }
+        if self.mounts.len() == MAX_MOUNTS {
+            return Err(Error::NoSpace);
+        }
+        self.mounts.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
+        let root = provider.root()?;
+        self.provider(found.place).hold(found.place.node, OpenFlags::PATH)?;
+        self.mounts.push(Mount { provider, root, covered: Some(found.place), read_only });
+        Ok(())
+    }
+
+    pub(crate) fn root(&self) -> Place {
+        Place { mount: 0, node: self.mounts[0].root }
+    }
+
+    pub(crate) fn is_mount_root(&self, place: Place) -> bool {
+        self.mounts[place.mount].root == place.node
+    }
+
+    /// The root of the mount that hides `place`.
+    pub(crate) fn mounted_on(&self, place: Place) -> Option<Place> {
+        let mount = self.mounts.iter().position(|mount| mount.covered == Some(place))?;
+        Some(Place { mount, node: self.mounts[mount].root })
+    }
+
+    pub(crate) fn provider(&self, place: Place) -> &dyn Provider {
+        &*self.mounts[place.mount].provider
+    }
+
+    /// The provider, for an operation that writes.
+    pub(crate) fn writable(&self, place: Place) -> Result<&dyn Provider, Error> {
+        if self.mounts[place.mount].read_only {
+            return Err(Error::ReadOnly);
+        }
+        Ok(self.provider(place))
+    }
+
+    pub(crate) fn file(&self, caller: Caller, file: File) -> Result<OpenFile, Error> {
+        self.files.get(caller, file.0).copied().ok_or(Error::BadHandle)
+    }
+}

@@ -1,0 +1,104 @@
+//! The interface between `vfs` and a file system.
+
+use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
+use gates::{Sink, Source};
+
+use crate::OpenFlags;
+
+/// One mounted tree of nodes. A method should cost at most one gate call.
+///
+/// `vfs` follows symbolic links, crosses mounts and checks access modes. A `name` is one component
+/// of a path, and not `.` or `..`. Methods that write refuse by default, so a read-only file system
+/// needs only the rest.
+pub trait Provider: Send {
+    fn root(&self) -> Result<Node, Error>;
+
+    /// Looks up the components of `path` in turn, starting in `directory`, and pushes a step for
+    /// each. Stops without an error at a missing name and after anything but a directory. The
+    /// root's `..` is the root. Returns the metadata of the last node reached.
+    fn walk(&self, directory: Node, path: &[u8], steps: &mut Sink<Step>)
+    -> Result<Metadata, Error>;
+
+    /// Keeps a node usable until [`Self::release`], even if it loses its names. Empties a file if
+    /// `flags` say so.
+    fn hold(&self, node: Node, flags: OpenFlags) -> Result<(), Error>;
+
+    fn release(&self, node: Node) -> Result<(), Error>;
+
+    fn stat(&self, node: Node) -> Result<Metadata, Error>;
+
+    fn statistics(&self) -> Result<Statistics, Error>;
+
+    fn read(&self, file: Node, offset: u64, data: &mut Sink) -> Result<(), Error>;
+
+    fn read_link(&self, link: Node, target: &mut Sink) -> Result<(), Error>;
+
+    /// See [`crate::read_directory`].
+    fn read_directory(
+        &self,
+        directory: Node,
+        cookie: u64,
+        entries: &mut Sink<DirectoryEntry>,
+    ) -> Result<(), Error>;
+
+    /// Returns the parent of a directory other than the root, and pushes its name there.
+    fn parent(&self, directory: Node, name: &mut Sink) -> Result<Node, Error>;
+
+    fn sync(&self, node: Node) -> Result<(), Error>;
+
+    /// The new file is held.
+    fn create_file(&self, _directory: Node, _name: &[u8], _mode: u32) -> Result<Node, Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn create_directory(&self, _directory: Node, _name: &[u8], _mode: u32) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn create_symlink(&self, _directory: Node, _name: &[u8], _target: &[u8]) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn link(&self, _directory: Node, _name: &[u8], _node: Node) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Removes a name. If it is a directory's, that must be empty.
+    fn remove(&self, _directory: Node, _name: &[u8]) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Moves a name from one directory to another, with the rules of `rename(2)` on what it may
+    /// replace and where a directory may go.
+    fn rename(&self, _from: (Node, &[u8]), _to: (Node, &[u8])) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn write(&self, _file: Node, _offset: u64, _data: Source) -> Result<usize, Error> {
+        Err(Error::ReadOnly)
+    }
+
+    /// See [`crate::append`].
+    fn append(&self, _file: Node, _data: Source) -> Result<(usize, u64), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn truncate(&self, _file: Node, _size_bytes: u64) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    /// See [`crate::allocate`].
+    fn allocate(
+        &self,
+        _file: Node,
+        _offset: u64,
+        _bytes: u64,
+        _keep_size: bool,
+    ) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+
+    fn change(&self, _node: Node, _changes: Changes) -> Result<(), Error> {
+        Err(Error::ReadOnly)
+    }
+}

@@ -1,0 +1,53 @@
+//! How to build each upstream project. A new one is a file here and a line in [`PROGRAMS`].
+
+mod musl;
+mod redis;
+
+use anyhow::{Context, Result};
+pub use musl::MUSL;
+
+use crate::fetch::Package;
+
+pub const PROGRAMS: &[Recipe] = &[redis::REDIS];
+
+/// A recipe is plain data, so that all of it goes into the cache key. Paths are relative to the
+/// top of the unpacked source.
+#[derive(Debug)]
+pub struct Recipe {
+    pub package: Package,
+    /// Files to write before the build, and their content.
+    pub overlay: &'static [(&'static str, &'static str)],
+    /// Files to remove before the build.
+    pub omitted: &'static [&'static str],
+    pub steps: &'static [Step],
+    /// What the steps leave to keep: for a program, objects and archives in link order.
+    pub outputs: &'static [&'static str],
+}
+
+/// One run of a project's own build system, with `CC`, `AR` and `RANLIB` set. They are relative
+/// paths, so a step must not compile in a folder other than its own. `ARCHIVER` is `AR` again,
+/// for a step that has to redefine it.
+#[derive(Debug)]
+pub enum Step {
+    /// Runs a shell script in the top folder, with those variables in its environment.
+    Script {
+        file: &'static str,
+        arguments: &'static [&'static str],
+    },
+    Make {
+        folder: &'static str,
+        arguments: &'static [&'static str],
+    },
+}
+
+impl Recipe {
+    pub fn named<'a>(
+        name: &str,
+        recipes: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Result<&'a Self> {
+        recipes.clone().find(|recipe| recipe.package.name == name).with_context(|| {
+            let names: Vec<_> = recipes.map(|recipe| recipe.package.name).collect();
+            format!("there is no upstream recipe `{name}`; those known are: {}", names.join(", "))
+        })
+    }
+}

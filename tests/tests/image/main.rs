@@ -1,0 +1,3 @@
+//! Whole-image tests, a module for each topic.
+
+mod basics;

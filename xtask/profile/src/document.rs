@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use crate::Error;
 use crate::limits::MAX_NESTING;
@@ -44,10 +45,11 @@ impl Node {
 
     /// Parses `text`, whose keys lie where those of `source` do.
     pub fn parse_as(source: &Arc<Source>, text: &str) -> Result<Self, Error> {
+        check_brackets(source, text)?;
         let table = DeTable::parse(text).map_err(|cause| {
             let at = source.at(cause.span().unwrap_or(0..0));
-            // The parser has a deeper limit of its own, which it words in these two ways.
-            if ["recursion limit", "cannot recurse"].iter().any(|m| cause.message().contains(m)) {
+            // The parser's own limit on the parts of a dotted key.
+            if cause.message().contains("recursion") {
                 return too_deep(&at);
             }
             at.error(format!("invalid TOML: {}", cause.message()))
@@ -200,6 +202,23 @@ impl Node {
         };
         self.error(format!("expected {expected} in {}, found {found}", quoted(&self.key)))
     }
+}
+
+/// Limits nesting before any tree exists. The parser limits brackets and dotted keys each alone,
+/// and their product is a tree so deep that dropping it overflows the stack.
+fn check_brackets(source: &Arc<Source>, text: &str) -> Result<(), Error> {
+    let mut depth = 0usize;
+    for token in toml_parser::Source::new(text).lex() {
+        depth = match token.kind() {
+            TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => depth + 1,
+            TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket => depth.saturating_sub(1),
+            _ => depth,
+        };
+        if depth > MAX_NESTING {
+            return Err(too_deep(&source.point(token.span().start())));
+        }
+    }
+    Ok(())
 }
 
 fn too_deep(at: &Location) -> Error {

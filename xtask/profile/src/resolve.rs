@@ -13,6 +13,8 @@ use crate::{APP, Address, App, Catalog, Error, Kind, Network, Origins, Profile, 
 /// The application that runs a profile's own C files.
 const C_PROGRAM: &str = "c-program";
 
+const C_EXTENSIONS: [&str; 3] = ["c", "s", "S"];
+
 /// Compiler options whose argument is a path, which may be joined to them or follow them.
 const PATH_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
 
@@ -96,8 +98,10 @@ fn c_files(list: &Node) -> Result<Vec<PathBuf>, Error> {
     }
     let mut seen = BTreeSet::new();
     let file = |item: &Node| match item.path()? {
-        path if !path.is_file() || path.extension().is_none_or(|extension| extension != "c") => {
-            Err(item.error(format!("{} is not a C file", quoted(item.text()?))))
+        path if !path.is_file()
+            || !C_EXTENSIONS.iter().any(|known| path.extension() == Some(known.as_ref())) =>
+        {
+            Err(item.error(format!("{} is not a .c, .s or .S file", quoted(item.text()?))))
         }
         path if !seen.insert(path.clone()) => {
             Err(item.error(format!("{} is listed twice", quoted(item.text()?))))

@@ -23,7 +23,8 @@ fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
         let distance = strsim::damerau_levenshtein(&word, clipped(candidate));
         let overlaps = word.len() >= 3 && (candidate.contains(&word) || word.contains(candidate));
         let is_slip = distance <= word.len().max(candidate.len()).div_ceil(3);
-        (overlaps || is_slip).then_some((distance, candidate))
+        let is_far_fetched = !overlaps && distance > 2;
+        (overlaps || is_slip).then_some(((is_far_fetched, distance), candidate))
     };
     valid.iter().filter_map(close).min().map(|(_, candidate)| candidate)
 }

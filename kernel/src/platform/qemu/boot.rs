@@ -1,0 +1,134 @@
+//! From the PVH entry to [`crate::start`].
+
+use core::ops::Range;
+use core::slice;
+
+use abi::boot::{EXIT_PORT, MAX_SETTINGS_BYTES, STATUS_REFUSED};
+use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
+use x86_64::registers::control::{Cr0Flags, Cr4Flags, EferFlags};
+use x86_64::structures::gdt::DescriptorFlags;
+
+use super::memory::early;
+use super::{apic, clocks, cpu, entropy, entry, memory, segments, serial, timer, virtio};
+use crate::report::refuse;
+
+/// The monitor's heap takes memory only as it is touched.
+const HEAP_BYTES: u64 = 256 << 20;
+
+const START_MAGIC: u32 = 0x336e_c578;
+const MAP_TYPE_RAM: u32 = 1;
+
+/// `struct hvm_start_info`, version 1, from Xen's `arch-x86/hvm/start_info.h`.
+#[repr(C, packed)]
+struct StartInfo {
+    magic: u32,
+    version: u32,
+    _flags: u32,
+    module_count: u32,
+    modules: u64,
+    _command_line: u64,
+    _rsdp: u64,
+    map: u64,
+    map_count: u32,
+}
+
+/// The start of `struct hvm_modlist_entry`.
+#[repr(C, packed)]
+struct Module {
+    address: u64,
+    bytes: u64,
+}
+
+/// `struct hvm_memmap_table_entry`.
+#[repr(C, packed)]
+struct MapEntry {
+    address: u64,
+    bytes: u64,
+    kind: u32,
+    _reserved: u32,
+}
+
+core::arch::global_asm!(
+    include_str!("boot.s"),
+    load_offset = const IMAGE_BASE - IMAGE_PHYSICAL_BASE,
+    physical_base = const IMAGE_PHYSICAL_BASE,
+    headroom = const early::FIRMWARE_BYTES,
+    identity_tables = const early::IDENTITY_TABLES,
+    image_directories = const early::IMAGE_DIRECTORIES,
+    image_tables = const early::IMAGE_TABLES,
+    image_root_entry = const (IMAGE_BASE >> 39) * 8,
+    table = const early::TABLE_FLAGS,
+    page = const early::PAGE_FLAGS,
+    large_page = const early::LARGE_PAGE_FLAGS,
+    cr0 = const Cr0Flags::PROTECTED_MODE_ENABLE.bits()
+        | Cr0Flags::MONITOR_COPROCESSOR.bits()
+        | Cr0Flags::NUMERIC_ERROR.bits()
+        | Cr0Flags::WRITE_PROTECT.bits()
+        | Cr0Flags::PAGING.bits(),
+    cr4 = const Cr4Flags::PHYSICAL_ADDRESS_EXTENSION.bits()
+        | Cr4Flags::OSFXSR.bits()
+        | Cr4Flags::OSXMMEXCPT_ENABLE.bits(),
+    efer = const EferFlags::LONG_MODE_ENABLE.bits(),
+    code_segment = const DescriptorFlags::KERNEL_CODE64.bits(),
+    diagnostics_port = const serial::DIAGNOSTICS_PORT,
+    report_port = const serial::REPORT_PORT,
+    exit_port = const EXIT_PORT,
+    refused = const STATUS_REFUSED,
+    stack = sym segments::MONITOR_STACK,
+    stack_bytes = const segments::MONITOR_STACK_BYTES,
+    main = sym main,
+    options(att_syntax),
+);
+
+/// Runs with the first 4 GiB still mapped at their own addresses. `tables_start..tables_end` holds
+/// the page tables that `boot.s` built.
+extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u64) -> ! {
+    serial::init();
+    cpu::init();
+    segments::init();
+    entry::init();
+
+    if start_info.magic != START_MAGIC || start_info.version == 0 || start_info.map_count == 0 {
+        refuse(format_args!("this image needs a PVH loader that passes a memory map"));
+    }
+    // SAFETY: the loader put this many entries there, and they are read before memory is reused.
+    let map = unsafe {
+        slice::from_raw_parts(start_info.map as *const MapEntry, start_info.map_count as usize)
+    };
+    let ram = map.iter().filter(|entry| entry.kind == MAP_TYPE_RAM);
+    let settings = settings_module(start_info);
+    early::init(
+        ram.map(|entry| entry.address..entry.address.saturating_add(entry.bytes)),
+        tables_start..tables_end,
+        settings.clone(),
+    );
+    let settings = memory::window::bytes(settings);
+    // SAFETY: the range is fresh, writable and used for nothing else.
+    unsafe { crate::heap::init(memory::window::lazy(HEAP_BYTES), HEAP_BYTES as usize) };
+
+    clocks::init();
+    apic::init();
+    serial::listen();
+    entropy::init();
+    virtio::console::init();
+    if crate::plan().packets.bytes() != 0 {
+        virtio::net::init();
+    }
+    timer::start_tick();
+    crate::start(settings)
+}
+
+/// The physical addresses of the launcher's settings, which are the first module.
+fn settings_module(start_info: &StartInfo) -> Range<u64> {
+    if start_info.module_count == 0 {
+        return 0..0;
+    }
+    // SAFETY: the loader put at least one entry there.
+    let Module { address, bytes } = unsafe { (start_info.modules as *const Module).read() };
+    if bytes > MAX_SETTINGS_BYTES as u64 {
+        refuse(format_args!(
+            "the settings take {bytes} bytes, and the limit is {MAX_SETTINGS_BYTES}"
+        ));
+    }
+    address..address + bytes
+}

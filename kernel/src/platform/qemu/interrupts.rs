@@ -1,0 +1,112 @@
+//! What each exception and interrupt means.
+
+use abi::call::bell;
+use abi::context::Registers;
+use x86_64::registers::control::Cr2;
+use x86_64::structures::idt::PageFaultErrorCode;
+
+use super::entry::{TrapFrame, VectorState};
+use super::{apic, cpu, exit, memory, serial, timer};
+use crate::traps::{self, Access, Event};
+
+/// Exceptions (Intel SDM volume 3A, table 6-1), and then the monitor's own choices.
+pub mod vector {
+    pub const DIVIDE_ERROR: u8 = 0;
+    pub const DEBUG: u8 = 1;
+    pub const NON_MASKABLE: u8 = 2;
+    pub const BREAKPOINT: u8 = 3;
+    pub const INVALID_OPCODE: u8 = 6;
+    pub const DOUBLE_FAULT: u8 = 8;
+    pub const PAGE_FAULT: u8 = 14;
+    pub const X87_ERROR: u8 = 16;
+    pub const MACHINE_CHECK: u8 = 18;
+    pub const SIMD_ERROR: u8 = 19;
+
+    pub const FIRST_INTERRUPT: u8 = 32;
+    pub const TIMER: u8 = 32;
+    pub const REQUEST: u8 = 33;
+    pub const NET: u8 = 34;
+    pub const CONSOLE_INPUT: u8 = 35;
+    /// Only ends [`super::timer::idle`].
+    pub const WAKE: u8 = 36;
+    pub const SPURIOUS: u8 = 47;
+    pub const COUNT: usize = 48;
+
+    /// Marks the frame of a `syscall`, which has no gate.
+    pub const SYSTEM_CALL: u8 = 127;
+}
+
+/// The offset of the x87 status word in an XSAVE area.
+const X87_STATUS: usize = 2;
+
+pub extern "C" fn handle(frame: &TrapFrame, vectors: &mut VectorState) -> ! {
+    let event = match frame.vector as u8 {
+        vector::PAGE_FAULT => page_fault(frame),
+        vector::SYSTEM_CALL => Some(Event::SystemCall),
+        vector::SPURIOUS => None,
+        number @ vector::FIRST_INTERRUPT.. => interrupt(number, frame),
+        // Ring 3 can leave these two pending for ring 0, which causes neither by itself.
+        vector::DEBUG if !frame.in_ring_3() => None,
+        vector::X87_ERROR if !frame.in_ring_3() => {
+            vectors.0[X87_STATUS..][..2].fill(0);
+            None
+        }
+        vector::DOUBLE_FAULT | vector::MACHINE_CHECK => {
+            traps::in_monitor(Event::Protection, frame.rip)
+        }
+        vector::DIVIDE_ERROR => Some(Event::DivideError),
+        vector::DEBUG | vector::BREAKPOINT => Some(Event::Breakpoint),
+        vector::INVALID_OPCODE => Some(Event::InvalidInstruction),
+        vector::X87_ERROR | vector::SIMD_ERROR => Some(Event::FloatingPoint),
+        _ => Some(Event::Protection),
+    };
+    match event {
+        // SAFETY: both are as the CPU saved them.
+        None => unsafe { exit::resume(frame, vectors) },
+        Some(event) if frame.in_ring_3() => raise(event, &frame.registers(), vectors),
+        Some(event) => traps::in_monitor(event, frame.rip),
+    }
+}
+
+/// Hands the core an event from ring 3.
+pub fn raise(event: Event, registers: &Registers, vectors: &VectorState) -> ! {
+    exit::reset_vectors(vectors);
+    exit::leave(traps::raise(event, cpu::pkru(), registers, |area| *area = vectors.0))
+}
+
+fn page_fault(frame: &TrapFrame) -> Option<Event> {
+    let address = Cr2::read_raw();
+    let code = PageFaultErrorCode::from_bits_retain(frame.error_code);
+    let access = if code.contains(PageFaultErrorCode::INSTRUCTION_FETCH) {
+        Access::Execute
+    } else if code.contains(PageFaultErrorCode::CAUSED_BY_WRITE) {
+        Access::Write
+    } else {
+        Access::Read
+    };
+    if code.contains(PageFaultErrorCode::PROTECTION_VIOLATION) {
+        let key = code.contains(PageFaultErrorCode::PROTECTION_KEY);
+        return Some(Event::Memory { address, access, key });
+    }
+    memory::resolve(address, access, frame.in_ring_3(), cpu::pkru()).err()
+}
+
+fn interrupt(number: u8, frame: &TrapFrame) -> Option<Event> {
+    apic::end_interrupt();
+    match number {
+        vector::TIMER if frame.in_ring_3() => {
+            timer::start_tick();
+            return traps::tick(cpu::pkru(), frame.rip).then_some(Event::Tick);
+        }
+        vector::TIMER => {
+            timer::note_expiry();
+            return None;
+        }
+        vector::REQUEST => serial::serve_requests(),
+        vector::NET => crate::events::ring(bell::NET_DEVICE),
+        vector::CONSOLE_INPUT => crate::events::ring(bell::CONSOLE_INPUT),
+        _ => {}
+    }
+    timer::note_device();
+    None
+}

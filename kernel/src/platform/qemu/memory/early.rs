@@ -1,0 +1,137 @@
+//! Turns the page tables that `boot.s` built into the image's address space.
+//!
+//! Physical memory holds the image from [`IMAGE_PHYSICAL_BASE`], then those tables, then the
+//! bitmap of free frames.
+
+use core::ops::Range;
+use core::slice;
+
+use abi::call::Protection;
+use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE, PAGE_BYTES};
+use abi::plan::RegionKind;
+use abi::public::Public;
+use x86_64::instructions::tlb;
+use x86_64::structures::paging::PageTableFlags;
+
+use super::entry::Entry;
+pub use super::entry::{BOOT_FLAGS as PAGE_FLAGS, TABLE_FLAGS};
+use super::frames::Frames;
+use super::tables::{self, RECURSIVE_INDEX, SCRATCH, Tables};
+use super::{PUBLIC_ALIAS, SPACE, window};
+use crate::platform::qemu::segments;
+use crate::report::refuse;
+
+// Where the boot tables are, in bytes from the root. Each of the first two is a level-3 table and
+// the four level-2 tables that cover 4 GiB.
+pub const IDENTITY_TABLES: u64 = PAGE_BYTES;
+pub const IMAGE_DIRECTORIES: u64 = IDENTITY_TABLES + 5 * PAGE_BYTES;
+pub const IMAGE_TABLES: u64 = IMAGE_DIRECTORIES + 5 * PAGE_BYTES;
+
+pub const LARGE_PAGE_FLAGS: u64 = PAGE_FLAGS | PageTableFlags::HUGE_PAGE.bits();
+
+/// The top of RAM, where the firmware and the loader write, must be this far above the image.
+pub const FIRMWARE_BYTES: u64 = 2 << 20;
+
+/// The reserve is this part of memory, within these bounds.
+const RESERVE_DIVISOR: u64 = 16;
+const MIN_RESERVE_BYTES: u64 = 1 << 20;
+const MAX_RESERVE_BYTES: u64 = 16 << 20;
+
+/// The least that is worth starting with, beyond the image and the reserve.
+const MIN_FREE_BYTES: u64 = 2 << 20;
+
+unsafe extern "C" {
+    #[link_name = "caisson.public"]
+    safe static PUBLIC: Public;
+}
+
+/// Takes over `ram`, apart from `settings`, and removes the identity map.
+pub fn init(
+    ram: impl Iterator<Item = Range<u64>> + Clone,
+    boot_tables: Range<u64>,
+    settings: Range<u64>,
+) {
+    let root = boot_tables.start;
+    // SAFETY: the identity map shows the root there, and that entry is unused.
+    unsafe {
+        (root as *mut Entry).add(RECURSIVE_INDEX as usize).write_volatile(Entry::recursive(root));
+    }
+
+    let total_bytes: u64 = ram.clone().map(|range| range.end - range.start).sum();
+    let ram_end = ram.clone().map(|range| range.end).max().unwrap_or(0);
+    let words = Frames::words_for(ram_end);
+    let bitmap = boot_tables.end..boot_tables.end + (words * size_of::<u64>()) as u64;
+    let taken = IMAGE_PHYSICAL_BASE..bitmap.end;
+    let settings = if settings.is_empty() { ram_end..ram_end } else { settings };
+    let fits = ram.clone().any(|range| range.start <= taken.start && taken.end <= range.end);
+    if !fits || settings.start < taken.end {
+        too_little_memory(total_bytes, taken.end + FIRMWARE_BYTES);
+    }
+
+    // SAFETY: the identity map shows this RAM, which holds nothing.
+    let storage = unsafe { slice::from_raw_parts_mut(bitmap.start as *mut u64, words) };
+    let mut frames = Frames::new(storage, ram_end);
+    for range in ram {
+        for free in [0..taken.start, taken.end..settings.start, settings.end..ram_end] {
+            frames.add(range.start.max(free.start)..range.end.min(free.end));
+        }
+    }
+    let reserve_bytes = (total_bytes / RESERVE_DIVISOR).clamp(MIN_RESERVE_BYTES, MAX_RESERVE_BYTES);
+    let used_bytes = total_bytes - frames.free_count() * PAGE_BYTES;
+    if total_bytes < used_bytes + reserve_bytes + MIN_FREE_BYTES {
+        too_little_memory(total_bytes, used_bytes + reserve_bytes + MIN_FREE_BYTES);
+    }
+
+    let mut tables = Tables { frames };
+    protect_image(&mut tables, root - IMAGE_PHYSICAL_BASE);
+    *SPACE.lock() =
+        super::Space { tables, total_bytes, reserve_frames: reserve_bytes / PAGE_BYTES };
+
+    let storage = window::physical(bitmap, Entry::monitor_data());
+    let tables = &mut SPACE.lock().tables;
+    // SAFETY: these are the same words, and their old address is not used again.
+    tables.frames.relocate(unsafe { slice::from_raw_parts_mut(storage.cast(), words) });
+    tables.forget_root_entry(0);
+    tables.frames.add(root + IDENTITY_TABLES..root + IMAGE_DIRECTORIES);
+}
+
+fn too_little_memory(total_bytes: u64, needed_bytes: u64) -> ! {
+    // The firmware keeps some hundreds of KiB that the memory map does not count.
+    let (has, needs) = (total_bytes.div_ceil(1 << 20), needed_bytes.div_ceil(1 << 20) + 1);
+    refuse(format_args!(
+        "this image needs at least {needs} MiB of memory, and the machine has {has}"
+    ))
+}
+
+/// Gives each loaded region its rights, and frees the pages that are in none.
+fn protect_image(tables: &mut Tables, image_bytes: u64) {
+    let frame_of = |page: u64| page - IMAGE_BASE + IMAGE_PHYSICAL_BASE;
+    let pages = |range: Range<u64>| range.step_by(PAGE_BYTES as usize);
+    let mut set = |page, entry| tables.set(page, entry).expect("the image's tables exist");
+
+    for region in crate::plan().regions.iter() {
+        let protection = match region.kind {
+            RegionKind::Code => Protection::READ | Protection::EXECUTE,
+            RegionKind::Constants | RegionKind::Public => Protection::READ,
+            RegionKind::Statics | RegionKind::GateState => Protection::READ | Protection::WRITE,
+            RegionKind::Heap | RegionKind::Stack | RegionKind::Exchange | RegionKind::Packets => {
+                continue;
+            }
+        };
+        let rights = Entry::lazy(protection, region.key);
+        pages(region.span.range()).for_each(|page| set(page, rights.backed_by(frame_of(page))));
+    }
+    let public = frame_of(&raw const PUBLIC as u64);
+    set(PUBLIC_ALIAS.address(), Entry::monitor_data().backed_by(public));
+    for page in segments::guard_pages().map(|guard| guard.start).chain([SCRATCH.address()]) {
+        set(page, Entry::UNMAPPED);
+    }
+
+    for page in pages(IMAGE_BASE..IMAGE_BASE + image_bytes) {
+        if !tables::lookup(page).is_mapped() {
+            tables.set(page, Entry::UNMAPPED).expect("the image's tables exist");
+            tables.frames.give_back(frame_of(page));
+        }
+    }
+    tlb::flush_all();
+}

@@ -1,0 +1,109 @@
+//! The monitor's own mappings in the upper half: its heap, device registers and pages for DMA.
+//!
+//! They are made at boot and never removed. An unmapped page follows each.
+
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::slice;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::call::{Error, Protection};
+use abi::layout::PAGE_BYTES;
+use abi::plan::MONITOR_KEY;
+use zerocopy::FromBytes;
+
+use super::SPACE;
+use super::entry::Entry;
+use crate::report::refuse;
+
+static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(0xffff_8000_0000_0000);
+
+fn reserve(bytes: u64) -> u64 {
+    NEXT_ADDRESS.fetch_add(bytes.next_multiple_of(PAGE_BYTES) + PAGE_BYTES, Relaxed)
+}
+
+fn or_refuse<T>(result: Result<T, Error>) -> T {
+    result.unwrap_or_else(|_| refuse(format_args!("the machine has too little memory to boot")))
+}
+
+/// Maps physical memory with the rights of a lazy entry.
+pub(super) fn physical(range: Range<u64>, rights: Entry) -> *mut u8 {
+    let offset = range.start % PAGE_BYTES;
+    let first_frame = range.start - offset;
+    let start = reserve(range.end - first_frame);
+    for frame in (first_frame..range.end).step_by(PAGE_BYTES as usize) {
+        let result =
+            SPACE.lock().tables.set(start + (frame - first_frame), rights.backed_by(frame));
+        or_refuse(result);
+    }
+    (start + offset) as *mut u8
+}
+
+pub fn device(range: Range<u64>) -> NonNull<u8> {
+    NonNull::new(physical(range, Entry::monitor_data().uncached())).expect("the window is not at 0")
+}
+
+/// Maps RAM that the frame allocator was told to leave alone.
+pub fn bytes(range: Range<u64>) -> &'static [u8] {
+    let length = (range.end - range.start) as usize;
+    let start = physical(range, Entry::lazy(Protection::READ, MONITOR_KEY));
+    // SAFETY: the mapping is permanent, and nothing writes its frames.
+    unsafe { slice::from_raw_parts(start, length) }
+}
+
+/// Whole pages of zeros that take memory once touched.
+pub fn lazy(bytes: u64) -> *mut u8 {
+    let start = reserve(bytes);
+    or_refuse(super::map(start..start + bytes, Protection::READ | Protection::WRITE, MONITOR_KEY));
+    start as *mut u8
+}
+
+/// A page, zero at first, that a device reads or writes.
+pub struct DmaPage {
+    address: u64,
+    frame: u64,
+}
+
+impl DmaPage {
+    pub fn new() -> Self {
+        let address = lazy(PAGE_BYTES) as u64;
+        Self { address, frame: or_refuse(super::physical(address).ok_or(Error::OutOfMemory)) }
+    }
+
+    pub fn physical(&self, offset: usize) -> u64 {
+        self.frame + offset as u64
+    }
+
+    #[inline]
+    pub fn read<T: FromBytes>(&self, offset: usize) -> T {
+        // SAFETY: the pointer is in the page and aligned, and any bytes are a `T`.
+        unsafe { self.pointer::<T>(offset, 1).read_volatile() }
+    }
+
+    #[inline]
+    pub fn write<T: Copy>(&self, offset: usize, value: T) {
+        // SAFETY: the pointer is in the page and aligned, and no reference to the page exists.
+        unsafe { self.pointer::<T>(offset, 1).write_volatile(value) }
+    }
+
+    pub fn copy_from(&self, bytes: &[u8]) {
+        // SAFETY: the destination is in the page, to which no reference exists.
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), self.pointer(0, bytes.len()), bytes.len())
+        }
+    }
+
+    pub fn copy_to(&self, offset: usize, buffer: &mut [u8]) {
+        let source = self.pointer(offset, buffer.len());
+        // SAFETY: the source is in the page, to which no reference exists.
+        unsafe { ptr::copy_nonoverlapping(source, buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    #[inline]
+    fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
+        let fits = offset + count * size_of::<T>() <= PAGE_BYTES as usize;
+        assert!(fits && offset.is_multiple_of(align_of::<T>()), "an access leaves its DMA page");
+        (self.address + offset as u64) as *mut T
+    }
+}

@@ -1,0 +1,151 @@
+//! Functions on the first PCI bus, reached through the configuration ports.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use pci_types::capability::{MsixCapability, PciCapability};
+use pci_types::{
+    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
+};
+use x86_64::instructions::port::Port;
+
+use super::apic;
+use super::registers::Registers;
+
+const ADDRESS_PORT: u16 = 0xcf8;
+const DATA_PORT: u16 = 0xcfc;
+const CONFIGURATION_ENABLE: u32 = 1 << 31;
+
+const SLOTS: u8 = 32;
+const FUNCTIONS: u8 = 8;
+
+const FIRST_BAR: u16 = 0x10;
+const BAR_FLAGS: u32 = 0xf;
+const BAR_64_BIT: u32 = 0b100;
+
+/// An MSI-X table entry is an address in two halves, the data and a mask (PCI 3.0, section 6.8.2).
+const MSIX_ENTRY_BYTES: usize = 16;
+
+/// The next free address in q35's hole below 4 GiB, for firmware that places no BAR.
+static NEXT_BAR_ADDRESS: AtomicU64 = AtomicU64::new(0xc000_0000);
+
+#[derive(Clone, Copy)]
+pub struct Ports;
+
+impl Ports {
+    fn select(address: PciAddress, offset: u16) -> Port<u32> {
+        let selector = CONFIGURATION_ENABLE
+            | u32::from(address.bus()) << 16
+            | u32::from(address.device()) << 11
+            | u32::from(address.function()) << 8
+            | u32::from(offset & 0xfc);
+        // SAFETY: this only chooses what the data port reaches.
+        unsafe { Port::new(ADDRESS_PORT).write(selector) };
+        Port::new(DATA_PORT)
+    }
+}
+
+impl ConfigRegionAccess for Ports {
+    unsafe fn read(&self, address: PciAddress, offset: u16) -> u32 {
+        // SAFETY: the caller answers for the register.
+        unsafe { Self::select(address, offset).read() }
+    }
+
+    unsafe fn write(&self, address: PciAddress, offset: u16, value: u32) {
+        // SAFETY: the caller answers for the register.
+        unsafe { Self::select(address, offset).write(value) }
+    }
+}
+
+pub struct Function(EndpointHeader);
+
+impl Function {
+    /// Enables the first function with these identifiers.
+    pub fn open(vendor: u16, device: u16) -> Option<Self> {
+        let header = |slot, function| PciHeader::new(PciAddress::new(0, 0, slot, function));
+        let found = (0..SLOTS)
+            .filter(|&slot| header(slot, 0).id(Ports).0 != u16::MAX)
+            .flat_map(|slot| {
+                let count =
+                    if header(slot, 0).has_multiple_functions(Ports) { FUNCTIONS } else { 1 };
+                (0..count).map(move |function| header(slot, function))
+            })
+            .find(|header| header.id(Ports) == (vendor, device))?;
+        let mut function = Self(EndpointHeader::from_header(found, Ports)?);
+        if !function.0.command(Ports).contains(CommandRegister::MEMORY_ENABLE) {
+            function.place_bars();
+        }
+        function.0.update_command(Ports, |command| {
+            command
+                | CommandRegister::MEMORY_ENABLE
+                | CommandRegister::BUS_MASTER_ENABLE
+                | CommandRegister::INTERRUPT_DISABLE
+        });
+        Some(function)
+    }
+
+    pub fn capabilities(&self) -> impl Iterator<Item = PciCapability> {
+        self.0.capabilities(Ports)
+    }
+
+    /// Maps part of a memory BAR.
+    ///
+    /// # Safety
+    /// As for [`Registers::map`].
+    pub unsafe fn map(&self, bar: u8, offset: u64, bytes: usize) -> Registers {
+        // `EndpointHeader::bar` would measure the BAR by moving it, which a live one must not be.
+        let low = self.read_bar(bar);
+        let high = if low & BAR_64_BIT == 0 { 0 } else { self.read_bar(bar + 1) };
+        let address = u64::from(high) << 32 | u64::from(low & !BAR_FLAGS);
+        // SAFETY: the range is this function's, and the caller answers for its use.
+        unsafe { Registers::map(address + offset, bytes) }
+    }
+
+    /// Points the first MSI-X entries at `vectors`. False if the function has too few.
+    pub fn route_messages(&self, vectors: &[u8]) -> bool {
+        let Some(mut msix) = self.msix().filter(|msix| vectors.len() <= msix.table_size().into())
+        else {
+            return false;
+        };
+        let bytes = vectors.len() * MSIX_ENTRY_BYTES;
+        // SAFETY: each entry is aimed at the APIC.
+        let table = unsafe { self.map(msix.table_bar(), msix.table_offset().into(), bytes) };
+        let words = vectors.iter().flat_map(|&vector| [apic::MESSAGE_ADDRESS, 0, vector.into(), 0]);
+        for (index, word) in words.enumerate() {
+            table.write(index * size_of::<u32>(), word);
+        }
+        msix.set_enabled(true, Ports);
+        true
+    }
+
+    fn msix(&self) -> Option<MsixCapability> {
+        self.capabilities().find_map(|capability| match capability {
+            PciCapability::MsiX(msix) => Some(msix),
+            _ => None,
+        })
+    }
+
+    fn read_bar(&self, bar: u8) -> u32 {
+        // SAFETY: reading a BAR has no effect.
+        unsafe { Ports.read(self.0.header().address(), FIRST_BAR + 4 * u16::from(bar)) }
+    }
+
+    fn place_bars(&mut self) {
+        let mut bar = 0;
+        while usize::from(bar) < MAX_BARS {
+            let (bytes, slots) = match self.0.bar(bar, Ports) {
+                Some(Bar::Memory32 { size, .. }) => (size.into(), 1),
+                Some(Bar::Memory64 { size, .. }) => (size, 2),
+                Some(Bar::Io { .. }) | None => (0, 1),
+            };
+            if bytes != 0 {
+                let address = NEXT_BAR_ADDRESS.load(Relaxed).next_multiple_of(bytes);
+                NEXT_BAR_ADDRESS.store(address + bytes, Relaxed);
+                // SAFETY: the range holds no RAM and no other BAR.
+                unsafe { self.0.write_bar(bar, Ports, address as usize) }
+                    .expect("the BAR exists, and the address is below 4 GiB");
+            }
+            bar += slots;
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The one timer, shared between time slices and idling.
+//!
+//! Setting it leaves the guest, and a busy server idles between any two requests. So a tick that
+//! is under way is left to run out when the machine idles, and is replaced only then.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, compiler_fence};
+
+use x86_64::instructions::interrupts;
+
+use super::apic;
+use crate::clock::now_ns;
+use crate::platform::TICK_NS;
+
+/// Whether the timer is running, with at most [`TICK_NS`] to go.
+static TICKING: AtomicBool = AtomicBool::new(false);
+static DEVICE_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub fn start_tick() {
+    start(TICK_NS);
+}
+
+/// Records that the timer ran out while the machine idled.
+pub fn note_expiry() {
+    TICKING.store(false, Relaxed);
+}
+
+pub fn note_device() {
+    DEVICE_INTERRUPTED.store(true, Relaxed);
+}
+
+/// Halts until a device interrupts or the time is up. It may return early.
+pub fn idle(timeout_ns: Option<u64>) {
+    let deadline_ns = timeout_ns.map(|timeout_ns| now_ns().saturating_add(timeout_ns));
+    DEVICE_INTERRUPTED.store(false, Relaxed);
+    if TICKING.load(Relaxed) && timeout_ns.is_none_or(|timeout_ns| timeout_ns > TICK_NS) {
+        halt();
+    }
+    if !DEVICE_INTERRUPTED.load(Relaxed) {
+        if let Some(deadline_ns) = deadline_ns {
+            start(deadline_ns.saturating_sub(now_ns()));
+        }
+        halt();
+    }
+    if !TICKING.load(Relaxed) {
+        start_tick();
+    }
+}
+
+fn start(delay_ns: u64) {
+    TICKING.store(delay_ns <= TICK_NS, Relaxed);
+    apic::start_timer(u32::try_from(delay_ns).unwrap_or(u32::MAX));
+}
+
+fn halt() {
+    // The handlers that run in between change memory, which these instructions do not declare.
+    compiler_fence(SeqCst);
+    interrupts::enable_and_hlt();
+    interrupts::disable();
+    compiler_fence(SeqCst);
+}

@@ -1,0 +1,22 @@
+//! Runs the unit tests of the `qemu` platform's plain logic, as the monitor itself is empty on a host.
+
+#![allow(dead_code, reason = "the rest of the platform, which uses these modules, is not here")]
+
+#[path = "../src/platform/qemu/calendar.rs"]
+mod calendar;
+#[path = "../src/platform/qemu/memory/entry.rs"]
+mod entry;
+#[path = "../src/platform/qemu/virtio/event_index.rs"]
+mod event_index;
+#[path = "../src/platform/qemu/memory/frames.rs"]
+mod frames;
+
+/// The one item of the core that those modules name.
+mod traps {
+    #[derive(Clone, Copy)]
+    pub enum Access {
+        Read,
+        Write,
+        Execute,
+    }
+}

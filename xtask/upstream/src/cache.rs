@@ -75,8 +75,8 @@ impl Cache {
             return Ok(entry);
         }
         let entry = self.locate(label, key);
-        let attempts = self.root.join("scratch").join(&entry.key);
-        let _lock = lock(&attempts.with_extension("lock"), label, progress)?;
+        let attempts = self.root.join(format!("scratch/{label}-{}", entry.key));
+        let _lock = lock(&attempts.with_added_extension("lock"), label, progress)?;
         if entry.folder.is_dir() {
             return Ok(entry);
         }
@@ -166,10 +166,21 @@ mod tests {
     }
 
     #[test]
+    fn making_an_entry_may_make_another_with_the_same_key() {
+        let root = tempfile::tempdir().unwrap();
+        let (cache, key) = (Cache::at(root.path()).unwrap(), Key::default());
+        let never_waits = &|step: &str| panic!("{step}");
+        let inner =
+            |_: &Path, _: &Path| cache.entry("a-1.2", &key, never_waits, |_, _| Ok(())).map(drop);
+        cache.entry("a-1.3", &key, never_waits, inner).unwrap();
+        assert!(cache.find("a-1.2", &key).is_some() && cache.find("a-1.3", &key).is_some());
+    }
+
+    #[test]
     fn failed_and_killed_attempts_leave_nothing() {
         let root = tempfile::tempdir().unwrap();
         let (cache, key) = (Cache::at(root.path()).unwrap(), Key::default());
-        let attempts = root.path().join("scratch").join(key.finish());
+        let attempts = root.path().join(format!("scratch/thing-{}", key.finish()));
         fs::create_dir_all(attempts.join("killed/output/half")).unwrap();
         let failed = cache.entry("thing", &key, &|_| {}, |_, output| {
             fs::write(output.join("half"), "")?;

@@ -52,7 +52,15 @@ impl Node {
             if cause.message().contains("recursion") {
                 return too_deep(&at);
             }
-            at.error(format!("invalid TOML: {}", cause.message()))
+            let error = at.error(format!("invalid TOML: {}", cause.message()));
+            // Text pasted from a page brings curly quotes and spaces that only look like TOML's.
+            match text.get(at.span).and_then(|found| found.chars().find(|c| !c.is_ascii())) {
+                Some(stray) => error.help(format!(
+                    "`{stray}` is U+{:04X}; outside a string, use plain spaces, quotes and letters",
+                    u32::from(stray)
+                )),
+                None => error,
+            }
         })?;
         let value = DeValue::Table(table.into_inner());
         Self::convert(&"".into(), &source.point(0), &Spanned::new(0..0, value), 0)

@@ -82,6 +82,8 @@ fn a_bad_value_is_refused_at_its_line() {
         ("machine.memory = 256", "a number with no unit counts bytes"),
         ("machine.memory = -1", "invalid size `-1`"),
         ("machine.memory = 256MiB", "invalid TOML"),
+        ("machine.memory\u{a0}= '1G'", "is U+00A0"),
+        ("machine.memory = \u{201c}1G\u{201d}", "is U+201C"),
         ("machine.ports = '1:2'", "square brackets"),
         ("machine.ports = [6379]", "expected [ADDR:]HOST:GUEST"),
         ("machine.ports = ['1:2', '1:3']", "host port 1 is forwarded twice"),

@@ -1,1 +1,58 @@
-fn main() {}
+//! The `caisson` command, which `cargo xtask` runs.
+#![forbid(unsafe_code)]
+
+mod failure;
+mod host;
+mod output;
+mod selection;
+mod verbs;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Builds and runs Caisson images.
+#[derive(Parser)]
+#[command(version)]
+struct CommandLine {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Install the system packages that the verb lacks
+    #[arg(long, global = true)]
+    setup: bool,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Build an image and print its path
+    Build(verbs::build::Arguments),
+    /// Build an image if needed, and run it
+    Run(Box<verbs::run::Arguments>),
+    /// Validate a profile and print its layout, without compiling
+    Check(verbs::check::Arguments),
+    /// Run the format check, the lints, the unit tests and the whole-image tests
+    Test(verbs::test::Arguments),
+    /// Show what this machine has and lacks
+    Doctor(verbs::doctor::Arguments),
+}
+
+/// The checkout that this program was built from, which holds the sources of every image.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package lies inside the checkout")
+}
+
+fn main() -> ExitCode {
+    let CommandLine { verb, setup } = CommandLine::parse();
+    let status = match verb {
+        Verb::Build(arguments) => arguments.execute(setup).map(|()| 0),
+        Verb::Run(arguments) => arguments.execute(setup),
+        Verb::Check(arguments) => arguments.execute().map(|()| 0),
+        Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
+        Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),
+    };
+    ExitCode::from(status.unwrap_or_else(|failure| {
+        output::diagnostic(failure.rendered());
+        failure.status()
+    }))
+}

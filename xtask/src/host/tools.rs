@@ -1,0 +1,111 @@
+//! The one table of which work needs which program, and which package provides it.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Where Debian keeps `dnsmasq`, which an ordinary user's PATH leaves out.
+const SYSTEM_FOLDER: &str = "/usr/sbin";
+
+/// A kind of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Rust,
+    C,
+    Qemu,
+    RedisClient,
+    Lint,
+    ImageTests,
+}
+
+impl Need {
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::Rust => "to build any image",
+            Self::C => "to fetch and build C applications",
+            Self::Qemu => "to run on qemu",
+            Self::RedisClient => "to talk to Redis",
+            Self::Lint => "to check format and lints",
+            Self::ImageTests => "to run the whole-image tests",
+        }
+    }
+}
+
+pub struct Tool {
+    pub name: &'static str,
+    pub need: Need,
+    pub source: Source,
+}
+
+/// Where a tool comes from, which also says how to find it.
+pub enum Source {
+    /// All of these Debian packages.
+    Packages(&'static [&'static str]),
+    /// Debian's clang and LLVM, as a matching pair.
+    Llvm,
+    /// The component of the tool's name, which brings `program`; without rustup, `package`.
+    Rustup { program: &'static str, package: &'static str },
+}
+
+const fn tool(name: &'static str, need: Need, source: Source) -> Tool {
+    Tool { name, need, source }
+}
+
+pub const TOOLS: &[Tool] = {
+    use Source::{Llvm, Packages, Rustup};
+    &[
+        tool("cc", Need::Rust, Packages(&["gcc", "libc6-dev"])),
+        tool("clang", Need::C, Llvm),
+        tool("llvm-ar", Need::C, Llvm),
+        tool("make", Need::C, Packages(&["make"])),
+        tool("curl", Need::C, Packages(&["curl", "ca-certificates"])),
+        tool("qemu-system-x86_64", Need::Qemu, Packages(&["qemu-system-x86"])),
+        tool("redis-cli", Need::RedisClient, Packages(&["redis-tools"])),
+        tool("rustfmt", Need::Lint, Rustup { program: "cargo-fmt", package: "rustfmt" }),
+        tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
+        tool("shellcheck", Need::Lint, Packages(&["shellcheck"])),
+        tool("redis-server", Need::ImageTests, Packages(&["redis-server"])),
+        tool("tclsh", Need::ImageTests, Packages(&["tcl"])),
+        tool("ip", Need::ImageTests, Packages(&["iproute2"])),
+        tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
+        tool("gdb", Need::ImageTests, Packages(&["gdb"])),
+    ]
+};
+
+impl Tool {
+    pub fn is_present(&self) -> bool {
+        match self.source {
+            Source::Packages(_) if self.need == Need::ImageTests => {
+                find_in(&search_path(), self.name).is_some()
+            }
+            Source::Packages(_) => find(self.name).is_some(),
+            // The archiver is found through the compiler, so it is missing whenever that is.
+            Source::Llvm => !upstream::Toolchain::find()
+                .is_err_and(|missing| missing.tool == self.name || missing.tool == "clang"),
+            // Rustup puts a proxy on PATH whether or not the component is installed.
+            Source::Rustup { program, .. } => {
+                Command::new(program).arg("--version").output().is_ok_and(|o| o.status.success())
+            }
+        }
+    }
+}
+
+/// The PATH that whole-image tests run with.
+pub fn search_path() -> OsString {
+    let mut path = env::var_os("PATH").unwrap_or_default();
+    path.push(":");
+    path.push(SYSTEM_FOLDER);
+    path
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    find_in(&env::var_os("PATH")?, program)
+}
+
+fn find_in(folders: &OsString, program: &str) -> Option<PathBuf> {
+    env::split_paths(folders).map(|folder| folder.join(program)).find(|path| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    })
+}

@@ -1,0 +1,24 @@
+//! The options with which a verb chooses its profile.
+
+use profile::{Platform, Profile};
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// A shipped profile's name, or a path [default: caisson.toml]
+    #[arg(long, value_name = "NAME|PATH")]
+    profile: Option<String>,
+    /// Override one of the profile's keys, such as machine.memory=512MiB
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Replace the profile's platform
+    #[arg(long, value_name = "qemu|linux")]
+    platform: Option<Platform>,
+}
+
+impl Selection {
+    pub fn load(&self) -> Result<Profile, profile::Error> {
+        let mut profile = profile::load(crate::root(), self.profile.as_deref(), &self.overrides)?;
+        profile.machine.platform = self.platform.unwrap_or(profile.machine.platform);
+        Ok(profile)
+    }
+}

@@ -1,0 +1,7 @@
+//! One module for each verb.
+
+pub mod build;
+pub mod check;
+pub mod doctor;
+pub mod run;
+pub mod test;

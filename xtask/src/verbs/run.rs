@@ -1,0 +1,145 @@
+//! `run`: builds an image if needed, and runs it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use image::Plan;
+use launch::{Accelerator, Options, Outcome};
+use profile::{Address, Platform, Port, Profile, limits};
+
+use super::build;
+use crate::failure::Failure;
+use crate::host::{self, Need};
+use crate::output::diagnostic;
+use crate::selection::Selection;
+
+/// Ten years, which keeps every deadline within reach of the host's clock.
+const MAX_TIMEOUT_SECONDS: f64 = 315_360_000.0;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Forward a port, from 127.0.0.1 by default; replaces the profile's ports
+    #[arg(long = "port", value_name = "[ADDR:]HOST:GUEST[/udp]")]
+    ports: Vec<Port>,
+    /// Attach to an existing TAP device instead of forwarding ports
+    #[arg(long, value_name = "NAME", conflicts_with = "ports")]
+    tap: Option<String>,
+    /// The guest's address, such as 10.0.0.2/24, or dhcp
+    #[arg(long, value_name = "CIDR")]
+    ip: Option<Address>,
+    /// Set a variable in the application's environment
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<(OsString, OsString)>,
+    /// The machine's memory, such as 256MiB
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| limits::MEMORY.parse(text))]
+    memory: Option<u64>,
+    /// End the run with status 124 after this long, not counting the build
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// How QEMU runs the guest [default: kvm where it works]
+    #[arg(long, value_name = "kvm|tcg")]
+    accel: Option<Accelerator>,
+    /// Write JSON that says who ended the run and why
+    #[arg(long, value_name = "FILE")]
+    result: Option<PathBuf>,
+    /// Wait for a debugger
+    #[arg(long)]
+    gdb: bool,
+    /// Log the application's system calls
+    #[arg(long)]
+    trace: bool,
+    /// Print the crossings of each gate and the use of each heap at exit
+    #[arg(long)]
+    stats: bool,
+    /// The application's arguments, in place of the profile's
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+impl Arguments {
+    /// Gives the run's exit status.
+    pub fn execute(self, setup: bool) -> Result<u8, Failure> {
+        let options = self.prepare(setup).inspect_err(|failure| self.record(failure))?;
+        Ok(launch::run(&options)?.status)
+    }
+
+    /// Writes `--result` for a run that never began, so that an earlier run's is not believed.
+    fn record(&self, failure: &Failure) {
+        let outcome = Outcome::not_launched(failure.status(), failure.to_string());
+        if let Some(Err(error)) = self.result.as_deref().map(|path| outcome.write(path))
+            && error.to_string() != failure.to_string()
+        {
+            diagnostic(format_args!("warning: {error}"));
+        }
+    }
+
+    /// Builds the image, once all that is quick to check has passed.
+    fn prepare(&self, setup: bool) -> Result<Options, Failure> {
+        let profile = self.selection.load()?;
+        let plan = Plan::new(&profile)?;
+        let options = self.options(&profile)?;
+        launch::preflight(&options)?;
+
+        let mut needs = build::needs(&profile);
+        needs.extend((options.platform == Platform::Qemu).then_some(Need::Qemu));
+        // A client is a convenience: it is installed on request, and never demanded.
+        needs.extend((setup && profile.app.component == "redis").then_some(Need::RedisClient));
+        host::require(&needs, setup)?;
+        Ok(Options { image: build::image(&plan, self.stats)?, ..options })
+    }
+
+    fn options(&self, profile: &Profile) -> Result<Options, launch::Error> {
+        let mut options = Options {
+            tap: self.tap.clone(),
+            timeout: self.timeout,
+            accelerator: self.accel,
+            result: self.result.clone(),
+            gdb: self.gdb,
+            trace: self.trace,
+            stats: self.stats,
+            ..Options::from_profile(profile)
+        };
+        if self.tap.is_some() || !self.ports.is_empty() {
+            options.ports.clone_from(&self.ports);
+        }
+        if let Some(address) = self.ip {
+            let Some(network) = &mut options.network else {
+                let application = &profile.app.component;
+                let cause =
+                    format!("`{application}` does not use the network, so it takes no --ip");
+                return Err(launch::Error::Usage(cause));
+            };
+            network.address = address;
+        }
+        // The parser cannot tell a bare `--`, which asks for no arguments, from none at all.
+        if std::env::args_os().any(|argument| argument == "--") {
+            options.arguments.splice(1.., self.arguments.iter().cloned());
+        }
+        options.environment.extend_from_slice(&self.env);
+        options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
+        Ok(options)
+    }
+}
+
+fn variable(assignment: OsString) -> Result<(OsString, OsString), &'static str> {
+    let mut parts = assignment.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    match (parts.next(), parts.next()) {
+        (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("expected NAME=VALUE"),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds) if seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS => {
+            Ok(Duration::from_secs_f64(seconds))
+        }
+        _ => Err(format!("expected a number of seconds above 0, up to {MAX_TIMEOUT_SECONDS}")),
+    }
+}

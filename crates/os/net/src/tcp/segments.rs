@@ -1,0 +1,144 @@
+//! Finds what an arriving segment belongs to, and acts on what it does there.
+
+use gates::Handle;
+use smoltcp::iface::SocketSet;
+use smoltcp::socket::tcp::State;
+use smoltcp::wire::{Ipv4Packet, Ipv4Repr, TcpPacket, TcpSeqNumber};
+
+use super::engine::Path;
+use super::sent::{Sent, acknowledge};
+use crate::clock::NEVER;
+use crate::device::Device;
+use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow};
+use crate::stack::Stack;
+use crate::table::{Entry, Holder, Kind};
+use crate::types::{Endpoint, NetError, Readiness};
+
+/// The header of a segment whose checksum is right.
+pub(super) struct Segment {
+    pub flow: Flow,
+    pub sequence: TcpSeqNumber,
+    /// Where the TCP header and the payload start in the IP packet.
+    pub header_offset: usize,
+    pub payload_offset: usize,
+    pub payload_bytes: usize,
+    pub syn: bool,
+    pub ack: bool,
+    pub fin: bool,
+    pub rst: bool,
+}
+
+impl Segment {
+    fn parse(header: Ipv4Repr, packet: &[u8]) -> Option<Self> {
+        let packet = Ipv4Packet::new_checked(packet).ok()?;
+        let tcp = TcpPacket::new_checked(packet.payload()).ok()?;
+        let (syn, fin, rst) = (tcp.syn(), tcp.fin(), tcp.rst());
+        let header_offset = usize::from(packet.header_len());
+        let coherent = u8::from(syn) + u8::from(fin) + u8::from(rst) <= 1;
+        (coherent && tcp.verify_checksum(&header.src_addr.into(), &header.dst_addr.into())).then(
+            || Self {
+                flow: Flow {
+                    local: Endpoint::new(header.dst_addr, tcp.dst_port()),
+                    peer: Endpoint::new(header.src_addr, tcp.src_port()),
+                },
+                sequence: tcp.seq_number(),
+                header_offset,
+                payload_offset: header_offset + usize::from(tcp.header_len()),
+                payload_bytes: tcp.payload().len(),
+                syn,
+                ack: tcp.ack(),
+                fin,
+                rst,
+            },
+        )
+    }
+
+    /// Whether it asks for a new connection.
+    pub fn is_opening(&self) -> bool {
+        self.syn && !self.ack
+    }
+}
+
+impl<D: Device> Stack<D> {
+    pub fn receive_segment(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
+        let Some(segment) = Segment::parse(header, packet) else { return };
+        let flow = segment.flow;
+        if let Some(&handle) = self.flows.get(&flow) {
+            let superseded = segment.is_opening()
+                && self
+                    .stream(handle)
+                    .and_then(|stream| stream.live())
+                    .is_some_and(|old| !old.socket().is_active());
+            if !superseded {
+                return self.deliver_segment(handle, &segment, packet);
+            }
+            self.end_stream(handle, None);
+        }
+        if segment.is_opening() {
+            if let Some(listener) = self.listener_at(flow.local) {
+                // Without room the SYN is dropped, and the peer sends it again. A reset is final.
+                if let Some(handle) = self.begin_handshake(listener, flow) {
+                    self.deliver_segment(handle, &segment, packet);
+                }
+                return;
+            }
+        } else if let Some(numbers) = self.time_wait.get(flow, self.link.now_ns) {
+            if segment.rst && segment.sequence == numbers.1 {
+                self.time_wait.remove(flow);
+            } else if !segment.rst && (segment.fin || segment.payload_bytes > 0) {
+                acknowledge(&mut self.link, flow, numbers, 0, DEFAULT_TIME_TO_LIVE);
+            }
+            return;
+        }
+        let path = Path { link: &mut self.link, peer: header.src_addr, sent: &mut Sent::default() };
+        self.engine.receive(path, &mut SocketSet::new(&mut [][..]), packet);
+    }
+
+    fn deliver_segment(&mut self, handle: Handle, segment: &Segment, packet: &mut [u8]) {
+        let Some(Entry { kind: Kind::Stream(stream), holder, .. }) =
+            self.table.entries.at_mut(handle)
+        else {
+            return;
+        };
+        let Some(connection) = stream.live() else { return };
+        let (before, queued_before) =
+            (connection.socket().state(), connection.socket().recv_queue());
+        if before == State::Closed {
+            // It is about to send its reset.
+            return;
+        }
+        connection.receive(&mut self.engine, &mut self.link, segment, packet);
+        let socket = connection.socket_mut();
+        let (state, arrived) = (socket.state(), socket.recv_queue() > queued_before);
+        if arrived && *holder == Holder::Nobody {
+            // RFC 1122, section 4.2.2.13: nobody will read these bytes.
+            socket.abort();
+        }
+        match state {
+            // smoltcp listens again after a reset in mid-handshake, or a SYN that it cannot parse.
+            State::Closed | State::Listen => {
+                let error = match before {
+                    State::SynSent | State::SynReceived => NetError::ConnectionRefused,
+                    State::CloseWait => NetError::BrokenPipe,
+                    _ => NetError::ConnectionReset,
+                };
+                return self.end_stream(handle, segment.rst.then_some(error));
+            }
+            State::SynSent | State::SynReceived => return self.table.dirty.push(handle),
+            State::CloseWait | State::LastAck | State::Closing | State::TimeWait => {
+                stream.fin_received = true
+            }
+            State::Established | State::FinWait1 | State::FinWait2 => {}
+        }
+        if !stream.connected {
+            (stream.connected, stream.give_up_at_ns) = (true, NEVER);
+            if let Holder::Handshake(listener) = *holder {
+                *holder = Holder::Backlog;
+                self.finish_handshake(listener, handle);
+            }
+            self.table.timers.cancel(handle);
+        }
+        self.table.dirty.push(handle);
+        self.table.notify(handle, Readiness::READABLE.when(arrived));
+    }
+}

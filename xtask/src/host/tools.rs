@@ -71,6 +71,7 @@ pub const TOOLS: &[Tool] = {
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
+        tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]
 };
 

@@ -1,0 +1,121 @@
+//! Every shipped Redis profile serves real clients through `--port`.
+
+use std::process::Command;
+
+use harness::redis::{self, Client, Reply};
+use harness::{Platform, Run, output, wait_until};
+
+harness::on_each_platform!(
+    redis_serves,
+    redis_mpk_serves,
+    redis_mpk_shared_serves,
+    redis_mpk3_serves,
+    redis_mpk_netsched_serves,
+);
+
+/// The rows that `redis-benchmark` 7.0 prints by default.
+const BENCHMARKS: usize = 20;
+
+fn redis_serves(platform: Platform) {
+    serves("redis", platform);
+}
+
+fn redis_mpk_serves(platform: Platform) {
+    serves("redis-mpk", platform);
+}
+
+fn redis_mpk_shared_serves(platform: Platform) {
+    serves("redis-mpk-shared", platform);
+}
+
+fn redis_mpk3_serves(platform: Platform) {
+    serves("redis-mpk3", platform);
+}
+
+fn redis_mpk_netsched_serves(platform: Platform) {
+    serves("redis-mpk-netsched", platform);
+}
+
+fn serves(profile: &str, platform: Platform) {
+    if !platform.has_network() || profile != "redis" && !platform.has_keys() {
+        return;
+    }
+    let (guest, port) = redis::start(Run::shipped(profile, platform).timeout_seconds(600));
+    the_default_benchmarks_complete(port, if platform == Platform::Qemu { 1000 } else { 10_000 });
+    a_64_mebibyte_value_reads_back(port);
+    lua_runs(port);
+    a_subscriber_gets_what_is_published(port);
+    keys_expire(port);
+    a_thousand_connections_are_open_at_once(port);
+    let run = guest.terminate();
+    run.assert_ending(0, "application", "exit");
+    assert!(run.stdout.contains("ready to exit"), "{run}");
+}
+
+fn the_default_benchmarks_complete(port: u16, requests: i64) {
+    let arguments = format!("300 redis-benchmark -h 127.0.0.1 -p {port} -n {requests} --csv");
+    let table = output(Command::new("timeout").args(arguments.split(' ')));
+    assert!(table.lines().skip(1).count() >= BENCHMARKS, "{table}");
+
+    let mut client = Client::connect(port);
+    assert_eq!(client.call("GET counter:__rand_int__"), Reply::text(requests.to_string()));
+    assert_eq!(client.info("total_error_replies"), 0);
+    assert_eq!(client.call("FLUSHALL"), Reply::text("OK"));
+}
+
+fn a_64_mebibyte_value_reads_back(port: u16) {
+    // No two pieces are alike, so one that is lost, repeated or moved shows.
+    let filler: Vec<u8> = (0..=250).cycle().take(1020).collect();
+    let pieces = (0..64_u32 << 10).map(|number| [&number.to_le_bytes(), &filler[..]].concat());
+    let value = pieces.collect::<Vec<_>>().concat();
+    assert_eq!(value.len(), 64 << 20);
+
+    let mut client = Client::connect(port);
+    client.send([[&b"SET"[..], b"large", &value]]);
+    assert_eq!(client.receive(), Reply::text("OK"));
+    assert!(client.call("GET large") == Reply::Text(value), "the value has changed");
+    assert_eq!(client.call("DEL large"), Reply::Integer(1));
+}
+
+fn lua_runs(port: u16) {
+    let mut client = Client::connect(port);
+    let sum = "local sum = 0 for n = 1, ARGV[1] do sum = sum + math.sqrt(n * n) end \
+               redis.call('SET', KEYS[1], sum) return cjson.encode({sum})";
+    // An error unwinds through longjmp.
+    client.send([&["EVAL", sum, "1", "sum", "100"][..], &["EVAL", "error('thrown')", "0"]]);
+    assert_eq!(client.receive(), Reply::text("[5050]"));
+    assert!(matches!(client.receive(), Reply::Error(message) if message.contains("thrown")));
+    assert_eq!(client.call("GET sum"), Reply::text("5050"));
+}
+
+fn a_subscriber_gets_what_is_published(port: u16) {
+    let mut subscriber = Client::connect(port);
+    let subscribed = vec![Reply::text("subscribe"), Reply::text("news"), Reply::Integer(1)];
+    assert_eq!(subscriber.call("SUBSCRIBE news"), Reply::List(subscribed));
+    assert_eq!(Client::connect(port).call("PUBLISH news hello"), Reply::Integer(1));
+    assert_eq!(
+        subscriber.receive(),
+        Reply::List(["message", "news", "hello"].map(Reply::text).into())
+    );
+}
+
+fn keys_expire(port: u16) {
+    let mut client = Client::connect(port);
+    assert_eq!(client.call("SET lasting 1 EX 3600"), Reply::text("OK"));
+    assert_eq!(client.call("SET brief 1 PX 200"), Reply::text("OK"));
+    // Nothing touches the key, so it is Redis's own timer that removes it.
+    wait_until(|| (client.info("expired_keys") == 1).then_some(()).ok_or("nothing has expired"));
+    assert_eq!(client.call("MGET brief lasting"), Reply::List(vec![Reply::Nil, Reply::text("1")]));
+}
+
+fn a_thousand_connections_are_open_at_once(port: u16) {
+    launch::raise_descriptor_limit();
+    let mut clients: Vec<_> = (0..1000).map(|_| Client::connect(port)).collect();
+    for (number, client) in clients.iter_mut().enumerate() {
+        client.send([["ECHO", &number.to_string()]]);
+    }
+    for (number, client) in clients.iter_mut().enumerate() {
+        assert_eq!(client.receive(), Reply::text(number.to_string()));
+    }
+    assert!(clients[0].info("connected_clients") >= 1000);
+}

@@ -99,7 +99,12 @@ impl Extent {
     ///
     /// The elements must be readable until the call returns.
     #[inline(always)]
-    pub unsafe fn share<T>(first: *const T, count: usize, wire: &mut [u8], outbox: &mut Outbox) -> Result<u64, Fault> {
+    pub unsafe fn share<T>(
+        first: *const T,
+        count: usize,
+        wire: &mut [u8],
+        outbox: &mut Outbox,
+    ) -> Result<u64, Fault> {
         // SAFETY: the caller vouches for the elements.
         let place = unsafe { outbox.share(first.cast(), count * size_of::<T>())? };
         Self { place, count: count.try_into().or(Err(Fault::TooLarge))? }.encode(wire);
@@ -171,7 +176,9 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
     fn send(self, wire: &mut [u8], outbox: &mut Outbox) -> Result<Self::Sent, Fault> {
         let items = NonNull::from(self);
         // SAFETY: the gate's caller lends the slice for the whole call.
-        Ok((items, unsafe { Extent::share(items.as_ptr().cast::<T>(), items.len(), wire, outbox)? }))
+        Ok((items, unsafe {
+            Extent::share(items.as_ptr().cast::<T>(), items.len(), wire, outbox)?
+        }))
     }
 
     #[inline(always)]
@@ -190,7 +197,9 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
         if let Some(copy) = held.copy {
             let bytes = copy.as_bytes();
             // SAFETY: `receive` located this many bytes in exchange space.
-            unsafe { held.shared.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            unsafe {
+                held.shared.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            };
         }
     }
 

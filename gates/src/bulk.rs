@@ -135,7 +135,11 @@ impl<'a, T: Plain> Sink<'a, T> {
     pub fn extend(&mut self, items: &[T]) -> usize {
         let count = items.len().min(self.room);
         // SAFETY: there is room for `count` elements at `next`, which no reference can alias.
-        unsafe { self.next.cast::<u8>().copy_from_nonoverlapping(items.as_ptr().cast(), count * size_of::<T>()) };
+        unsafe {
+            self.next
+                .cast::<u8>()
+                .copy_from_nonoverlapping(items.as_ptr().cast(), count * size_of::<T>())
+        };
         self.advance(count);
         count
     }
@@ -152,7 +156,11 @@ impl<'a, T: Plain> Sink<'a, T> {
 pub enum HeldSink<'call, T> {
     /// The sink of a caller behind no wall.
     Lent(NonNull<Sink<'call, T>>),
-    Exchanged { sink: Sink<'call, T>, header: *mut usize, offered: usize },
+    Exchanged {
+        sink: Sink<'call, T>,
+        header: *mut usize,
+        offered: usize,
+    },
 }
 
 impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T> {
@@ -189,7 +197,11 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
             return Err(Fault::Invalid);
         }
         let next = start.wrapping_add(HEADER_BYTES).cast();
-        Ok(HeldSink::Exchanged { sink: Sink { next, room: offered, length, borrow: PhantomData }, header, offered })
+        Ok(HeldSink::Exchanged {
+            sink: Sink { next, room: offered, length, borrow: PhantomData },
+            header,
+            offered,
+        })
     }
 
     #[inline(always)]
@@ -224,7 +236,11 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
         // elements, and any bytes are a `T`.
         unsafe {
             let sink = sink.as_mut();
-            outbox.read(place + HEADER_BYTES as u64, sink.next.cast(), appended * size_of::<T>())?;
+            outbox.read(
+                place + HEADER_BYTES as u64,
+                sink.next.cast(),
+                appended * size_of::<T>(),
+            )?;
             sink.advance(appended);
         }
         Ok(())

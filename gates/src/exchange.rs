@@ -68,9 +68,18 @@ impl<'edge> Outbox<'edge> {
     ///
     /// `from` must be readable for `bytes`, and `place` reserved for as many.
     #[inline(always)]
-    pub(crate) unsafe fn write(&self, place: u64, from: *const u8, bytes: usize) -> Result<(), Fault> {
+    pub(crate) unsafe fn write(
+        &self,
+        place: u64,
+        from: *const u8,
+        bytes: usize,
+    ) -> Result<(), Fault> {
         // SAFETY: the caller vouches for both ranges, and a reservation overlaps nothing else.
-        unsafe { slot(self.edge.caller_exchange).add(place as usize).copy_from_nonoverlapping(from, bytes) };
+        unsafe {
+            slot(self.edge.caller_exchange)
+                .add(place as usize)
+                .copy_from_nonoverlapping(from, bytes)
+        };
         self.relay(place, bytes, false)
     }
 
@@ -81,7 +90,9 @@ impl<'edge> Outbox<'edge> {
     pub(crate) unsafe fn read(&self, place: u64, to: *mut u8, bytes: usize) -> Result<(), Fault> {
         self.relay(place, bytes, true)?;
         // SAFETY: the caller vouches for both ranges, and a reservation overlaps nothing else.
-        unsafe { slot(self.edge.caller_exchange).add(place as usize).copy_to_nonoverlapping(to, bytes) };
+        unsafe {
+            slot(self.edge.caller_exchange).add(place as usize).copy_to_nonoverlapping(to, bytes)
+        };
         Ok(())
     }
 
@@ -144,7 +155,9 @@ impl<'edge> Inbox<'edge> {
             return Ok(place as *mut u8);
         }
         match (place as usize).checked_add(bytes) {
-            Some(end) if end <= SLOT_BYTES => Ok(slot(self.edge.callee_exchange).wrapping_add(place as usize)),
+            Some(end) if end <= SLOT_BYTES => {
+                Ok(slot(self.edge.callee_exchange).wrapping_add(place as usize))
+            }
             _ => Err(Fault::Invalid),
         }
     }

@@ -35,8 +35,21 @@ const GENERATION_BITS: u32 = 24;
 
 /// A slot of a [`Handles`] table, that slot's generation, and the table's compartment's restart
 /// count. Any bits make one; only the table says whether it names anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Cross)]
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Cross,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
 #[repr(transparent)]
 pub struct Handle(u64);
 
@@ -102,15 +115,20 @@ impl<T> Handles<T> {
     pub fn insert(&mut self, owner: Caller, value: T) -> Result<Handle, T> {
         let index = match self.free {
             Some(index) => index,
-            None if self.slots.len() == self.limit || self.slots.try_reserve(1).is_err() => return Err(value),
+            None if self.slots.len() == self.limit || self.slots.try_reserve(1).is_err() => {
+                return Err(value);
+            }
             None => {
                 let index = self.slots.len();
-                self.slots.push(Slot { handle: Handle::first(index), state: State::Free { next: None } });
+                self.slots
+                    .push(Slot { handle: Handle::first(index), state: State::Free { next: None } });
                 index
             }
         };
         let slot = &mut self.slots[index];
-        if let State::Free { next } = core::mem::replace(&mut slot.state, State::Live { owner, value }) {
+        if let State::Free { next } =
+            core::mem::replace(&mut slot.state, State::Live { owner, value })
+        {
             self.free = next;
         }
         self.live += 1;
@@ -120,7 +138,9 @@ impl<T> Handles<T> {
     #[inline]
     fn live(&self, handle: Handle) -> Option<(Caller, &T)> {
         match self.slots.get(handle.index())? {
-            Slot { handle: current, state: State::Live { owner, value } } if *current == handle => Some((*owner, value)),
+            Slot { handle: current, state: State::Live { owner, value } } if *current == handle => {
+                Some((*owner, value))
+            }
             _ => None,
         }
     }
@@ -139,7 +159,9 @@ impl<T> Handles<T> {
     #[inline]
     pub fn at_mut(&mut self, handle: Handle) -> Option<&mut T> {
         match self.slots.get_mut(handle.index())? {
-            Slot { handle: current, state: State::Live { value, .. } } if *current == handle => Some(value),
+            Slot { handle: current, state: State::Live { value, .. } } if *current == handle => {
+                Some(value)
+            }
             _ => None,
         }
     }

@@ -69,7 +69,8 @@ pub fn take_mut<'a>(wire: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
 
 /// Whether arguments fit in the registers, the last of which a large result needs for its place.
 const fn in_registers(argument_bytes: usize, result_bytes: usize) -> bool {
-    argument_bytes + if result_bytes > RESULT_BYTES { size_of::<u64>() } else { 0 } <= ARGUMENT_BYTES
+    argument_bytes + if result_bytes > RESULT_BYTES { size_of::<u64>() } else { 0 }
+        <= ARGUMENT_BYTES
 }
 
 /// Carries encoded arguments to the callee through `cross`, and brings back its encoded result.

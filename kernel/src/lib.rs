@@ -1,3 +1,70 @@
 //! The monitor, the only privileged code in an image.
+//!
+//! It owns page tables, keys, interrupts and faults, and serves a few calls, each checked against
+//! what the plan gives the caller. It only has meaning inside an image, so a host build is empty.
 
 #![no_std]
+#![cfg(caisson)]
+
+extern crate alloc;
+
+mod calls;
+mod clock;
+mod context;
+mod cpu;
+mod events;
+mod faults;
+mod heap;
+mod memory;
+mod platform;
+mod report;
+mod settings;
+mod threads;
+mod traps;
+
+use abi::boot;
+use abi::call::Stream;
+use abi::plan::{Compartment, Plan};
+
+use platform::{Machine, Platform};
+
+fn plan() -> &'static Plan {
+    unsafe extern "C" {
+        #[link_name = "caisson.plan"]
+        safe static PLAN: Plan;
+    }
+    &PLAN
+}
+
+/// The compartment that the plan itself names by `index`.
+fn compartment(index: u64) -> &'static Compartment {
+    &plan().compartments[index as usize]
+}
+
+/// Sets up what the plan describes, and runs its first thread.
+fn start(settings: &'static [u8]) -> ! {
+    settings::keep(settings);
+    cpu::publish_features();
+    clock::start();
+    memory::reserve_arena();
+    draw_secrets();
+    for warning in plan().warnings.iter() {
+        report::say(Stream::Error, format_args!("caisson: warning: this image was built with {}", warning.as_str()));
+    }
+    let first = threads::start();
+    report::record(boot::report::READY, "");
+    Machine::leave(first)
+}
+
+fn draw_secrets() {
+    for secrets in plan().secrets.chunks(32) {
+        let mut values = [0u64; 32];
+        Machine::entropy(zerocopy::IntoBytes::as_mut_bytes(&mut values[..secrets.len()]));
+        Machine::with_all_keys(|| {
+            for (secret, value) in secrets.iter().zip(values) {
+                // SAFETY: the plan points at words of gate state, which no trampoline is using.
+                secret.copies.iter().for_each(|copy| unsafe { copy.write_volatile(value) });
+            }
+        });
+    }
+}

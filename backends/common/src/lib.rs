@@ -1,1 +1,131 @@
-//! What every isolation backend is given and must produce.
+//! What every isolation backend is given, and what it must produce.
+//!
+//! A backend is a file of assembler macros and a function that invokes one of them for each
+//! [`Crossing`]. The macros are the code that runs; the generator only fills in their parameters.
+
+pub mod symbol;
+
+use std::fmt::{Display, Write};
+use std::mem::offset_of;
+
+use abi::public::{HAS_AVX, HAS_AVX512, Public};
+pub use profile::Isolation;
+
+/// One end of an edge.
+#[derive(Clone, Copy, Debug)]
+pub struct Side<'a> {
+    pub name: &'a str,
+    pub pkru: u32,
+    pub stacks: Stacks,
+    /// Its code uses thread-local storage and the floating-point control words, as C does.
+    pub needs_tls: bool,
+    /// It, or a caller that trusts it, expects a call to leave those as they were.
+    pub holds_tls: bool,
+}
+
+/// The stacks that a compartment runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stacks {
+    pub index: usize,
+    /// Thread 0's FS base, and the distance to the next thread's.
+    pub first_thread_pointer: u64,
+    pub stride: u64,
+}
+
+/// One gate, as one compartment calls it.
+#[derive(Clone, Copy, Debug)]
+pub struct Crossing<'a> {
+    pub caller: Side<'a>,
+    pub callee: Side<'a>,
+    pub mechanism: Isolation,
+    pub edge: usize,
+    /// `COMPONENT.GATE`.
+    pub gate: &'a str,
+    /// Not zero, and different for each crossing in an image.
+    pub tag: u32,
+    pub counted: bool,
+    pub keep_registers: bool,
+}
+
+impl Crossing<'_> {
+    /// Whether the callee's FS base has to be loaded, given that the caller is trusted.
+    fn sets_tls(&self) -> bool {
+        self.callee.needs_tls
+            && !(self.caller.needs_tls && self.caller.stacks == self.callee.stacks)
+    }
+
+    /// An invocation of `template` with the parameters that every trampoline has.
+    pub fn invoke(&self, template: &str) -> Invocation {
+        let invocation = Invocation::of(template)
+            .with("name", symbol::trampoline(self.caller.name, self.gate))
+            .with("entry", symbol::entry(self.gate))
+            .with("edge", symbol::edge(self.edge))
+            .with("callee_tops", symbol::tops(self.callee.stacks.index))
+            .hex("callee_tls", self.callee.stacks.first_thread_pointer)
+            .hex("callee_stride", self.callee.stacks.stride);
+        if self.counted {
+            invocation.with("counter", symbol::counter(self.tag))
+        } else {
+            invocation
+        }
+    }
+
+    /// Like [`Self::invoke`], for a template in which the two sides trust each other's registers.
+    pub fn invoke_trusting(&self, template: &str) -> Invocation {
+        self.invoke(template)
+            .flag("switch_stack", self.caller.stacks != self.callee.stacks)
+            .flag("set_tls", self.sets_tls())
+            .flag("restore_tls", self.sets_tls() && self.caller.holds_tls)
+    }
+}
+
+pub trait Backend {
+    /// The assembler macros that its trampolines use, beyond those of [`prelude`].
+    fn macros(&self) -> &'static str;
+
+    fn trampoline(&self, crossing: &Crossing) -> Invocation;
+}
+
+/// One use of an assembler macro.
+pub struct Invocation(String);
+
+impl Invocation {
+    pub fn of(template: &str) -> Self {
+        Self(template.to_owned())
+    }
+
+    pub fn with(mut self, parameter: &str, value: impl Display) -> Self {
+        let separator = if self.0.contains('=') { "," } else { "" };
+        write!(self.0, "{separator} {parameter}={value}").expect("a string grows");
+        self
+    }
+
+    pub fn hex(self, parameter: &str, value: impl Into<u64>) -> Self {
+        self.with(parameter, format_args!("{:#x}", value.into()))
+    }
+
+    pub fn flag(self, parameter: &str, value: bool) -> Self {
+        self.with(parameter, u8::from(value))
+    }
+}
+
+impl Display for Invocation {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// The constants and macros that every backend may use.
+pub fn prelude() -> String {
+    let constants = [
+        ("PUBLIC_THREAD", offset_of!(Public, thread) as u64),
+        ("PUBLIC_VECTOR_FEATURES", offset_of!(Public, vector_features) as u64),
+        ("HAS_AVX", HAS_AVX),
+        ("HAS_AVX512", HAS_AVX512),
+        ("DEFAULT_MXCSR", abi::context::DEFAULT_MXCSR.into()),
+        ("DEFAULT_X87_CONTROL", abi::context::DEFAULT_X87_CONTROL.into()),
+    ];
+    let constants: String =
+        constants.iter().map(|(name, value)| format!(".set {name}, {value:#x}\n")).collect();
+    constants + "\n" + include_str!("prelude.S")
+}

@@ -1,1 +1,40 @@
-//! Walls made of memory protection keys.
+//! Walls made of memory protection keys: `mpk-shared-stack` and `mpk-switched-stack`.
+
+pub mod keys;
+
+use backend::{Backend, Crossing, Invocation, Isolation, symbol};
+
+pub struct Mpk;
+
+impl Backend for Mpk {
+    fn macros(&self) -> &'static str {
+        concat!(
+            include_str!("keys.S"),
+            "\n",
+            include_str!("shared.S"),
+            "\n",
+            include_str!("switched.S")
+        )
+    }
+
+    fn trampoline(&self, crossing: &Crossing) -> Invocation {
+        let Crossing { caller, callee, .. } = crossing;
+        let invocation = if crossing.mechanism == Isolation::MpkSharedStack {
+            crossing.invoke_trusting("shared_stack_gate")
+        } else {
+            crossing
+                .invoke("switched_stack_gate")
+                .with("caller_tops", symbol::tops(caller.stacks.index))
+                .with("tag", crossing.tag)
+                .flag("set_tls", callee.needs_tls)
+                .flag("callee_holds_tls", callee.holds_tls)
+                .flag("restore_tls", caller.holds_tls)
+                .flag("clear", !crossing.keep_registers)
+        };
+        invocation
+            .hex("caller_pkru", caller.pkru)
+            .hex("callee_pkru", callee.pkru)
+            .with("caller_secrets", symbol::secrets(caller.name, caller.name, callee.name))
+            .with("callee_secrets", symbol::secrets(callee.name, caller.name, callee.name))
+    }
+}

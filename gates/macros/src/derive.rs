@@ -18,9 +18,13 @@ struct Shape {
 impl Shape {
     fn of(path: &TokenStream, fields: &Fields, wire: &Ident) -> Self {
         let members: Vec<_> = fields.members().collect();
-        let bindings: Vec<_> = (0..fields.len()).map(|index| format_ident!("field_{index}")).collect();
-        let crosses: Vec<_> =
-            fields.iter().map(|field| &field.ty).map(|kind| quote_spanned!(kind.span()=> <#kind as ::gates::Cross>)).collect();
+        let bindings: Vec<_> =
+            (0..fields.len()).map(|index| format_ident!("field_{index}")).collect();
+        let crosses: Vec<_> = fields
+            .iter()
+            .map(|field| &field.ty)
+            .map(|kind| quote_spanned!(kind.span()=> <#kind as ::gates::Cross>))
+            .collect();
         Self {
             size: quote!(0 #(+ #crosses::BYTES)*),
             pattern: quote!(#path { #(#members: #bindings),* }),
@@ -37,15 +41,21 @@ pub fn cross(input: &DeriveInput) -> Result<TokenStream> {
     let wire = Ident::new("wire", Span::mixed_site());
     let (size, encode, decode) = match &input.data {
         Data::Struct(data) => {
-            let Shape { size, pattern, encode, decode } = Shape::of(&quote!(Self), &data.fields, &wire);
-            (size, quote!(let #pattern = self; #encode), quote!(::core::option::Option::Some(#decode)))
+            let Shape { size, pattern, encode, decode } =
+                Shape::of(&quote!(Self), &data.fields, &wire);
+            (
+                size,
+                quote!(let #pattern = self; #encode),
+                quote!(::core::option::Option::Some(#decode)),
+            )
         }
         Data::Enum(data) if (1..=MAX_VARIANTS).contains(&data.variants.len()) => {
             let (mut sizes, mut encoders, mut decoders) = (Vec::new(), Vec::new(), Vec::new());
             let tag_byte = quote!(#wire[<Self as ::gates::Cross>::BYTES - 1]);
             for (variant, tag) in data.variants.iter().zip(0..=u8::MAX) {
                 let name = &variant.ident;
-                let Shape { size, pattern, encode, decode } = Shape::of(&quote!(Self::#name), &variant.fields, &wire);
+                let Shape { size, pattern, encode, decode } =
+                    Shape::of(&quote!(Self::#name), &variant.fields, &wire);
                 sizes.push(size);
                 encoders.push(quote!(#pattern => { #tag_byte = #tag; #encode }));
                 decoders.push(quote!(#tag => ::core::option::Option::Some(#decode),));
@@ -61,12 +71,17 @@ pub fn cross(input: &DeriveInput) -> Result<TokenStream> {
             return Err(Error::new_spanned(&input.ident, message));
         }
         Data::Union(data) => {
-            return Err(Error::new_spanned(data.union_token, "a union cannot be checked, so it cannot cross a gate"));
+            return Err(Error::new_spanned(
+                data.union_token,
+                "a union cannot be checked, so it cannot cross a gate",
+            ));
         }
     };
 
     let mut generics = input.generics.clone();
-    generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!(::gates::Cross)));
+    generics
+        .type_params_mut()
+        .for_each(|parameter| parameter.bounds.push(parse_quote!(::gates::Cross)));
     let (parameters, arguments, clause) = generics.split_for_impl();
     let name = &input.ident;
     Ok(quote! {

@@ -25,12 +25,14 @@ pub fn gate(gate: &Gate) -> TokenStream {
     let path = format!("{component}.{}", name.unraw());
     let home_symbol = format!("caisson.home.{component}");
 
-    let mut body = ItemFn { attrs: Vec::new(), vis: Visibility::Inherited, ..gate.function.clone() };
+    let mut body =
+        ItemFn { attrs: Vec::new(), vis: Visibility::Inherited, ..gate.function.clone() };
     body.sig.ident = format_ident!("gate_body");
     let attrs = attrs.iter().filter(|attribute| !attribute.path().is_ident("inline"));
 
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
-    let sizes = types.iter().map(|kind| quote_spanned!(kind.span()=> <#kind as ::gates::Argument>::BYTES));
+    let sizes =
+        types.iter().map(|kind| quote_spanned!(kind.span()=> <#kind as ::gates::Argument>::BYTES));
     let result_size = quote_spanned!(result.span()=> <#result as ::gates::Cross>::BYTES);
     let caller = gate.takes_caller.then(|| quote!(::gates::Caller::local(),));
     let on_fault = if gate.infallible {
@@ -75,7 +77,8 @@ pub fn gate(gate: &Gate) -> TokenStream {
 fn stub(gate: &Gate, component: &str, path: &str) -> TokenStream {
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
     let result = &gate.result;
-    let (call_symbol, edge_symbol) = (format!("caisson.call.{path}"), format!("caisson.edge.{component}"));
+    let (call_symbol, edge_symbol) =
+        (format!("caisson.call.{path}"), format!("caisson.edge.{component}"));
     let [outbox, encoded, wire, answer] = ["outbox", "encoded", "wire", "answer"].map(local);
     quote! {
         #[inline]

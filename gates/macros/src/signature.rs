@@ -18,27 +18,42 @@ impl<'a> Gate<'a> {
     pub fn check(options: TokenStream, function: &'a ItemFn) -> Result<Self> {
         let infallible = !options.is_empty();
         if infallible && options.to_string() != "infallible" {
-            return Err(Error::new_spanned(options, "the only option of `#[gate]` is `infallible`"));
+            return Err(Error::new_spanned(
+                options,
+                "the only option of `#[gate]` is `infallible`",
+            ));
         }
 
         let signature = &function.sig;
         refuse(&signature.constness, "a gate cannot be `const`: it runs in its own compartment")?;
         refuse(&signature.asyncness, "a gate cannot be `async`: answer \"would block\" instead")?;
-        refuse(&signature.unsafety, "a gate cannot be `unsafe`: it cannot trust its caller to keep a contract")?;
+        refuse(
+            &signature.unsafety,
+            "a gate cannot be `unsafe`: it cannot trust its caller to keep a contract",
+        )?;
         refuse(&signature.abi, "a gate cannot name an ABI: the build chooses it")?;
         refuse(&signature.variadic, "a gate cannot be variadic")?;
-        refuse(&signature.generics.params.first(), "a gate cannot be generic: it is one symbol in the image")?;
+        refuse(
+            &signature.generics.params.first(),
+            "a gate cannot be generic: it is one symbol in the image",
+        )?;
         refuse(&signature.generics.where_clause, "a gate cannot have a `where` clause")?;
 
         let mut takes_caller = false;
         let mut parameters = Vec::new();
         for (position, input) in signature.inputs.iter().enumerate() {
             let FnArg::Typed(parameter) = input else {
-                return Err(Error::new_spanned(input, "a gate cannot take `self`: pass a `Handle` instead"));
+                return Err(Error::new_spanned(
+                    input,
+                    "a gate cannot take `self`: pass a `Handle` instead",
+                ));
             };
             if is_caller(&parameter.ty) {
                 if position != 0 {
-                    return Err(Error::new_spanned(input, "`Caller` must be a gate's first parameter"));
+                    return Err(Error::new_spanned(
+                        input,
+                        "`Caller` must be a gate's first parameter",
+                    ));
                 }
                 takes_caller = true;
                 continue;
@@ -101,12 +116,21 @@ impl Screen {
 impl Visit<'_> for Screen {
     fn visit_type(&mut self, kind: &Type) {
         match kind {
-            Type::Ptr(_) => self.refuse(kind, "a raw pointer cannot cross a gate: pass a slice or a `Handle`"),
-            Type::BareFn(_) => self.refuse(kind, "a function pointer cannot cross a gate: call a gate instead"),
-            Type::ImplTrait(_) | Type::TraitObject(_) => self.refuse(kind, "a gate's types must be concrete"),
+            Type::Ptr(_) => {
+                self.refuse(kind, "a raw pointer cannot cross a gate: pass a slice or a `Handle`")
+            }
+            Type::BareFn(_) => {
+                self.refuse(kind, "a function pointer cannot cross a gate: call a gate instead")
+            }
+            Type::ImplTrait(_) | Type::TraitObject(_) => {
+                self.refuse(kind, "a gate's types must be concrete")
+            }
             Type::Never(_) => self.refuse(kind, "a gate must be able to return"),
             Type::Reference(_) if self.place == Place::Result => {
-                self.refuse(kind, "a gate cannot return a reference into its own memory: fill a `Sink`");
+                self.refuse(
+                    kind,
+                    "a gate cannot return a reference into its own memory: fill a `Sink`",
+                );
             }
             _ => syn::visit::visit_type(self, kind),
         }

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 
 use crate::call::Rights;
-use crate::layout::STACK_GUARD_BYTES;
+use crate::layout::{STACK_GUARD_BYTES, THREAD_BLOCK_BYTES};
 use crate::numbered;
 
 /// Stands for "no such compartment" and "no such address".
@@ -87,6 +87,8 @@ pub struct Plan {
     /// Where the application's traps go. Its compartment is [`NONE`] when nothing handles them.
     pub trap: Entry,
     pub app: App,
+    /// Not zero if a component takes the application's signals, and so hears the host's SIGTERM.
+    pub supervised: u64,
     /// The packet pool. Empty when no component needs it.
     pub packets: Span,
     /// The trampolines and the stubs that enter the monitor.
@@ -151,6 +153,8 @@ pub struct Stacks {
     /// The distance between threads' stacks, guard included.
     pub stride: u64,
     pub key: u64,
+    /// Not zero if each stack ends in a block of thread-local storage.
+    pub tls: u64,
     /// For each thread, the stack pointer at which a trampoline next enters these stacks.
     pub tops: *mut u64,
 }
@@ -160,6 +164,11 @@ impl Stacks {
     pub fn of(&self, thread: usize) -> Range<u64> {
         let start = self.base + self.stride * thread as u64;
         start + STACK_GUARD_BYTES..start + self.stride
+    }
+
+    /// The FS base of a thread on these stacks.
+    pub fn thread_pointer(&self, thread: usize) -> u64 {
+        self.of(thread).end - THREAD_BLOCK_BYTES
     }
 }
 

@@ -1,1 +1,65 @@
 //! Turns a profile into a plan, and a plan into an image.
+//!
+//! [`Plan::new`] decides everything and does no I/O. [`build`] then compiles one link unit for each
+//! compartment, generates what binds them, and links.
+
+#![forbid(unsafe_code)]
+
+mod compile;
+mod generate;
+mod link;
+mod plan;
+mod store;
+mod symbols;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub use plan::Plan;
+
+use crate::store::Store;
+
+pub struct Request<'a> {
+    /// The checkout. Everything that is built goes under `target/caisson` in it.
+    pub root: &'a Path,
+    pub plan: &'a Plan,
+    /// Count the crossings of each gate.
+    pub stats: bool,
+    /// Told of each slow step as it starts.
+    pub progress: &'a dyn Fn(&str),
+}
+
+pub struct Image {
+    pub path: PathBuf,
+}
+
+/// Builds whatever has changed. Any number of processes may do so at once.
+pub fn build(request: &Request) -> Result<Image> {
+    let Request { root, plan, progress, .. } = *request;
+    let folder = root.join("target/caisson");
+    let app = &plan.profile.app;
+    let program = plan.app().upstream.as_deref().map(|recipe| {
+        let cache = &folder.join("upstream");
+        upstream::build(&upstream::Request {
+            cache,
+            recipe,
+            sources: &app.sources,
+            cflags: &app.cflags,
+            progress,
+        })
+    });
+    let program = program.transpose()?;
+
+    let store = Store::lock(folder, progress)?;
+    let compiler =
+        compile::Compiler { root, store: &store, tools: &tools::Tools::find()?, progress };
+    let monitor = compiler.object(&generate::unit::monitor(root, plan), None)?;
+    let mut objects = Vec::new();
+    for compartment in &plan.compartments {
+        let program = program.as_ref().filter(|_| compartment.name == profile::APP);
+        objects
+            .push(compiler.object(&generate::unit::compartment(root, plan, compartment), program)?);
+    }
+    Ok(Image { path: link::image(request, &compiler, &monitor, &objects)? })
+}

@@ -37,6 +37,8 @@ pub struct Component {
     pub upstream: Option<String>,
     /// How busy its gates are, from 0 to 100.
     pub traffic: u32,
+    /// Its code uses thread-local storage and the floating-point control words, as C does.
+    pub tls: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

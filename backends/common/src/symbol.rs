@@ -1,0 +1,50 @@
+//! The names by which link units, trampolines, tables and the linker script find each other.
+
+/// Prefixes of the symbols that the `#[gate]` macro leaves. `COMPONENT.GATE` or `COMPONENT` follows.
+pub const ENTRY: &str = "caisson.gate.";
+pub const CALL: &str = "caisson.call.";
+pub const EDGE: &str = "caisson.edge.";
+pub const HOME: &str = "caisson.home.";
+
+/// Prefixes of a component's functions that the monitor enters.
+pub const START: &str = "caisson.start.";
+pub const TRAP: &str = "caisson.trap.";
+
+/// What each link unit calls the monitor, and its own row of the plan.
+pub const MONITOR: &str = "caisson.monitor";
+pub const OWN_ROW: &str = "caisson.self";
+
+/// Something of which each compartment has its own. A name has no `_`, so none is ambiguous.
+pub fn within(compartment: &str, what: &str) -> String {
+    format!("caisson.in.{}.{what}", compartment.replace('-', "_"))
+}
+
+/// What a link unit's reference to `symbol` becomes once the unit is placed in `compartment`.
+pub fn bound(compartment: &str, symbol: &str) -> String {
+    within(compartment, symbol.trim_start_matches("caisson."))
+}
+
+pub fn entry(gate: &str) -> String {
+    format!("{ENTRY}{gate}")
+}
+
+pub fn trampoline(caller: &str, gate: &str) -> String {
+    bound(caller, &format!("{CALL}{gate}"))
+}
+
+pub fn edge(index: usize) -> String {
+    format!("caisson.edges.e{index}")
+}
+
+pub fn tops(stacks: usize) -> String {
+    format!("caisson.tops.s{stacks}")
+}
+
+pub fn counter(tag: u32) -> String {
+    format!("caisson.counters.t{tag}")
+}
+
+/// A pair of words in `holder`'s memory: the secrets of calls from `caller` to `callee`, and of returns.
+pub fn secrets(holder: &str, caller: &str, callee: &str) -> String {
+    within(holder, &format!("secrets.{caller}.{callee}").replace('-', "_"))
+}

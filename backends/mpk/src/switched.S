@@ -1,0 +1,160 @@
+// The frame that a caller leaves on its own stack, below its six callee-saved registers. Its word in
+// the table of tops points here until the call returns, so a call back into it starts further down.
+.set FRAME_TAG, 0
+.set FRAME_PREVIOUS_TOP, 8
+.set FRAME_FS_BASE, 16
+.set FRAME_MXCSR, 24
+.set FRAME_X87_CONTROL, 28
+.set FRAME_SCRATCH, 32
+.set FRAME_BYTES, 40
+
+// The bit of the x87 status word that says an unmasked exception is waiting.
+.set X87_EXCEPTION_PENDING, 0x80
+
+// Zeroes the vector registers of a CPU that has less or more than AVX.
+function caisson.clear_other_vectors
+    test byte ptr [rip + caisson.public + PUBLIC_VECTOR_FEATURES], HAS_AVX512
+    jnz 2f
+    .irp index, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    pxor xmm\index, xmm\index
+    .endr
+    ret
+2:  vzeroall
+    .irp index, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+    vpxord zmm\index, zmm\index, zmm\index
+    .endr
+    .irp index, 0,1,2,3,4,5,6,7
+    kxorw k\index, k\index, k\index
+    .endr
+    ret
+end_function caisson.clear_other_vectors
+
+// Protects the side that is leaving, so it runs before the keys change. `x87` is set for a side
+// with C in it, whose `long double`s stay in the x87 registers after they are popped.
+.macro clear_vectors x87
+    cmp qword ptr [rip + caisson.public + PUBLIC_VECTOR_FEATURES], HAS_AVX
+    jne .Lother\@
+    vzeroall
+.Lcleared\@:
+    .if \x87
+    .irp index, 0,1,2,3,4,5,6,7
+    pxor mm\index, mm\index
+    .endr
+    emms
+    .endif
+    .subsection 1
+.Lother\@:
+    call caisson.clear_other_vectors
+    jmp .Lcleared\@
+    .subsection 0
+.endm
+
+// Protects the side that has been entered from the other's floating-point state: loads the control
+// words at `controls`, and empties the x87 stack. `scratch` is a word on the entered side's stack.
+.macro load_controls controls, scratch
+    ldmxcsr [\controls]
+    fnstsw ax
+    test al, X87_EXCEPTION_PENDING
+    jnz .Lreset\@
+    fnstcw [\scratch]
+    movzx eax, word ptr [\scratch]
+    cmp ax, [\controls + 4]
+    jne .Lreset\@
+    emms
+.Lloaded\@:
+    .subsection 1
+.Lreset\@:
+    fninit
+    fldcw [\controls + 4]
+    jmp .Lloaded\@
+    .subsection 0
+.endm
+
+.section .rodata.caisson.default_controls, "a"
+.p2align 3
+caisson.default_controls:
+    .long DEFAULT_MXCSR, DEFAULT_X87_CONTROL
+
+// A gate between sides that trust nothing of each other.
+.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, callee_holds_tls, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
+    // The caller arrives with its own keys and stack. Anyone else faults on the caller's memory.
+    function \name
+    count \counter
+    .irp register, rbp,rbx,r12,r13,r14,r15
+    push \register
+    .endr
+    sub rsp, FRAME_BYTES
+    load_thread rbx
+    lea rbp, [rip + \caller_tops]
+    mov rax, [rbp + rbx * 8]
+    mov qword ptr [rsp + FRAME_TAG], \tag
+    mov [rsp + FRAME_PREVIOUS_TOP], rax
+    mov [rbp + rbx * 8], rsp
+    .if \restore_tls
+    rdfsbase rax
+    mov [rsp + FRAME_FS_BASE], rax
+    stmxcsr [rsp + FRAME_MXCSR]
+    fnstcw [rsp + FRAME_X87_CONTROL]
+    .endif
+    mov r10, rdx
+    mov r9, rcx
+    .if \clear
+    clear_vectors \restore_tls
+    .irp register, r12d,r13d,r14d,r15d
+    xor \register, \register
+    .endr
+    .endif
+    switch_keys \callee_pkru, \caller_secrets+CALL_SECRET, \callee_secrets+CALL_SECRET, 9f
+
+    // Only the caller gets this far, but it may have skipped all of the above. It chose the
+    // arguments, in rdi, rsi, r10, r9 and r8, and nothing else that it chose is used.
+    load_thread rbx
+    lea rbp, [rip + \callee_tops]
+    mov rsp, [rbp + rbx * 8]
+    cld
+    .if \set_tls
+    load_tls \callee_tls, \callee_stride
+    load_controls rip+caisson.default_controls, rsp-8
+    .endif
+    xor ebp, ebp
+    mov rdx, r10
+    mov rcx, r9
+    lea r9, [rip + \edge]
+    call \entry
+
+    mov r8, rax
+    mov r9, rdx
+    .if \clear
+    clear_vectors \callee_holds_tls
+    .irp register, esi,edi,r10d
+    xor \register, \register
+    .endr
+    .endif
+    switch_keys \caller_pkru, \callee_secrets+RETURN_SECRET, \caller_secrets+RETURN_SECRET, 9f
+
+    // Only the callee gets this far, but it may not have been called. It chose the result, in r8
+    // and r9, and nothing else that it chose is used.
+    load_thread rbx
+    lea rbp, [rip + \caller_tops]
+    mov rsp, [rbp + rbx * 8]
+    // Protects the caller from a return that is forged, repeated or meant for another call.
+    cmp qword ptr [rsp + FRAME_TAG], \tag
+    jne 9f
+    mov rax, [rsp + FRAME_PREVIOUS_TOP]
+    mov [rbp + rbx * 8], rax
+    cld
+    .if \restore_tls
+    mov rax, [rsp + FRAME_FS_BASE]
+    wrfsbase rax
+    load_controls rsp+FRAME_MXCSR, rsp+FRAME_SCRATCH
+    .endif
+    mov rax, r8
+    mov rdx, r9
+    add rsp, FRAME_BYTES
+    .irp register, r15,r14,r13,r12,rbx,rbp
+    pop \register
+    .endr
+    ret
+9:  ud2
+    end_function \name
+.endm

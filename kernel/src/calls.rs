@@ -1,0 +1,155 @@
+//! The monitor's calls: who may make each, and what it does.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::boot::Setting;
+use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream};
+use abi::layout::{PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
+use abi::plan::{Compartment, NONE};
+
+use crate::memory::{self, app_protection, app_range, borrow, borrow_mut};
+use crate::platform::{CallFrame, Exit, Machine, Platform};
+use crate::report::Text;
+use crate::{events, faults, plan, report, settings, threads};
+
+/// The longest text that a compartment may log or panic with.
+const MAX_LINE_BYTES: u64 = 512;
+
+static SERVING: AtomicU64 = AtomicU64::new(NONE);
+
+/// The compartment whose call is being served.
+pub fn serving() -> Option<&'static Compartment> {
+    plan().compartments.get(SERVING.load(Relaxed) as usize)
+}
+
+enum Outcome {
+    Value(u64),
+    Leave(Exit),
+}
+
+/// Serves one call from `caller`, whose identity the platform has checked.
+pub fn serve(caller: &'static Compartment, frame: &CallFrame, words: &[u64; 6]) -> Exit {
+    SERVING.store(caller.index, Relaxed);
+    let outcome = dispatch(caller, frame, words);
+    SERVING.store(NONE, Relaxed);
+    let result = match outcome {
+        Ok(Outcome::Leave(exit)) => return exit,
+        Ok(Outcome::Value(value)) => value,
+        Err(error) => (error as u64).wrapping_neg(),
+    };
+    Exit::Compartment { compartment: caller, frame: *frame, words: [result, 0, 0] }
+}
+
+fn rights_for(call: Call, first: u64) -> Rights {
+    match call {
+        Call::Setting
+            if first == Setting::Argument as u64 || first == Setting::Environment as u64 =>
+        {
+            Rights::APPLICATION
+        }
+        Call::Exit => Rights::APPLICATION,
+        Call::Switch | Call::Wait => Rights::SCHEDULE,
+        Call::Resume if first == 0 => Rights::empty(),
+        Call::Map | Call::Protect | Call::Unmap | Call::Discard => Rights::SUPERVISE,
+        Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
+        Call::ConsoleRead | Call::ConsoleWrite => Rights::CONSOLE,
+        Call::Entropy => Rights::ENTROPY,
+        Call::DeviceAddress | Call::Submit | Call::Reap => Rights::NET_DEVICE,
+        Call::Panic | Call::Log | Call::Setting | Call::GrowHeap | Call::Memory => Rights::empty(),
+        Call::Relay | Call::CreateThread => Rights::empty(),
+    }
+}
+
+fn dispatch(
+    caller: &'static Compartment,
+    frame: &CallFrame,
+    words: &[u64; 6],
+) -> Result<Outcome, Error> {
+    let &[number, a, b, c, d, e] = words;
+    let call = Call::from_number(number).ok_or(Error::Invalid)?;
+    if !caller.rights.contains(rights_for(call, a)) {
+        return Err(Error::Denied);
+    }
+    let done = |()| 0;
+    let line = || borrow(caller, a, b.min(MAX_LINE_BYTES)).map(Text);
+    let value = match call {
+        Call::Exit => report::exit(caller, a as u8, b != 0),
+        Call::Panic => faults::panicked(caller, line()?),
+        Call::Log => line()
+            .map(|line| {
+                report::say(Stream::Error, format_args!("[{}] {line}", caller.name.as_str()))
+            })
+            .map(done)?,
+        Call::Setting => {
+            let setting = Setting::from_number(a).ok_or(Error::Invalid)?;
+            let value = settings::get(setting, b as usize).ok_or(Error::Absent)?;
+            let room = borrow_mut(caller, c, d.min(value.len() as u64))?;
+            room.copy_from_slice(&value[..room.len()]);
+            value.len() as u64
+        }
+
+        Call::GrowHeap => memory::grow_heap(caller, a)?,
+        Call::Memory => {
+            borrow_mut(caller, a, 1).map(|room| room[0] = Machine::memory()).map(done)?
+        }
+        Call::Relay => done(memory::relay(caller, a, b, c, d != 0)?),
+        Call::Map => done(memory::map_for_app(app_range(a, b, c)?, app_protection(d)?, e != 0)?),
+        Call::Protect => {
+            done(Machine::protect(app_range(a, b, c)?, app_protection(d)?, plan().app.key)?)
+        }
+        Call::Unmap => done(Machine::unmap(app_range(a, b, c)?)?),
+        Call::Discard => done(Machine::discard(app_range(a, b, c)?)?),
+
+        Call::CreateThread => threads::create(caller, a, b)? as u64,
+        Call::Switch if a == threads::current() as u64 && b == 0 => 0,
+        Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
+        Call::Wait => events::wait(a),
+        Call::ReadContext => {
+            borrow_mut(caller, a, 1).map(|room| threads::read_context(&mut room[0])).map(done)?
+        }
+        Call::Resume if caller.index != plan().trap.compartment => return Err(Error::Denied),
+        Call::Resume => {
+            let replacement = borrow(caller, a, (a != 0).into())?.first();
+            return threads::resume(replacement).map(Outcome::Leave);
+        }
+        Call::SetTls => done(threads::set_app_fs_base(a)?),
+
+        Call::ConsoleRead if b == 0 => 0,
+        Call::ConsoleRead => Machine::console_read(borrow_mut(caller, a, b)?)? as u64,
+        Call::ConsoleWrite if c == 0 => 0,
+        Call::ConsoleWrite => Machine::console_write(
+            Stream::from_number(a).ok_or(Error::Invalid)?,
+            borrow(caller, b, c)?,
+        )? as u64,
+        Call::Entropy => borrow_mut(caller, a, 32).map(Machine::entropy).map(done)?,
+        Call::DeviceAddress => {
+            let [a, b, c, d, e, f] = Machine::ethernet_address().ok_or(Error::Absent)?;
+            u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
+        }
+        Call::Submit => submit(queue(a)?, borrow(caller, b, c.min(QUEUE_DEPTH as u64))?)? as u64,
+        Call::Reap => Machine::reap(queue(a)?, borrow_mut(caller, b, c)?) as u64,
+    };
+    Ok(Outcome::Value(value))
+}
+
+fn queue(number: u64) -> Result<Queue, Error> {
+    Machine::ethernet_address().ok_or(Error::Absent)?;
+    Queue::from_number(number).ok_or(Error::Invalid)
+}
+
+/// A device writes wherever it is told to, so it is told only of the pool's own buffers.
+fn submit(queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error> {
+    // The list itself could lie in a buffer that the device is filling.
+    let mut copy = [Descriptor::default(); QUEUE_DEPTH];
+    let copy = &mut copy[..buffers.len()];
+    copy.copy_from_slice(core::hint::black_box(buffers));
+    let in_pool = |buffer: &Descriptor| {
+        (buffer.index as usize) < PACKET_COUNT
+            && (NET_HEADER_BYTES..=PACKET_BYTES).contains(&(buffer.length as usize))
+    };
+    if plan().packets.bytes() == 0 || !core::hint::black_box(&*copy).iter().all(in_pool) {
+        return Err(Error::Denied);
+    }
+    Ok(Machine::submit(queue, copy))
+}

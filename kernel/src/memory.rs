@@ -1,0 +1,186 @@
+//! Who owns each address, and the calls that hand out memory.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::call::{Error, Protection};
+use abi::layout::{APP_SPACE, EXCHANGE_SLOT_BYTES, MAX_COMPARTMENTS, PAGE_BYTES};
+use abi::plan::{Compartment, MONITOR_KEY, Region, RegionKind};
+use zerocopy::FromBytes;
+
+use crate::platform::{Machine, Platform};
+use crate::{plan, report, threads};
+
+pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
+
+/// PKRU's two bits for each key (Intel SDM volume 3, section 4.6.2).
+const ACCESS_DISABLED: u64 = 1;
+const WRITE_DISABLED: u64 = 2;
+
+static HEAP_BYTES: [AtomicU64; MAX_COMPARTMENTS] = [const { AtomicU64::new(0) }; MAX_COMPARTMENTS];
+
+/// What the application may map before the platform is asked again how much is free.
+static ALLOWANCE_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Maps the regions that are not in the ELF file. Heaps and stacks open as they are needed.
+pub fn reserve_arena() {
+    for region in plan().regions.iter() {
+        let protection = match region.kind {
+            RegionKind::Heap | RegionKind::Stack => Protection::empty(),
+            RegionKind::Exchange | RegionKind::Packets => READ_WRITE,
+            _ => continue,
+        };
+        if let Err(error) = Machine::map(region.span.range(), protection, region.key) {
+            report::refuse(format_args!(
+                "cannot reserve {}'s {:?}: {error:?}",
+                region.owner.as_str(),
+                region.kind
+            ));
+        }
+    }
+}
+
+pub fn region_of(address: u64) -> Option<&'static Region> {
+    plan().regions.iter().find(|region| region.span.contains(address))
+}
+
+/// Checks that `caller` could itself reach a range. The range may still be unmapped, and a fault on
+/// it is charged to the caller.
+fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<(), Error> {
+    let end = address.checked_add(bytes).ok_or(Error::Denied)?;
+    let key = if APP_SPACE.contains(&address) && end <= APP_SPACE.end {
+        plan().app.key
+    } else {
+        let region =
+            region_of(address).filter(|region| end <= region.span.end).ok_or(Error::Denied)?;
+        let constant =
+            matches!(region.kind, RegionKind::Code | RegionKind::Constants | RegionKind::Public);
+        if region.key == MONITOR_KEY || write && constant {
+            return Err(Error::Denied);
+        }
+        region.key
+    };
+    let forbidden = if write { ACCESS_DISABLED | WRITE_DISABLED } else { ACCESS_DISABLED };
+    if caller.pkru >> (2 * key) & forbidden == 0 { Ok(()) } else { Err(Error::Denied) }
+}
+
+fn locate<T>(
+    caller: &Compartment,
+    address: u64,
+    count: u64,
+    write: bool,
+) -> Result<*mut [T], Error> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    check(caller, address, count.checked_mul(size_of::<T>() as u64).ok_or(Error::Denied)?, write)?;
+    let first = address as *mut T;
+    first
+        .is_aligned()
+        .then(|| core::ptr::slice_from_raw_parts_mut(first, count as usize))
+        .ok_or(Error::Invalid)
+}
+
+/// The caller's own elements. No compartment runs, and so none can change them, until the call ends.
+pub fn borrow<T: FromBytes>(caller: &Compartment, address: u64, count: u64) -> Result<&[T], Error> {
+    // SAFETY: the range is aligned and is the caller's, not the monitor's, and any bytes are a `T`.
+    Ok(unsafe { &*locate(caller, address, count, false)? })
+}
+
+/// Like [`borrow`]. A call borrows one range at a time.
+pub fn borrow_mut<'call, T: FromBytes>(
+    caller: &Compartment,
+    address: u64,
+    count: u64,
+) -> Result<&'call mut [T], Error> {
+    // SAFETY: the range is aligned and is the caller's, not the monitor's, and any bytes are a `T`.
+    Ok(unsafe { &mut *locate(caller, address, count, true)? })
+}
+
+pub fn grow_heap(caller: &Compartment, bytes: u64) -> Result<u64, Error> {
+    let grown = &HEAP_BYTES[caller.index as usize];
+    let start = caller.heap.start + grown.load(Relaxed);
+    if bytes == 0 || !bytes.is_multiple_of(PAGE_BYTES) {
+        return Err(Error::Invalid);
+    }
+    if bytes > caller.heap.end - start {
+        return Err(Error::OutOfMemory);
+    }
+    let (range, key) = (start..start + bytes, region_of(start).ok_or(Error::Invalid)?.key);
+    Machine::protect(range.clone(), READ_WRITE, key)?;
+    if let Err(error) = Machine::populate(range.clone()) {
+        Machine::map(range, Protection::empty(), key)?;
+        return Err(error);
+    }
+    grown.fetch_add(bytes, Relaxed);
+    Ok(start)
+}
+
+/// The running thread's slot in an exchange area.
+pub fn exchange_slot(area: u64, thread: usize) -> Range<u64> {
+    let start = area + thread as u64 * EXCHANGE_SLOT_BYTES;
+    start..start + EXCHANGE_SLOT_BYTES
+}
+
+/// Copies part of the running thread's slot between the two sides of one of the caller's edges.
+pub fn relay(
+    caller: &Compartment,
+    edge: u64,
+    offset: u64,
+    bytes: u64,
+    back: bool,
+) -> Result<(), Error> {
+    let edge = plan()
+        .edges
+        .get(edge as usize)
+        .filter(|edge| edge.caller == caller.index)
+        .ok_or(Error::Denied)?;
+    if edge.caller_exchange == edge.callee_exchange
+        || offset.saturating_add(bytes) > EXCHANGE_SLOT_BYTES
+    {
+        return Err(Error::Invalid);
+    }
+    let [near, far] = [edge.caller_exchange, edge.callee_exchange]
+        .map(|area| (exchange_slot(area, threads::current()).start + offset) as *mut u8);
+    let (from, to) = if back { (far, near) } else { (near, far) };
+    // SAFETY: both ranges lie in this thread's slots, which are mapped and distinct.
+    Machine::with_all_keys(|| unsafe { from.copy_to_nonoverlapping(to, bytes as usize) });
+    Ok(())
+}
+
+/// Checks a range of the application's address space.
+pub fn app_range(space: u64, address: u64, bytes: u64) -> Result<Range<u64>, Error> {
+    if space != 0 || bytes == 0 || !(address | bytes).is_multiple_of(PAGE_BYTES) {
+        return Err(Error::Invalid);
+    }
+    let inside = APP_SPACE.contains(&address) && bytes <= APP_SPACE.end - address;
+    inside.then(|| address..address + bytes).ok_or(Error::Denied)
+}
+
+/// Checks a protection for the application's memory. Code could hold a WRPKRU, so behind walls the
+/// only code is what the build linked.
+pub fn app_protection(bits: u64) -> Result<Protection, Error> {
+    let protection = Protection::from_bits(bits).ok_or(Error::Invalid)?;
+    let executable = protection.contains(Protection::EXECUTE);
+    if executable && (plan().keys != 0 || protection.contains(Protection::WRITE)) {
+        return Err(Error::Denied);
+    }
+    Ok(protection)
+}
+
+pub fn map_for_app(
+    range: Range<u64>,
+    protection: Protection,
+    overcommit: bool,
+) -> Result<(), Error> {
+    if protection.contains(Protection::WRITE) && !overcommit {
+        let bytes = range.end - range.start;
+        let left = ALLOWANCE_BYTES.load(Relaxed).checked_sub(bytes).or_else(|| {
+            // Half is kept back, as heaps and stacks grow without drawing on the allowance.
+            Machine::memory().free_bytes.checked_sub(bytes).map(|left| left / 2)
+        });
+        ALLOWANCE_BYTES.store(left.ok_or(Error::OutOfMemory)?, Relaxed);
+    }
+    Machine::map(range, protection, plan().app.key)
+}

@@ -1,0 +1,95 @@
+//! The seccomp filter that leaves the monitor its few calls, and compartments none.
+
+use alloc::vec::Vec;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::layout::PAGE_BYTES;
+use linux_raw_sys::general::{
+    __NR_clock_gettime, __NR_epoll_pwait2, __NR_exit_group, __NR_getrandom, __NR_madvise,
+    __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl, __NR_pread64,
+    __NR_read, __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
+};
+use linux_raw_sys::prctl::PR_SET_NO_NEW_PRIVS;
+use linux_raw_sys::ptrace::{
+    AUDIT_ARCH_X86_64, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+    SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP, SECCOMP_SET_MODE_FILTER, seccomp_data, sock_filter,
+    sock_fprog,
+};
+use zerocopy::IntoBytes;
+
+use super::{Linux, host};
+use crate::platform::Platform;
+
+/// Every call that the monitor makes once compartments run, the most frequent first.
+const ALLOWED: [u32; 15] = [
+    __NR_read,
+    __NR_write,
+    __NR_epoll_pwait2,
+    __NR_rt_sigreturn,
+    __NR_mmap,
+    __NR_pkey_mprotect,
+    __NR_mprotect,
+    __NR_munmap,
+    __NR_madvise,
+    __NR_pread64,
+    __NR_poll,
+    __NR_clock_gettime,
+    __NR_getrandom,
+    __NR_restart_syscall,
+    __NR_exit_group,
+];
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn load(offset: usize) -> sock_filter {
+    statement(BPF_LD | BPF_ABS, offset as u32)
+}
+
+/// Skips `instructions` if the value loaded is `k`.
+fn skip_if(k: u32, instructions: usize) -> sock_filter {
+    sock_filter { jt: instructions as u8, ..statement(BPF_JMP | BPF_JEQ, k) }
+}
+
+fn filter(password: u64) -> Vec<sock_filter> {
+    let trap = statement(BPF_RET, SECCOMP_RET_TRAP);
+    let sixth = offset_of!(seccomp_data, args) + 5 * size_of::<u64>();
+    let conditions = [
+        (offset_of!(seccomp_data, arch), AUDIT_ARCH_X86_64),
+        (sixth, password as u32),
+        (sixth + 4, (password >> 32) as u32),
+    ];
+    let mut program: Vec<_> = conditions
+        .into_iter()
+        .flat_map(|(offset, k)| [load(offset), skip_if(k, 1), trap])
+        .collect();
+    program.push(load(offset_of!(seccomp_data, nr)));
+    program.extend(
+        ALLOWED.iter().enumerate().map(|(index, &number)| skip_if(number, ALLOWED.len() - index)),
+    );
+    program.extend([trap, statement(BPF_RET, SECCOMP_RET_ALLOW)]);
+    program
+}
+
+pub fn seal() {
+    let mut password = 0u64;
+    Linux::entropy(password.as_mut_bytes());
+    // The top bit is cleared so that `mmap` never sees a negative offset.
+    let password = (password >> 1) / PAGE_BYTES * PAGE_BYTES;
+    host::PASSWORD.store(password, Relaxed);
+    let mut program = filter(password);
+    let program = sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // Side channels are outside the threat model, so the filter does not ask for their mitigations.
+    let install = [
+        SECCOMP_SET_MODE_FILTER.into(),
+        SECCOMP_FILTER_FLAG_SPEC_ALLOW.into(),
+        &raw const program as u64,
+    ];
+    // SAFETY: the first call takes no memory, and the second reads the program.
+    unsafe {
+        host::require("no_new_privs", host::call(__NR_prctl, [PR_SET_NO_NEW_PRIVS.into(), 1]));
+        host::require("a seccomp filter", host::call(__NR_seccomp, install));
+    }
+}

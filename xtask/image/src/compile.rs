@@ -1,0 +1,112 @@
+//! Compiles a link unit, and reduces it to one object whose only global symbols are its entries.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::generate::unit::Unit;
+use crate::store::{Store, digest, refresh, stamp, update};
+use crate::symbols;
+use crate::tools::{TARGET, Tools, run};
+
+const RUSTFLAGS: [&str; 3] =
+    ["--cfg=caisson", "-Crelocation-model=pie", "-Cforce-frame-pointers=yes"];
+
+pub struct Compiler<'a> {
+    pub root: &'a Path,
+    pub store: &'a Store,
+    pub tools: &'a Tools,
+    pub progress: &'a dyn Fn(&str),
+}
+
+impl Compiler<'_> {
+    /// The object of `unit`, with the C `program` that it serves, if any, linked into it.
+    pub fn object(&self, unit: &Unit, program: Option<&upstream::Built>) -> Result<PathBuf> {
+        let folder = self.store.folder(&format!("units/{}", unit.name))?;
+        let archive = self
+            .archive(unit, &folder)
+            .with_context(|| format!("cannot compile {}", unit.label))?;
+        let object = folder
+            .join(program.map_or("unit.o".into(), |program| format!("{}.o", digest(&program.key))));
+        refresh(&object, &stamp(&archive)?, |output| self.reduce(unit, &archive, program, output))
+            .with_context(|| format!("cannot link {}", unit.label))?;
+        Ok(object)
+    }
+
+    fn archive(&self, unit: &Unit, folder: &Path) -> Result<PathBuf> {
+        update(&folder.join("Cargo.toml"), &unit.manifest)?;
+        update(&folder.join("unit.rs"), &unit.source)?;
+        // Cargo prunes its copy of the lock file, so an untouched one shows when to copy it again.
+        let versions = fs::read(self.root.join("Cargo.lock")).context("cannot read Cargo.lock")?;
+        if update(&folder.join("checkout.lock"), &versions)? {
+            fs::write(folder.join("Cargo.lock"), versions)?;
+        }
+
+        let target = self.store.folder("cargo")?;
+        let mut cargo = self.tools.cargo();
+        cargo.current_dir(folder).args(["build", "--release", "--color=never", "--target", TARGET]);
+        cargo
+            .arg("--target-dir")
+            .arg(&target)
+            .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+        cargo
+            .env("CARGO_TERM_QUIET", "false")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        let mut cargo = cargo.spawn().context("cannot run cargo")?;
+        let mut complaints = String::new();
+        for line in BufReader::new(cargo.stderr.take().expect("it is piped")).lines() {
+            let line = line?;
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["Compiling", name, ..] if name == unit.name => {
+                    (self.progress)(&format!("Optimising {}", unit.label))
+                }
+                ["Compiling", name, ..] => (self.progress)(&format!("Compiling {name}")),
+                _ => complaints += &(line + "\n"),
+            }
+        }
+        ensure!(cargo.wait()?.success(), "{}", complaints.trim_end());
+        Ok(target.join(TARGET).join(format!("release/lib{}.a", unit.name)))
+    }
+
+    fn reduce(
+        &self,
+        unit: &Unit,
+        archive: &Path,
+        program: Option<&upstream::Built>,
+        output: &Path,
+    ) -> Result<()> {
+        let mut entries = symbols::defined_in_archive(archive)?;
+        entries.retain(|symbol| unit.exports(symbol));
+        let mut linker = self.tools.linker();
+        linker.args(["-r", "--gc-sections", "--force-group-allocation", "-o"]).arg(output);
+        linker.args(entries.iter().map(|entry| format!("--undefined={entry}")));
+        // The unit comes first, so that its `memcpy` and kin take the place of libc's.
+        linker.arg(archive);
+        if let Some(program) = program {
+            linker.arg("--undefined=_start").args(&program.inputs);
+            entries.push("_start".into());
+        }
+        run(&mut linker)?;
+
+        let mut objcopy = self.tools.objcopy();
+        objcopy.args([
+            "--remove-section=.llvmbc",
+            "--remove-section=.llvmcmd",
+            "--remove-section=.llvm_addrsig",
+        ]);
+        // With no symbol to keep, objcopy would keep them all.
+        objcopy.args(
+            entries
+                .iter()
+                .map(String::as_str)
+                .chain(["caisson.nothing"])
+                .map(|entry| format!("--keep-global-symbol={entry}")),
+        );
+        run(objcopy.arg(output)).map(drop)
+    }
+}

@@ -1,0 +1,100 @@
+//! Everything that is generated from a plan: link units, trampolines, tables and the linker script.
+
+pub mod script;
+mod state;
+mod tables;
+pub mod unit;
+
+use backend::{Backend, Crossing, Invocation, Isolation, Side, symbol};
+use backend_direct::Direct;
+use backend_mpk::Mpk;
+use profile::Platform;
+
+use crate::plan::{Compartment, Plan};
+
+/// Every backend, with the mechanisms that it provides.
+const BACKENDS: [(&dyn Backend, &[Isolation]); 2] = [
+    (&Direct, &[Isolation::None]),
+    (&Mpk, &[Isolation::MpkSharedStack, Isolation::MpkSwitchedStack]),
+];
+
+/// A gate that a compartment's code calls.
+pub struct Call {
+    /// An index into the plan's edges.
+    pub edge: usize,
+    /// `COMPONENT.GATE`.
+    pub gate: String,
+}
+
+/// The assembly that binds the link units: macros, then trampolines, gate state and tables.
+pub fn assembly(plan: &Plan, calls: &[Call], stats: bool) -> String {
+    let mut parts = vec![backend::prelude()];
+    parts.extend(BACKENDS.map(|(backend, _)| backend.macros().to_owned()));
+    parts.push(include_str!("monitor.S").to_owned());
+    parts.push(bindings(plan, calls, stats));
+    parts.join("\n")
+}
+
+/// The part of the assembly that depends on the plan.
+fn bindings(plan: &Plan, calls: &[Call], stats: bool) -> String {
+    let crossings: Vec<_> =
+        calls.iter().zip(1..).map(|(call, tag)| crossing(plan, call, tag, stats)).collect();
+    let trampolines = crossings.iter().map(|crossing| {
+        let provides = |(_, mechanisms): &&(_, &[_])| mechanisms.contains(&crossing.mechanism);
+        BACKENDS.iter().find(provides).expect("each mechanism has a backend").0.trampoline(crossing)
+    });
+    let stubs = plan
+        .compartments
+        .iter()
+        .enumerate()
+        .map(|(index, compartment)| monitor_stub(plan, index, compartment));
+    let code: String =
+        trampolines.chain(stubs).map(|invocation| format!("{invocation}\n")).collect();
+    [code, state::state(plan, &crossings), tables::tables(plan, &crossings)].join("\n")
+}
+
+fn crossing<'a>(plan: &'a Plan, call: &'a Call, tag: u32, counted: bool) -> Crossing<'a> {
+    let side = |index: usize| {
+        let Compartment { name, pkru, stacks, needs_tls, holds_tls, .. } =
+            &plan.compartments[index];
+        let (index, shape) = (*stacks, &plan.stacks[*stacks]);
+        let stacks = backend::Stacks {
+            index,
+            first_thread_pointer: shape.first_thread_pointer(),
+            stride: shape.stride,
+        };
+        Side { name, pkru: *pkru, stacks, needs_tls: *needs_tls, holds_tls: *holds_tls }
+    };
+    let edge = &plan.edges[call.edge];
+    Crossing {
+        caller: side(edge.caller),
+        callee: side(edge.callee),
+        mechanism: edge.mechanism,
+        edge: call.edge,
+        gate: &call.gate,
+        tag,
+        counted,
+        keep_registers: plan.profile.insecure.keep_registers,
+    }
+}
+
+fn monitor_stub(
+    plan: &Plan,
+    index: usize,
+    Compartment { name, pkru, .. }: &Compartment,
+) -> Invocation {
+    let stub = |template| {
+        Invocation::of(template)
+            .with("name", symbol::bound(name, symbol::MONITOR))
+            .with("index", index)
+    };
+    match plan.profile.machine.platform {
+        Platform::Qemu => stub("ring_monitor_stub"),
+        Platform::Linux => stub("process_monitor_stub")
+            .with("doorway", symbol::within(name, "doorway"))
+            .flag("keyed", plan.keys != 0)
+            .hex("pkru", *pkru)
+            .with("own_secrets", symbol::secrets(name, name, script::MONITOR))
+            .with("monitor_secrets", symbol::secrets(script::MONITOR, name, script::MONITOR)),
+    }
+}

@@ -1,0 +1,253 @@
+//! The linker script, which gives each compartment's code, constants and statics pages of their own.
+
+use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE, PAGE_BYTES, REGION_ALIGN_BYTES};
+use abi::plan::{MONITOR_KEY, PUBLIC_KEY, RegionKind};
+use backend::symbol;
+use profile::Platform;
+
+use crate::plan::{Plan, Stacks};
+
+/// Groups of sections that are not compartments. No compartment can have one of these names.
+pub const MONITOR: &str = "monitor";
+pub const GATES: &str = "caisson_gates";
+pub const SHARED_STACK: &str = "caisson_shared_stack";
+
+pub const GATES_OBJECT: &str = "caisson_gates.o";
+pub const PUBLIC_INPUT: &str = ".public";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Code,
+    Constants,
+    Public,
+    Statics,
+    GateState,
+}
+
+impl Part {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Code => "text",
+            Self::Constants => "rodata",
+            Self::Public => "public",
+            Self::Statics => "data",
+            Self::GateState => "gate_state",
+        }
+    }
+
+    pub fn kind(self) -> RegionKind {
+        match self {
+            Self::Code => RegionKind::Code,
+            Self::Constants => RegionKind::Constants,
+            Self::Public => RegionKind::Public,
+            Self::Statics => RegionKind::Statics,
+            Self::GateState => RegionKind::GateState,
+        }
+    }
+
+    /// As `p_flags`.
+    fn permissions(self) -> u32 {
+        use object::elf::{PF_R, PF_W, PF_X};
+        match self {
+            Self::Code => PF_R | PF_X,
+            Self::Constants => PF_R,
+            Self::Public | Self::Statics | Self::GateState => PF_R | PF_W,
+        }
+    }
+}
+
+/// One region of the ELF file.
+pub struct Segment {
+    pub group: String,
+    pub part: Part,
+    pub key: u8,
+    pub owner: String,
+    sections: Vec<Section>,
+}
+
+struct Section {
+    name: String,
+    zeroed: bool,
+    /// A program header that it belongs to besides its segment's.
+    header: Option<&'static str>,
+    rules: Vec<String>,
+}
+
+pub fn object(group: &str) -> String {
+    format!("{group}.o")
+}
+
+pub fn objects(plan: &Plan) -> impl Iterator<Item = String> {
+    [MONITOR, GATES]
+        .into_iter()
+        .chain(plan.compartments.iter().map(|compartment| &*compartment.name))
+        .map(object)
+}
+
+/// The section of the gates' object that holds `holder`'s gate state.
+pub fn state_input(holder: &str) -> String {
+    format!(".gate_state.{holder}")
+}
+
+/// Whether these stacks' tops need a region of their own, since no one compartment's key covers them.
+pub fn is_shared(plan: &Plan, stacks: &Stacks) -> bool {
+    !plan
+        .compartments
+        .iter()
+        .any(|compartment| compartment.name == stacks.owner && compartment.key == stacks.key)
+}
+
+/// The symbols at the start and the end of a segment.
+pub fn bounds(group: &str, part: Part) -> [String; 2] {
+    ["start", "end"].map(|which| symbol::within(group, &format!("{}.{which}", part.name())))
+}
+
+fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
+    let section = |suffix: &str, zeroed, rules| Section {
+        name: format!(".{group}.{suffix}"),
+        zeroed,
+        header: None,
+        rules,
+    };
+    let from = |patterns: &str| format!("\"{}\"({patterns})", object(group));
+    let from_gates = |name: &str| vec![format!("KEEP({GATES_OBJECT}(\"{name}\"))")];
+    match part {
+        Part::Code => {
+            let rules = vec![
+                from(".text .text.*"),
+                format!("KEEP({})", from(".init")),
+                format!("KEEP({})", from(".fini")),
+            ];
+            vec![section("text", false, rules)]
+        }
+        Part::Constants => {
+            let mut rules =
+                vec![from(".rodata .rodata.* .data.rel.ro .data.rel.ro.* .gcc_except_table*")];
+            // Only libc runs constructors, so those of any other compartment have no place.
+            for list in ["init_array", "fini_array"]
+                .iter()
+                .filter(|_| group == profile::APP && plan.profile.app_is_c())
+            {
+                let inputs = from(&format!("SORT_BY_INIT_PRIORITY(.{list}.*) .{list}"));
+                rules.push(format!(
+                    ". = ALIGN(8); __{list}_start = .; KEEP({inputs}) __{list}_end = .;"
+                ));
+            }
+            let mut sections = vec![section("rodata", false, rules)];
+            let shared = |suffix, header, rule: &str| Section {
+                header,
+                ..section(suffix, false, vec![rule.into()])
+            };
+            if group == GATES {
+                sections.push(shared("got", None, "*(.got .got.plt)"));
+                sections.push(Section {
+                    name: ".eh_frame".into(),
+                    ..shared("", None, "KEEP(*(.eh_frame))")
+                });
+                sections.push(shared("tdata", Some("tls"), "*(.tdata .tdata.*)"));
+                sections.push(shared("tbss", Some("tls"), "*(.tbss .tbss.*)"));
+            } else if group == MONITOR && plan.profile.machine.platform == Platform::Qemu {
+                sections.push(shared("note", Some("note"), "KEEP(*(.note.Xen))"));
+            }
+            sections
+        }
+        Part::Statics => {
+            vec![
+                section("data", false, vec![from(".data .data.*")]),
+                section("bss", true, vec![from(".bss .bss.* COMMON")]),
+            ]
+        }
+        Part::Public => vec![section("public", true, from_gates(PUBLIC_INPUT))],
+        Part::GateState => vec![section("gate_state", true, from_gates(&state_input(group)))],
+    }
+}
+
+pub fn segments(plan: &Plan) -> Vec<Segment> {
+    let (public, monitor) = (PUBLIC_KEY as u8, MONITOR_KEY as u8);
+    let mut segments = Vec::new();
+    let mut add = |group: &str, owner: &str, parts: &[Part], key| {
+        segments.extend(parts.iter().map(|&part| Segment {
+            group: group.into(),
+            part,
+            key,
+            owner: owner.into(),
+            sections: sections(plan, group, part),
+        }));
+    };
+    add(MONITOR, MONITOR, &[Part::Code, Part::Constants, Part::Statics, Part::GateState], monitor);
+    add(GATES, "the gates", &[Part::Code, Part::Constants], public);
+    add(GATES, MONITOR, &[Part::Public], public);
+    for stacks in plan.stacks.iter().filter(|stacks| is_shared(plan, stacks)) {
+        add(SHARED_STACK, &stacks.owner, &[Part::GateState], stacks.key);
+    }
+    for compartment in &plan.compartments {
+        add(&compartment.name, &compartment.name, &[Part::Code, Part::Constants], public);
+        add(
+            &compartment.name,
+            &compartment.name,
+            &[Part::Statics, Part::GateState],
+            compartment.key,
+        );
+    }
+    segments
+}
+
+pub fn section_names(plan: &Plan) -> Vec<String> {
+    segments(plan)
+        .into_iter()
+        .flat_map(|segment| segment.sections)
+        .map(|section| section.name)
+        .collect()
+}
+
+impl Segment {
+    fn header(&self) -> String {
+        format!("{}_{}", self.group.replace('-', "_"), self.part.name())
+    }
+
+    fn render(&self) -> String {
+        let [start, end] = bounds(&self.group, self.part);
+        let mut text = format!("    . = ALIGN({REGION_ALIGN_BYTES:#x});\n    \"{start}\" = .;\n");
+        for (index, Section { name, zeroed, header, rules }) in self.sections.iter().enumerate() {
+            let kind = if *zeroed { " (NOLOAD)" } else { "" };
+            text += &format!("    \"{name}\"{kind} : AT(ADDR(\"{name}\") - LOAD_OFFSET) {{\n");
+            text.extend(rules.iter().map(|rule| format!("        {rule}\n")));
+            // No segment is empty, and none ends in a way that depends on what the loader leaves there.
+            text += match self.part {
+                Part::Code => "        BYTE(0xcc) . = ALIGN(PAGE_BYTES);\n",
+                _ if *zeroed => "        . += 1; . = ALIGN(PAGE_BYTES);\n",
+                _ if index == 0 => "        BYTE(0)\n",
+                _ => "",
+            };
+            let (also, fill) = (
+                header.map(|name| format!(" :{name}")),
+                (self.part == Part::Code).then_some(" =0xcccccccc"),
+            );
+            text += &format!(
+                "    }} :{}{}{}\n",
+                self.header(),
+                also.unwrap_or_default(),
+                fill.unwrap_or_default()
+            );
+        }
+        text + &format!("    \"{end}\" = ALIGN(PAGE_BYTES);\n")
+    }
+}
+
+pub fn script(plan: &Plan) -> String {
+    let segments = segments(plan);
+    let load = |segment: &Segment| {
+        format!("    {} PT_LOAD FLAGS({});\n", segment.header(), segment.part.permissions())
+    };
+    let note =
+        (plan.profile.machine.platform == Platform::Qemu).then(|| "    note PT_NOTE;\n".to_owned());
+    format!(
+        include_str!("image.ld"),
+        base = IMAGE_BASE,
+        load_offset = IMAGE_BASE - IMAGE_PHYSICAL_BASE,
+        page_bytes = PAGE_BYTES,
+        headers = segments.iter().map(load).chain(note).collect::<String>(),
+        sections = segments.iter().map(Segment::render).collect::<Vec<_>>().join("\n"),
+        gates = GATES,
+    )
+}

@@ -1,0 +1,79 @@
+//! Reserves the writable words that trampolines use, each in the memory of those who may see it.
+
+use std::collections::BTreeMap;
+
+use abi::layout::MAX_THREADS;
+use abi::plan::HeapUsage;
+use abi::public::Public;
+use backend::{Crossing, symbol};
+use profile::Platform;
+
+use super::script::{self, MONITOR, SHARED_STACK};
+use crate::plan::Plan;
+
+/// The callers and callees that have a pair of secrets.
+pub fn secret_pairs(plan: &Plan) -> Vec<[&str; 2]> {
+    let name = |index: usize| plan.compartments[index].name.as_str();
+    let edges = plan
+        .edges
+        .iter()
+        .filter(|edge| edge.walled())
+        .map(|edge| [name(edge.caller), name(edge.callee)]);
+    let keyed_monitor = plan.keys != 0 && plan.profile.machine.platform == Platform::Linux;
+    let monitor = plan
+        .compartments
+        .iter()
+        .filter(|_| keyed_monitor)
+        .map(|compartment| [&*compartment.name, MONITOR]);
+    edges.chain(monitor).collect()
+}
+
+pub fn exchange_used(edge: usize) -> String {
+    symbol::edge(edge) + ".used"
+}
+
+pub fn heap_usage(compartment: &str) -> String {
+    symbol::within(compartment, "heap_usage")
+}
+
+pub fn state(plan: &Plan, crossings: &[Crossing]) -> String {
+    let mut sections = BTreeMap::<_, String>::new();
+    let mut reserve = |section: String, symbol: String, bytes: usize| {
+        *sections.entry(section).or_default() +=
+            &format!(".globl {symbol}\n{symbol}: .zero {bytes}\n");
+    };
+    let word = size_of::<u64>();
+
+    reserve(script::PUBLIC_INPUT.into(), "caisson.public".into(), size_of::<Public>());
+    for [caller, callee] in secret_pairs(plan) {
+        for holder in [caller, callee] {
+            reserve(script::state_input(holder), symbol::secrets(holder, caller, callee), 2 * word);
+        }
+    }
+    for compartment in &plan.compartments {
+        reserve(
+            script::state_input(&compartment.name),
+            heap_usage(&compartment.name),
+            size_of::<HeapUsage>(),
+        );
+    }
+    for crossing in crossings.iter().filter(|crossing| crossing.counted) {
+        reserve(script::state_input(crossing.caller.name), symbol::counter(crossing.tag), word);
+    }
+    for (index, stacks) in plan.stacks.iter().enumerate() {
+        let holder = if script::is_shared(plan, stacks) { SHARED_STACK } else { &stacks.owner };
+        reserve(script::state_input(holder), symbol::tops(index), MAX_THREADS * word);
+    }
+    for (index, edge) in plan.edges.iter().enumerate().filter(|(_, edge)| edge.walled()) {
+        let holder = &plan.compartments[edge.caller].name;
+        reserve(script::state_input(holder), exchange_used(index), MAX_THREADS * size_of::<u32>());
+    }
+
+    let section =
+        |(name, symbols)| format!(".section \"{name}\", \"aw\", @nobits\n.p2align 6\n{symbols}");
+    // The image always has a TLS segment, so that nothing needs a case for its absence.
+    let tls = [(".tdata", "progbits"), (".tbss", "nobits")].map(|(name, kind)| {
+        format!(".section {name}.caisson, \"awTR\", @{kind}\n.p2align 6\n.zero 8\n")
+    });
+    sections.into_iter().map(section).chain(tls).collect()
+}

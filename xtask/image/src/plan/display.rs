@@ -1,0 +1,48 @@
+//! A plan as `check` prints it.
+
+use std::fmt;
+
+use profile::format_size;
+
+use super::Plan;
+
+impl fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let names = self.compartments.iter().map(|compartment| compartment.name.len());
+        let width = names.max().unwrap_or(0).max("compartment".len());
+        writeln!(
+            formatter,
+            "{:width$}  {:18}  key  {:8}  {:8}  components",
+            "compartment", "isolation", "heap", "stack"
+        )?;
+        for compartment in &self.compartments {
+            let key = if self.keys == 0 { "-".to_owned() } else { compartment.key.to_string() };
+            let [heap, stack] = [compartment.heap_bytes, compartment.stack_bytes].map(format_size);
+            let (name, isolation, components) =
+                (&compartment.name, compartment.isolation, compartment.components.join(", "));
+            writeln!(
+                formatter,
+                "{name:width$}  {isolation:18}  {key:>3}  {heap:8}  {stack:8}  {components}"
+            )?;
+        }
+        if !self.edges.is_empty() {
+            writeln!(
+                formatter,
+                "\n{:width$}  {:width$}  {:18}  calls",
+                "caller", "callee", "gate"
+            )?;
+        }
+        for edge in &self.edges {
+            let [caller, callee] =
+                [edge.caller, edge.callee].map(|index| &self.compartments[index].name);
+            let (mechanism, components) = (edge.mechanism, edge.components.join(", "));
+            let note =
+                if edge.relayed { " (copied through the monitor: no key is left)" } else { "" };
+            writeln!(
+                formatter,
+                "{caller:width$}  {callee:width$}  {mechanism:18}  {components}{note}"
+            )?;
+        }
+        Ok(())
+    }
+}

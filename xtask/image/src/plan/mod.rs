@@ -1,0 +1,310 @@
+//! The plan: every decision about an image, as a plain value computed from a profile.
+
+mod arena;
+mod display;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use abi::call::Rights;
+use abi::layout::{PACKET_BYTES, PACKET_COUNT};
+use abi::plan::RegionKind;
+use arena::Arena;
+pub use arena::{Region, Stacks};
+use backend_mpk::keys::{self, Exchange, Keys, Tenant, Traffic};
+use profile::{Allocator, Component, Error, Isolation, Profile};
+use serde::Serialize;
+
+/// Heaps are backed as they grow, so a generous limit costs nothing.
+const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
+const DEFAULT_STACK_BYTES: u64 = 256 << 10;
+/// As on Linux.
+const DEFAULT_APP_STACK_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    #[serde(skip)]
+    pub(crate) profile: Profile,
+    /// How many protection keys the image uses, counting those of public memory and the monitor.
+    pub keys: u8,
+    /// In the profile's order, so `app` is first.
+    pub compartments: Vec<Compartment>,
+    pub edges: Vec<Edge>,
+    #[serde(skip)]
+    pub(crate) stacks: Vec<Stacks>,
+    /// Everything that is not in the ELF file.
+    #[serde(skip)]
+    pub(crate) regions: Vec<Region>,
+    #[serde(skip)]
+    pub(crate) packets: Range<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Compartment {
+    pub name: String,
+    pub components: Vec<String>,
+    pub isolation: Isolation,
+    pub allocator: Allocator,
+    pub key: u8,
+    pub pkru: u32,
+    pub heap_bytes: u64,
+    pub stack_bytes: u64,
+    #[serde(skip)]
+    pub(crate) heap: Range<u64>,
+    #[serde(skip)]
+    pub(crate) rights: Rights,
+    /// An index into [`Plan::stacks`].
+    #[serde(skip)]
+    pub(crate) stacks: usize,
+    #[serde(skip)]
+    pub(crate) needs_tls: bool,
+    #[serde(skip)]
+    pub(crate) holds_tls: bool,
+}
+
+/// The calls that one compartment may make to another. Both are indices into [`Plan::compartments`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Edge {
+    pub caller: usize,
+    pub callee: usize,
+    /// The callee's components that the caller's depend on.
+    pub components: Vec<String>,
+    /// The stronger of the two ends' isolation.
+    pub mechanism: Isolation,
+    /// No key is left for its exchange space, so the monitor copies what it carries.
+    pub relayed: bool,
+    /// Where the caller and the callee see its exchange space.
+    #[serde(skip)]
+    pub(crate) exchange: [u64; 2],
+}
+
+impl Edge {
+    pub(crate) fn walled(&self) -> bool {
+        self.mechanism != Isolation::None
+    }
+}
+
+impl Plan {
+    pub fn new(profile: &Profile) -> Result<Self, Error> {
+        let mut plan = Self {
+            profile: profile.clone(),
+            keys: 0,
+            compartments: profile
+                .compartments
+                .iter()
+                .map(|chosen| Compartment::new(profile, chosen))
+                .collect(),
+            edges: Vec::new(),
+            stacks: Vec::new(),
+            regions: Vec::new(),
+            packets: 0..0,
+        };
+        plan.check_threads()?;
+        plan.connect();
+        let keys = plan.assign_keys()?;
+        plan.lay_out(&keys).ok_or_else(|| {
+            profile.error_at(
+                &["compartment"],
+                "the heaps, stacks and exchange areas do not fit in the address space",
+            )
+        })?;
+        Ok(plan)
+    }
+
+    pub(crate) fn component(&self, name: &str) -> &Component {
+        &self.profile.catalog.components[name]
+    }
+
+    pub(crate) fn app(&self) -> &Component {
+        self.component(&self.profile.app.component)
+    }
+
+    /// Each component in the image, with the index of its compartment.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = (usize, &Component)> {
+        let compartments = self.compartments.iter().enumerate();
+        compartments.flat_map(move |(index, home)| {
+            home.components.iter().map(move |name| (index, self.component(name)))
+        })
+    }
+
+    /// The components with a thread from boot, in the order of their threads.
+    pub(crate) fn starts(&self) -> Vec<(usize, &Component)> {
+        let mut starts: Vec<_> =
+            self.placed().filter(|(_, it)| it.start.is_some() || it.main.is_some()).collect();
+        starts.sort_by_key(|(_, it)| (!it.rights.contains(Rights::SCHEDULE), it.main.is_some()));
+        starts
+    }
+
+    /// The component that hears of the application's traps. Only a C program has signals.
+    pub(crate) fn trap_handler(&self) -> Option<(usize, &Component)> {
+        let right = if self.profile.app_is_c() { Rights::SUPERVISE } else { Rights::SCHEDULE };
+        self.placed().find(|(_, it)| it.trap.is_some() && it.rights.contains(right))
+    }
+
+    fn check_threads(&self) -> Result<(), Error> {
+        let refuse = |message: String| Err(self.profile.error_at(&["app"], message));
+        let supervisor = self
+            .placed()
+            .find(|(_, it)| it.rights.contains(Rights::SUPERVISE) && it.start.is_some());
+        match (&self.starts()[..], supervisor) {
+            (_, Some((_, supervisor))) if !self.profile.app_is_c() => refuse(format!(
+                "`{}` starts a C program, and `{}` is not one",
+                supervisor.name,
+                self.app().name
+            )),
+            ([(_, first), _, ..], _) if !first.rights.contains(Rights::SCHEDULE) => {
+                refuse(format!(
+                    "`{}` has a thread of its own, so something must depend on `sched`",
+                    first.name
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds the edges, and which compartments have TLS to keep across a call.
+    fn connect(&mut self) {
+        let homes: BTreeMap<_, _> =
+            self.placed().map(|(home, component)| (&component.name, home)).collect();
+        let mut called = BTreeMap::<_, Vec<String>>::new();
+        for (caller, component) in self.placed() {
+            for name in component.calls.iter().filter(|name| homes[name] != caller) {
+                called.entry((caller, homes[name])).or_default().push(name.clone());
+            }
+        }
+        let edges = called.into_iter().map(|((caller, callee), mut components)| {
+            components.sort();
+            components.dedup();
+            let mechanism =
+                self.compartments[caller].isolation.max(self.compartments[callee].isolation);
+            Edge { caller, callee, components, mechanism, relayed: false, exchange: [0; 2] }
+        });
+        self.edges = edges.collect();
+
+        // A switched gate restores its caller's TLS itself. Past any other, that falls to the callee.
+        while let Some(edge) = self.edges.iter().find(|edge| {
+            let holds = |index: usize| self.compartments[index].holds_tls;
+            edge.mechanism != Isolation::MpkSwitchedStack
+                && holds(edge.caller)
+                && !holds(edge.callee)
+        }) {
+            self.compartments[edge.callee].holds_tls = true;
+        }
+    }
+
+    fn assign_keys(&mut self) -> Result<Keys, Error> {
+        let tenant = |compartment: &Compartment| Tenant {
+            isolation: compartment.isolation,
+            supervises: compartment.rights.contains(Rights::SUPERVISE),
+            packets: compartment.rights.contains(Rights::PACKETS),
+        };
+        let traffic = |edge: &Edge| {
+            let weight = edge.components.iter().map(|name| self.component(name).traffic).sum();
+            Traffic { caller: edge.caller, callee: edge.callee, weight }
+        };
+        let tenants: Vec<_> = self.compartments.iter().map(tenant).collect();
+        let traffic: Vec<_> = self.edges.iter().map(traffic).collect();
+        let keys = keys::assign(&tenants, &traffic, self.profile.insecure.shared_exchange).map_err(|error| {
+            let name = &self.compartments[error.compartment].name;
+            let advice = "merge some compartments, or give some `isolation = \"none\"`: those share one key";
+            self.profile.error_at(&["compartment", name, "isolation"], error.to_string()).help(advice)
+        })?;
+        self.keys = keys.count;
+        for (index, compartment) in self.compartments.iter_mut().enumerate() {
+            (compartment.key, compartment.pkru) = (keys.own[index], keys.pkru[index]);
+        }
+        Ok(keys)
+    }
+
+    /// Gives every heap, stack and shared area its addresses.
+    fn lay_out(&mut self, keys: &Keys) -> Option<()> {
+        let mut arena = Arena::default();
+        for compartment in &mut self.compartments {
+            compartment.heap = arena.take(
+                compartment.heap_bytes,
+                RegionKind::Heap,
+                compartment.key,
+                &compartment.name,
+            )?;
+        }
+
+        // A C program runs on stacks of its own making, wherever it is placed.
+        let app_is_c = self.profile.app_is_c();
+        let (mut alone, mut sharing): (Vec<_>, Vec<_>) =
+            self.compartments.iter_mut().partition(|compartment| {
+                compartment.isolation == Isolation::MpkSwitchedStack
+                    || app_is_c && compartment.name == profile::APP
+            });
+        let mut groups: Vec<_> = alone.chunks_mut(1).map(|group| (group[0].key, group)).collect();
+        groups.extend((!sharing.is_empty()).then_some((keys.shared_stack, &mut sharing[..])));
+        for (key, group) in groups {
+            let owner =
+                group.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(" and ");
+            let bytes = group.iter().map(|member| member.stack_bytes).sum();
+            let tls =
+                group.iter().any(|member| member.needs_tls) && !(app_is_c && owner == profile::APP);
+            group.iter_mut().for_each(|member| member.stacks = self.stacks.len());
+            self.stacks.push(arena.stacks(bytes, key, tls, owner)?);
+        }
+
+        for (edge, &exchange) in self.edges.iter_mut().zip(&keys.exchange) {
+            let [caller, callee] =
+                [edge.caller, edge.callee].map(|index| &self.compartments[index]);
+            edge.relayed = exchange == Exchange::Relayed;
+            edge.exchange = match exchange {
+                Exchange::Unneeded => [0; 2],
+                Exchange::Keyed(key) => {
+                    [arena.exchange(key, &format!("{} and {}", caller.name, callee.name))?; 2]
+                }
+                Exchange::Relayed => [
+                    arena.exchange(caller.key, &caller.name)?,
+                    arena.exchange(callee.key, &callee.name)?,
+                ],
+            };
+        }
+
+        let holders = self
+            .compartments
+            .iter()
+            .filter(|compartment| compartment.rights.contains(Rights::PACKETS));
+        let holders: Vec<_> = holders.map(|compartment| compartment.name.as_str()).collect();
+        if !holders.is_empty() {
+            let bytes = (PACKET_COUNT * PACKET_BYTES) as u64;
+            self.packets =
+                arena.take(bytes, RegionKind::Packets, keys.packets, &holders.join(" and "))?;
+        }
+        self.regions = arena.regions;
+        Some(())
+    }
+}
+
+impl Compartment {
+    /// What follows from the profile alone.
+    fn new(profile: &Profile, chosen: &profile::Compartment) -> Self {
+        let is_app = chosen.name == profile::APP;
+        let members = || chosen.components.iter().map(|name| &profile.catalog.components[name]);
+        let needs_tls = members().any(|member| member.tls || member.upstream.is_some());
+        let own_rights = if is_app { Rights::APPLICATION } else { Rights::empty() };
+        Self {
+            name: chosen.name.clone(),
+            components: chosen.components.clone(),
+            isolation: chosen.isolation,
+            allocator: chosen.allocator,
+            key: 0,
+            pkru: 0,
+            heap_bytes: chosen.heap_bytes.unwrap_or(DEFAULT_HEAP_BYTES),
+            stack_bytes: chosen.stack_bytes.unwrap_or(if is_app {
+                DEFAULT_APP_STACK_BYTES
+            } else {
+                DEFAULT_STACK_BYTES
+            }),
+            heap: 0..0,
+            rights: members().fold(own_rights, |rights, member| rights | member.rights),
+            stacks: 0,
+            needs_tls,
+            holds_tls: needs_tls,
+        }
+    }
+}

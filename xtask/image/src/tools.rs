@@ -1,0 +1,62 @@
+//! The compiler, linker and object editor. All come with Rust.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The one target that every Rust installation on the host has. Units are `no_std` and use no libc.
+pub const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+pub struct Tools {
+    sysroot: PathBuf,
+}
+
+impl Tools {
+    pub fn find() -> Result<Self> {
+        let sysroot = run(Command::new("rustc").args(["--print", "sysroot"]))?;
+        Ok(Self { sysroot: sysroot.trim_end().into() })
+    }
+
+    pub fn rustc(&self) -> Command {
+        Command::new(self.sysroot.join("bin/rustc"))
+    }
+
+    pub fn cargo(&self) -> Command {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo.env("RUSTC", self.sysroot.join("bin/rustc"));
+        cargo
+    }
+
+    fn bundled(&self, name: &str) -> Command {
+        let mut tool =
+            Command::new(self.sysroot.join("lib/rustlib").join(TARGET).join("bin").join(name));
+        tool.env("LD_LIBRARY_PATH", self.sysroot.join("lib"));
+        tool
+    }
+
+    pub fn linker(&self) -> Command {
+        let mut linker = self.bundled("rust-lld");
+        linker.args(["-flavor", "gnu"]);
+        linker
+    }
+
+    pub fn objcopy(&self) -> Command {
+        self.bundled("rust-objcopy")
+    }
+}
+
+/// Runs a tool and returns its output. A failure carries what the tool said.
+pub fn run(command: &mut Command) -> Result<String> {
+    let name = PathBuf::from(command.get_program());
+    let name = name.file_name().unwrap_or_default().display();
+    let output =
+        command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -113,3 +113,25 @@ impl Device for Driver {
             || (self.present && netdev::has_unsent() == Ok(true))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sending_many_times_the_pool_loses_no_buffer() {
+        let mut driver = Driver::new(true);
+        for number in 0..5000 {
+            assert_eq!(
+                driver.transmit(60 + number % 1400).map(|frame| frame.len()),
+                Some(60 + number % 1400)
+            );
+            if number % 100 == 0 {
+                assert!(driver.has_unsent());
+                driver.flush();
+                assert!(!driver.has_unsent());
+            }
+        }
+        assert!(driver.transmit(Packet::MAX_FRAME_BYTES + 1).is_none());
+    }
+}

@@ -37,6 +37,8 @@ mod settings;
 mod stack;
 mod table;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod types;
 mod udp;

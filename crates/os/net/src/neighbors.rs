@@ -84,6 +84,10 @@ impl Neighbors {
             self.admit(address, now_ns);
         }
         let Some(neighbor) = self.table.get_mut(&address.to_bits()) else { return Vec::new() };
+        if neighbor.ask_at_ns != NEVER {
+            // The next poll works the deadline out again, without this neighbour's retry.
+            self.deadline_ns = now_ns;
+        }
         let waiting = core::mem::take(&mut neighbor.waiting);
         *neighbor = Neighbor {
             hardware: Some(hardware),

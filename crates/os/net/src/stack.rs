@@ -60,6 +60,8 @@ pub(crate) struct Stack<D> {
     pub link_is_dirty: bool,
     dhcp: Option<Dhcp>,
     turn_requested: bool,
+    /// Sockets that the last turn left for the next, which its deadline provides for.
+    left_dirty: usize,
     unsent_is_watched: bool,
 }
 
@@ -94,6 +96,7 @@ impl<D: Device> Stack<D> {
             link_is_dirty: false,
             dhcp,
             turn_requested: false,
+            left_dirty: 0,
             unsent_is_watched: false,
         })
     }
@@ -104,7 +107,8 @@ impl<D: Device> Stack<D> {
 
     /// Whether the service thread must be woken. True at most once between two turns.
     pub fn take_turn_request(&mut self) -> bool {
-        let wanted = !self.turn_requested && (self.link_is_dirty || self.table.dirty.len() > 0);
+        let wanted = !self.turn_requested
+            && (self.link_is_dirty || self.table.dirty.len() > self.left_dirty);
         self.turn_requested |= wanted;
         wanted
     }
@@ -179,7 +183,8 @@ impl<D: Device> Stack<D> {
                 break;
             }
         }
-        match self.table.dirty.len() {
+        self.left_dirty = self.table.dirty.len();
+        match self.left_dirty {
             0 => NEVER,
             left if blocked == left.min(SOCKETS_PER_TURN) => now_ns + DEVICE_RETRY_NS,
             _ => now_ns,

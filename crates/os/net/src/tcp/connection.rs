@@ -20,10 +20,10 @@ use crate::stack::Progress;
 use crate::types::NetError;
 
 /// How long an acknowledgement waits for a reply to carry it.
-const ACK_DELAY_NS: u64 = 10 * MILLISECOND_NS;
+const ACK_DELAY_NS: u64 = 25 * MILLISECOND_NS;
 /// After an acknowledgement has waited in vain, this many go at once: the peer may be holding back
 /// its next write until it has one.
-const QUICK_ACKS: u8 = 16;
+const QUICK_ACKS: u8 = 32;
 /// The most segments that one connection sends before others have their chance.
 const SEGMENTS_PER_VISIT: usize = 64;
 /// A peer that owes an acknowledgement is probed after a second of silence, and then ever less
@@ -247,12 +247,14 @@ impl Connection {
 
     /// Whether a short segment must wait for what is in flight. With Minshall's change to Nagle's
     /// algorithm it waits only for another short one, so a reply's tail meets no delayed ACK.
-    /// It always waits if only a window keeps it short (RFC 9293, section 3.8.6.2.1).
+    /// One that only a window keeps short waits too (RFC 9293, section 3.8.6.2.1), provided that
+    /// enough is in flight for the peer to acknowledge it at once.
     fn holds_short_segments(&self, options: &Options) -> bool {
         let (unacknowledged, short_end) = (self.unacknowledged(), self.sent.short_end);
         let short_in_flight = unacknowledged < short_end && short_end <= self.sent.next;
-        self.written_end() >= self.sent.next + SEGMENT_BYTES
-            || (short_in_flight && !options.no_delay)
+        let more_follows = self.written_end() >= self.sent.next + SEGMENT_BYTES;
+        let ack_is_coming = self.sent.next > unacknowledged + SEGMENT_BYTES;
+        (more_follows && ack_is_coming) || (short_in_flight && !options.no_delay)
     }
 
     /// Sends what is due, and adds to `segments`. Returns when to be called again, if all has gone.

@@ -30,7 +30,7 @@ const PAUSE: Duration = Duration::from_secs(10);
 fn wait_for_return_to(start: &Usage, guest: &mut Guest) {
     wait_until(|| {
         let now = Usage::of(guest);
-        let returned = now.sockets == start.sockets
+        let returned = (now.sockets, now.tcp_sockets) == (start.sockets, start.tcp_sockets)
             && now.network_heap_bytes <= start.network_heap_bytes + SLACK_BYTES;
         returned.then_some(()).ok_or(format!("{now:?} began as {start:?}"))
     });

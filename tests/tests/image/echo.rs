@@ -37,6 +37,8 @@ pub fn assert_echoes(mut stream: &TcpStream, text: &str) {
 pub struct Usage {
     pub free_bytes: u64,
     pub sockets: u64,
+    /// Those that the application cannot see too: half open, not yet accepted, or closing.
+    pub tcp_sockets: u64,
     pub network_heap_bytes: u64,
 }
 
@@ -53,7 +55,8 @@ impl Usage {
         Self {
             free_bytes: after("MemFree:") << 10,
             sockets: after("sockets: used"),
-            network_heap_bytes: after("HEAP: live"),
+            tcp_sockets: after("alloc"),
+            network_heap_bytes: after("live_bytes"),
         }
     }
 }

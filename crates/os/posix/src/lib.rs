@@ -1,3 +1,56 @@
 //! Linux system calls, on top of the other components.
+//!
+//! The application comes in by the [`syscall`] gate, or by a trap ([`on_trap`]) when the call needs
+//! its registers or a signal has to be delivered. `docs/system-calls.md` lists the calls.
+//!
+//! Objects are counted with `Rc` and changed through cells. Threads change only where one sleeps or
+//! yields (the `sleep` module), and no borrow is held across that.
 
 #![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+mod calls;
+mod clock;
+mod errno;
+mod file;
+mod futex;
+mod global;
+mod housekeeper;
+mod layouts;
+mod memory;
+mod process;
+mod signal;
+mod sleep;
+mod socket;
+mod start;
+mod thread;
+mod trap;
+mod watch;
+
+use gates::{Fault, gate};
+pub use start::start;
+use thread::Thread;
+pub use trap::on_trap;
+
+/// What [`syscall`] returns when the caller has to repeat the call with a `syscall` instruction.
+pub const TRAP: i64 = -512;
+
+/// Makes a Linux system call. An error is its negated `errno`.
+#[gate]
+pub fn syscall(number: u64, arguments: [u64; 6]) -> Result<i64, Fault> {
+    let thread = Thread::current().ok_or(Fault::Invalid)?;
+    thread.unfinished.set(None);
+    let Some(result) = calls::run_plain(&thread, number, &arguments) else { return Ok(TRAP) };
+    // The timer preempts only the application's own code.
+    if monitor::thread::should_yield() {
+        thread.yield_now();
+    }
+    if thread.is_interrupted() || result.is_err_and(errno::Errno::is_interruption) {
+        thread.unfinished.set(Some((number, result)));
+        return Ok(TRAP);
+    }
+    Ok(errno::encode(result))
+}

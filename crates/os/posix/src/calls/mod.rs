@@ -1,0 +1,115 @@
+//! The system calls, and the dispatch from a number to one of them.
+
+mod descriptors;
+mod directories;
+mod futexes;
+mod handler;
+mod identity;
+mod mappings;
+mod names;
+mod options;
+mod paths;
+mod polling;
+mod signals;
+mod sockets;
+mod status;
+mod system;
+mod table;
+mod threads;
+mod times;
+mod transfer;
+
+use core::fmt;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use monitor::app::Context;
+use table::{NUMBER_LIMIT, Run};
+pub use times::TICKS_PER_SECOND;
+
+use crate::errno::{ENOSYS, Errno, Result, encode};
+use crate::thread::Thread;
+
+static TRACING: AtomicBool = AtomicBool::new(false);
+
+/// Which missing calls have been logged. The last stands for all higher numbers.
+static LOGGED: [AtomicBool; NUMBER_LIMIT + 1] =
+    [const { AtomicBool::new(false) }; NUMBER_LIMIT + 1];
+
+/// How a call that has the thread's registers ends.
+pub enum Completion {
+    Returns(Result<u64>),
+    /// It has set every register.
+    Restored,
+    ThreadEnded,
+}
+
+pub fn set_tracing(enabled: bool) {
+    TRACING.store(enabled, Relaxed);
+}
+
+/// Makes a call, unless it needs the thread's registers.
+#[inline]
+pub fn run_plain(thread: &Thread, number: u64, arguments: &[u64; 6]) -> Option<Result<u64>> {
+    let result = match table::find(number) {
+        Some(Run::Plain(handler)) => handler(thread, arguments),
+        Some(Run::Trapped(_)) => return None,
+        None => Err(missing(number)),
+    };
+    if TRACING.load(Relaxed) {
+        trace(thread, number, arguments, Some(result));
+    }
+    Some(result)
+}
+
+/// Makes the call that a `syscall` instruction asked for.
+pub fn run_trapped(thread: &Thread, context: &mut Context) -> Completion {
+    let it = &context.registers;
+    let (number, arguments) = (it.rax, [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9]);
+    let Some(Run::Trapped(handler)) = table::find(number) else {
+        return Completion::Returns(run_plain(thread, number, &arguments).unwrap_or(Err(ENOSYS)));
+    };
+    let completion = handler(thread, context, arguments);
+    if TRACING.load(Relaxed) {
+        let result = if let Completion::Returns(result) = completion { Some(result) } else { None };
+        trace(thread, number, &arguments, result);
+    }
+    completion
+}
+
+/// The error for a call that is not implemented. Logs it the first time.
+#[cold]
+fn missing(number: u64) -> Errno {
+    if !LOGGED[(number as usize).min(NUMBER_LIMIT)].swap(true, Relaxed) {
+        monitor::log(format_args!("system call {} is not implemented", Name(number)));
+    }
+    ENOSYS
+}
+
+#[cold]
+fn trace(thread: &Thread, number: u64, [a, b, c, d, e, f]: &[u64; 6], result: Option<Result<u64>>) {
+    let result = fmt::from_fn(|formatter| match result {
+        None => formatter.write_str("?"),
+        Some(Err(error)) if error.is_interruption() => formatter.write_str("? (a signal came)"),
+        Some(Ok(address)) if address > u32::MAX.into() => write!(formatter, "{address:#x}"),
+        Some(result) => write!(formatter, "{}", encode(result)),
+    });
+    let (id, name) = (thread.id, Name(number));
+    monitor::log(format_args!(
+        "[{id}] {name}({a:#x}, {b:#x}, {c:#x}, {d:#x}, {e:#x}, {f:#x}) = {result}"
+    ));
+}
+
+struct Name(u64);
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match names::name_of(self.0) {
+            Some(name) => formatter.write_str(name),
+            None => write!(formatter, "number {}", self.0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,125 @@
+//! Socket options.
+
+use core::cell::Cell;
+
+use linux_raw_sys::net as linux;
+use net::{LINGER_OFF, SocketOption};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::sockets::as_socket;
+use crate::errno::{EDOM, EINVAL, ENOPROTOOPT, Errno, Result, require};
+use crate::layouts::{Linger, Timeval};
+use crate::memory::Pointer;
+use crate::socket::{InetSocket, Socket};
+use crate::thread::Thread;
+
+const SOCKET: u32 = linux::SOL_SOCKET;
+const IP: u32 = linux::IPPROTO_IP as u32;
+const TCP: u32 = linux::IPPROTO_TCP as u32;
+const UDP: u32 = linux::IPPROTO_UDP as u32;
+
+/// How an option that the socket keeps is written.
+enum Form<'a> {
+    Switch(SocketOption),
+    Number(SocketOption),
+    Linger,
+    Timeout(&'a Cell<u64>),
+}
+
+fn form_of(socket: &dyn Socket, level: u32, name: u32) -> Result<Form<'_>> {
+    Ok(match (level, name) {
+        (SOCKET, linux::SO_REUSEADDR) => Form::Switch(SocketOption::ReuseAddress),
+        (SOCKET, linux::SO_BROADCAST) => Form::Switch(SocketOption::Broadcast),
+        (SOCKET, linux::SO_KEEPALIVE) => Form::Switch(SocketOption::KeepAlive),
+        (SOCKET, linux::SO_RCVBUF) => Form::Number(SocketOption::ReceiveBufferBytes),
+        (SOCKET, linux::SO_SNDBUF) => Form::Number(SocketOption::SendBufferBytes),
+        (SOCKET, linux::SO_LINGER) => Form::Linger,
+        (SOCKET, linux::SO_RCVTIMEO_OLD | linux::SO_RCVTIMEO_NEW) => {
+            Form::Timeout(&socket.timeouts().receive_ns)
+        }
+        (SOCKET, linux::SO_SNDTIMEO_OLD | linux::SO_SNDTIMEO_NEW) => {
+            Form::Timeout(&socket.timeouts().send_ns)
+        }
+        (IP, linux::IP_TTL) => Form::Number(SocketOption::TimeToLive),
+        (TCP, linux::TCP_NODELAY) => Form::Switch(SocketOption::NoDelay),
+        (TCP, linux::TCP_KEEPIDLE) => Form::Number(SocketOption::KeepAliveIdleSeconds),
+        (TCP, linux::TCP_KEEPINTVL) => Form::Number(SocketOption::KeepAliveIntervalSeconds),
+        (TCP, linux::TCP_KEEPCNT) => Form::Number(SocketOption::KeepAliveCount),
+        _ => return Err(ENOPROTOOPT),
+    })
+}
+
+fn read_value<T: FromBytes>(thread: &Thread, value: Pointer<u8>, bytes: i32) -> Result<T> {
+    require(bytes >= size_of::<T>() as i32, EINVAL)?;
+    thread.read(value.cast())
+}
+
+pub fn setsockopt(
+    thread: &Thread,
+    descriptor: i32,
+    level: u32,
+    name: u32,
+    value: Pointer<u8>,
+    bytes: i32,
+) -> Result<()> {
+    let file = thread.file(descriptor)?;
+    let socket = as_socket(&file)?;
+    match form_of(socket, level, name)? {
+        Form::Switch(option) => {
+            socket.set_option(option, (read_value::<u32>(thread, value, bytes)? != 0).into())
+        }
+        Form::Number(option) => socket.set_option(option, read_value(thread, value, bytes)?),
+        Form::Linger => {
+            let Linger { enabled, seconds } = read_value(thread, value, bytes)?;
+            let seconds =
+                if enabled == 0 { LINGER_OFF } else { (seconds as u32).min(i32::MAX as u32) };
+            socket.set_option(SocketOption::LingerSeconds, seconds)
+        }
+        Form::Timeout(timeout_ns) => {
+            timeout_ns.set(read_value::<Timeval>(thread, value, bytes)?.to_ns().map_err(|_| EDOM)?);
+            Ok(())
+        }
+    }
+}
+
+pub fn getsockopt(
+    thread: &Thread,
+    descriptor: i32,
+    level: u32,
+    name: u32,
+    room: Pointer<u8>,
+    length: Pointer<i32>,
+) -> Result<()> {
+    let file = thread.file(descriptor)?;
+    let (socket, inet) = (as_socket(&file)?, file.downcast::<InetSocket>());
+    let room_bytes = usize::try_from(thread.read(length)?).map_err(|_| EINVAL)?;
+    let answer = |value: &[u8]| {
+        let value = &value[..value.len().min(room_bytes)];
+        thread.memory().write_bytes(room, value)?;
+        thread.write(length, &(value.len() as i32))
+    };
+    let number = match (level, name) {
+        (SOCKET, linux::SO_ERROR) => {
+            inet.and_then(InetSocket::take_error).map_or(0, Errno::number) as u32
+        }
+        (SOCKET, linux::SO_ACCEPTCONN) => socket.option(SocketOption::Listening)?,
+        (SOCKET, linux::SO_TYPE) if socket.is_stream() => linux::SOCK_STREAM,
+        (SOCKET, linux::SO_TYPE) => linux::SOCK_DGRAM,
+        (SOCKET, linux::SO_DOMAIN) => inet.map_or(linux::AF_UNIX, |_| linux::AF_INET),
+        (SOCKET, linux::SO_PROTOCOL) => inet.map_or(0, |it| if it.is_stream() { TCP } else { UDP }),
+        _ => match form_of(socket, level, name)? {
+            Form::Switch(option) | Form::Number(option) => socket.option(option)?,
+            Form::Linger => {
+                let linger = match socket.option(SocketOption::LingerSeconds)? {
+                    LINGER_OFF => Linger::default(),
+                    seconds => Linger { enabled: 1, seconds: seconds as i32 },
+                };
+                return answer(linger.as_bytes());
+            }
+            Form::Timeout(timeout_ns) => {
+                return answer(Timeval::from_ns(timeout_ns.get()).as_bytes());
+            }
+        },
+    };
+    answer(number.as_bytes())
+}

@@ -1,0 +1,92 @@
+//! The thread that turns bells and timers into signals and wake-ups, whatever the application is doing.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use linux_raw_sys::general::{SI_KERNEL, SI_USER};
+use sched::{Bells, FOREVER};
+
+use crate::process::Process;
+use crate::signal::Signal;
+use crate::sleep::has_unhearing_sleepers;
+use crate::socket::network;
+use crate::watch::{Events, Watchers};
+
+/// The least time between two signals of an interval timer, so that the application gets to run.
+const MIN_INTERVAL_NS: u64 = 50_000;
+
+static THREAD: AtomicUsize = AtomicUsize::new(usize::MAX);
+static HEARS_NETWORK: AtomicBool = AtomicBool::new(false);
+
+/// A process's `ITIMER_REAL`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alarm {
+    pub deadline_ns: u64,
+    /// Zero if it rings once.
+    pub interval_ns: u64,
+}
+
+impl Alarm {
+    /// What it becomes by ringing at `now_ns`. It keeps its phase, and skips the rings it has missed.
+    fn after_ringing(self, now_ns: u64) -> Option<Self> {
+        let earliest_ns = now_ns.saturating_add(MIN_INTERVAL_NS);
+        let step_ns =
+            (earliest_ns - self.deadline_ns).checked_next_multiple_of(self.interval_ns)?;
+        Some(Self { deadline_ns: self.deadline_ns.saturating_add(step_ns), ..self })
+    }
+}
+
+/// Makes the housekeeper look again at what it has to wait for.
+pub fn wake() {
+    // Only a crashed scheduler refuses, and then nothing runs to hear of it.
+    let _ = sched::wake(THREAD.load(Relaxed));
+}
+
+pub fn listen_to_network() {
+    if !HEARS_NETWORK.load(Relaxed) {
+        wake();
+    }
+}
+
+/// Serves `process` for ever. `input` watches the console's input.
+pub fn run(process: &Process, input: &Watchers) -> ! {
+    THREAD.store(monitor::thread::current(), Relaxed);
+    // A standard signal is refused only for want of memory, and then there is nobody to tell.
+    let send = |signal: Signal, code: u32| _ = process.send(signal, signal.info(code as i32, 0));
+    loop {
+        let mut bells = Bells::TERMINATE | Bells::CONSOLE_INPUT;
+        HEARS_NETWORK.store(has_unhearing_sleepers(), Relaxed);
+        if has_unhearing_sleepers() {
+            bells |= Bells::NET_READY;
+        }
+        let deadline_ns = process.alarm.get().map_or(FOREVER, |alarm| alarm.deadline_ns);
+        let rung = sched::wait(bells, deadline_ns).expect("a boot thread may wait");
+        if rung.contains(Bells::NET_READY) {
+            network::expect_events();
+            network::refresh();
+        }
+        if rung.contains(Bells::CONSOLE_INPUT) {
+            input.notify(Events::READABLE);
+        }
+        if rung.contains(Bells::TERMINATE) {
+            send(Signal::TERMINATE, SI_USER);
+        }
+        let now_ns = monitor::now_ns();
+        if let Some(alarm) = process.alarm.get().filter(|alarm| alarm.deadline_ns <= now_ns) {
+            process.alarm.set(alarm.after_ringing(now_ns));
+            send(Signal::ALARM, SI_KERNEL);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_interval_timer_keeps_its_phase_and_a_single_one_stops() {
+        let alarm = Alarm { deadline_ns: 1_000_000, interval_ns: 1_000_000 };
+        assert_eq!(alarm.after_ringing(3_400_000), Some(Alarm { deadline_ns: 4_000_000, ..alarm }));
+        assert_eq!(Alarm { interval_ns: 0, ..alarm }.after_ringing(1_000_000), None);
+    }
+}

@@ -33,6 +33,8 @@ enum Verb {
     Check(verbs::check::Arguments),
     /// Run the format check, the lints, the unit tests and the whole-image tests
     Test(verbs::test::Arguments),
+    /// Measure gates and applications beside their baselines
+    Bench(verbs::bench::Arguments),
     /// Show what this machine has and lacks
     Doctor(verbs::doctor::Arguments),
 }
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Verb::Run(arguments) => arguments.execute(setup),
         Verb::Check(arguments) => arguments.execute().map(|()| 0),
         Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
+        Verb::Bench(arguments) => arguments.execute(setup),
         Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|failure| {

@@ -1,0 +1,11 @@
+//! A callee behind a shared-stack gate.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+use gates::{Fault, gate};
+
+#[gate]
+pub fn step(count: u64) -> Result<u64, Fault> {
+    Ok(timing::work(count))
+}

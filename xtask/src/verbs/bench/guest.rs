@@ -1,0 +1,61 @@
+//! Builds an image once, and starts that same file as often as a benchmark likes.
+//!
+//! A launcher lends its guest its own streams, signals, CPU and network, so each guest gets a copy
+//! of this program to itself. `run` would do, but that it builds again, and sources may have changed.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::Command;
+
+use image::Plan;
+use launch::{Options, Subnet};
+use profile::{Address, Platform, Profile};
+
+use super::process::pinned;
+use crate::failure::Failure;
+use crate::verbs::build;
+
+/// The device that an image with a network expects in the namespace that it starts in.
+pub const TAP: &str = "bench0";
+pub const SUBNET: Subnet = Subnet::DEFAULT;
+
+pub struct Guest {
+    launcher: PathBuf,
+    profile: String,
+    image: PathBuf,
+}
+
+impl Guest {
+    /// `profile` is a shipped profile's name, or a path.
+    pub fn build(profile: &str) -> Result<Self, Failure> {
+        let launcher = std::env::current_exe().map_err(Failure::during("find this program"))?;
+        let image = build::image(&Plan::new(&load(profile)?)?, false)?;
+        Ok(Self { launcher, profile: profile.to_owned(), image })
+    }
+
+    /// Runs the image on `cpu`. Further arguments follow the profile's.
+    pub fn command(&self, cpu: usize) -> Command {
+        let mut command = pinned(&self.launcher, cpu);
+        command.args(["bench", "--launch", &self.profile]).arg(&self.image);
+        command
+    }
+}
+
+pub fn load(profile: &str) -> Result<Profile, profile::Error> {
+    let mut profile = profile::load(crate::root(), Some(profile), &[])?;
+    profile.machine.platform = Platform::Linux;
+    Ok(profile)
+}
+
+/// What [`Guest::command`] does. Gives the run's exit status.
+pub fn launch(profile: &OsStr, image: &OsStr, arguments: &[OsString]) -> Result<u8, Failure> {
+    let mut options = Options::from_profile(&load(&profile.to_string_lossy())?);
+    options.image = image.into();
+    options.arguments.extend_from_slice(arguments);
+    options.ports.clear();
+    if let Some(network) = &mut options.network {
+        network.address = Address::Static(SUBNET.guest, SUBNET.prefix);
+        options.tap = Some(TAP.into());
+    }
+    Ok(launch::run(&options)?.status)
+}

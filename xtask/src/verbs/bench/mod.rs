@@ -1,0 +1,92 @@
+//! `bench`: measures on the `linux` platform, and prints each figure beside its baseline.
+//!
+//! A benchmark is a file with a `run` function, and a line in [`BENCHMARKS`].
+
+mod gates;
+mod guest;
+mod machine;
+mod process;
+mod redis;
+mod server;
+mod statistics;
+mod table;
+
+use std::{fmt, io};
+
+use clap::builder::PossibleValuesParser;
+use serde::Serialize;
+
+use self::machine::Machine;
+use self::table::Table;
+use crate::failure::Failure;
+use crate::host::{self, Need};
+use crate::output::Format;
+
+const MAX_ROUNDS: i64 = 100_000;
+
+struct Benchmark {
+    name: &'static str,
+    needs: &'static [Need],
+    default_rounds: usize,
+    run: fn(&Machine, usize) -> Result<Vec<Table>, Failure>,
+}
+
+const BENCHMARKS: [Benchmark; 2] = [gates::BENCHMARK, redis::BENCHMARK];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The benchmark to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.map(|benchmark| benchmark.name)))]
+    name: Option<String>,
+    /// Replace the benchmark's own number of rounds
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=MAX_ROUNDS))]
+    rounds: Option<u32>,
+    #[command(flatten)]
+    format: Format,
+    /// How a benchmark starts an image that it has built: see [`guest::launch`].
+    #[arg(long, hide = true, num_args = 2.., exclusive = true)]
+    launch: Vec<std::ffi::OsString>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    machine: Machine,
+    tables: Vec<Table>,
+}
+
+impl Arguments {
+    /// Gives the exit status, which a missed target does not change.
+    pub fn execute(self, setup: bool) -> Result<u8, Failure> {
+        match &self.launch[..] {
+            [profile, image, arguments @ ..] => guest::launch(profile, image, arguments),
+            _ => self.format.report(self.measure(setup)).map(|()| 0),
+        }
+    }
+
+    fn measure(&self, setup: bool) -> Result<Report, Failure> {
+        let is_chosen = |it: &&Benchmark| self.name.as_ref().is_none_or(|name| name == it.name);
+        let chosen: Vec<_> = BENCHMARKS.iter().filter(is_chosen).collect();
+        let needs: Vec<_> = chosen.iter().flat_map(|benchmark| benchmark.needs).copied().collect();
+        host::require(&needs, setup)?;
+
+        let machine = Machine::describe().map_err(Failure::during("describe this machine"))?;
+        let mut tables = Vec::new();
+        for benchmark in chosen {
+            let rounds = self.rounds.map_or(benchmark.default_rounds, |rounds| rounds as usize);
+            tables.extend((benchmark.run)(&machine, rounds)?);
+        }
+        Ok(Report { machine, tables })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.machine)?;
+        self.tables.iter().try_for_each(|table| write!(f, "\n{table}"))
+    }
+}
+
+/// The error for text from which no figure can be taken.
+fn unexpected(what: &str, text: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("expected {what}, and got {text:?}"))
+}

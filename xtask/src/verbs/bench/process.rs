@@ -1,0 +1,165 @@
+//! Processes that keep to one CPU and cannot outlive the benchmark, and the CPU time that they use.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use super::machine::field;
+use super::unexpected;
+
+/// How much of each stream an error repeats.
+const QUOTED_LINES: usize = 10;
+/// How long the streams of a killed process may take to close.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+/// A command for `program` on `cpu`, which the kernel kills if the calling thread ends first.
+pub fn pinned(program: impl AsRef<OsStr>, cpu: usize) -> Command {
+    // Each of these two, from util-linux, becomes the next, so the process keeps its id.
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", "taskset", "--cpu-list", &cpu.to_string()]).arg(program);
+    command
+}
+
+/// Killed and reaped on drop.
+pub struct Process {
+    child: Child,
+    /// Each gives all of a stream once it has closed.
+    stdout: Receiver<String>,
+    stderr: Receiver<String>,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let spawned =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.map_err(|cause| {
+            let program = command.get_program().display();
+            io::Error::new(cause.kind(), format!("`{program}` does not start: {cause}"))
+        })?;
+        let stdout = collect(child.stdout.take().expect("it is piped"));
+        let stderr = collect(child.stderr.take().expect("it is piped"));
+        Ok(Self { child, stdout, stderr })
+    }
+
+    /// Waits for it to succeed, and gives its standard output.
+    pub fn output(mut self, limit: Duration) -> io::Result<String> {
+        let Ok(output) = self.stdout.recv_timeout(limit) else {
+            return Err(self.abandon(&format!("it did not finish in {limit:?}")));
+        };
+        match self.child.wait()? {
+            status if status.success() => Ok(output),
+            status => Err(self.abandon(&format!("it ended with {status}{}", quoted(&output)))),
+        }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Ends it, and makes an error of `reason` and its last words.
+    pub fn abandon(&mut self, reason: &str) -> io::Error {
+        let _ = self.child.kill();
+        let [stdout, stderr] = [&self.stdout, &self.stderr]
+            .map(|stream| quoted(&stream.recv_timeout(CLOSING_TIME).unwrap_or_default()));
+        io::Error::other(format!("{reason}{stdout}{stderr}"))
+    }
+
+    /// The clock of this process and of the children that it has now.
+    pub fn cpu_clock(&self) -> io::Result<CpuClock> {
+        let parent = self.child.id().to_string();
+        let ids = fs::read_dir("/proc")?.flatten();
+        let ids = ids.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        let children = ids.filter(|id| {
+            let status = fs::read_to_string(format!("/proc/{id}/status"));
+            status.is_ok_and(|status| field(&status, "PPid") == Some(&parent))
+        });
+        Ok(CpuClock(children.chain([self.child.id()]).collect()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn collect(mut stream: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        // What came before an error is all that there is to give.
+        let _ = stream.read_to_end(&mut bytes);
+        let _ = sender.send(String::from_utf8_lossy(&bytes).into_owned());
+    });
+    receiver
+}
+
+fn quoted(text: &str) -> String {
+    let skipped = text.lines().count().saturating_sub(QUOTED_LINES);
+    text.lines().skip(skipped).flat_map(|line| ["\n    ", line]).collect()
+}
+
+/// The host's count of the time that some processes' threads have run, in user and kernel mode.
+#[derive(Default)]
+pub struct CpuClock(Vec<u32>);
+
+impl CpuClock {
+    /// Exact for threads that are asleep; a running one's count can lag by a tick.
+    pub fn read(&self) -> io::Result<Duration> {
+        let mut total = Duration::ZERO;
+        for id in &self.0 {
+            for task in fs::read_dir(format!("/proc/{id}/task"))? {
+                total += time_on_cpu(&fs::read_to_string(task?.path().join("schedstat"))?)?;
+            }
+        }
+        Ok(total)
+    }
+}
+
+/// The first field, in nanoseconds (Linux's Documentation/scheduler/sched-stats.rst).
+fn time_on_cpu(schedstat: &str) -> io::Result<Duration> {
+    let nanoseconds = schedstat.split(' ').next().and_then(|first| first.parse().ok());
+    nanoseconds.map(Duration::from_nanos).ok_or_else(|| unexpected("a CPU time", schedstat))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    fn shell(script: &str) -> Process {
+        Process::spawn(Command::new("sh").args(["-c", script])).unwrap()
+    }
+
+    #[test]
+    fn cpu_time_is_the_first_field() {
+        assert_eq!(time_on_cpu("1500000123 77 4\n").unwrap(), Duration::new(1, 500_000_123));
+        assert!(time_on_cpu("").is_err());
+    }
+
+    #[test]
+    fn a_pinned_process_may_use_one_cpu() {
+        let cpu = super::super::Machine::describe().unwrap().server_cpu;
+        let process = Process::spawn(pinned("cat", cpu).arg("/proc/self/status")).unwrap();
+        let status = process.output(PATIENCE).unwrap();
+        assert_eq!(field(&status, "Cpus_allowed_list"), Some(cpu.to_string().as_str()));
+    }
+
+    #[test]
+    fn a_failure_gives_no_output_and_quotes_both_streams() {
+        let error = shell("echo 12; echo broken >&2; exit 3").output(PATIENCE).unwrap_err();
+        assert_eq!(error.to_string(), "it ended with exit status: 3\n    12\n    broken");
+    }
+
+    #[test]
+    fn a_stalled_process_is_given_up() {
+        let error = shell("exec sleep 600").output(Duration::from_millis(1)).unwrap_err();
+        assert_eq!(error.to_string(), "it did not finish in 1ms");
+    }
+}

@@ -1,0 +1,89 @@
+//! A server in a network namespace of its own, and what its clients cost it.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use launch::Namespace;
+
+use super::guest::{Guest, SUBNET, TAP};
+use super::process::{CpuClock, Process};
+
+const START_LIMIT: Duration = Duration::from_secs(30);
+/// A probe that the booting server missed is better repeated than left to TCP's one-second timer.
+const PROBE_LIMIT: Duration = Duration::from_millis(250);
+const PROBE_PAUSE: Duration = Duration::from_millis(20);
+const CLIENT_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    /// Where clients find it, inside its namespace.
+    pub address: Ipv4Addr,
+    process: Process,
+    clock: CpuClock,
+    namespace: Namespace,
+}
+
+/// One run of a client.
+pub struct Load {
+    pub output: String,
+    pub server_cpu_time: Duration,
+}
+
+impl Server {
+    /// An image, on a TAP device.
+    pub fn guest(guest: &Guest, cpu: usize) -> io::Result<Self> {
+        let namespace = Namespace::create()?;
+        namespace.create_lasting_tap(TAP, SUBNET)?;
+        Self::start(namespace, SUBNET.guest, &mut guest.command(cpu))
+    }
+
+    /// A program of the host, on the namespace's loopback device.
+    pub fn native(command: &mut Command) -> io::Result<Self> {
+        Self::start(Namespace::create()?, Ipv4Addr::LOCALHOST, command)
+    }
+
+    fn start(namespace: Namespace, address: Ipv4Addr, command: &mut Command) -> io::Result<Self> {
+        let process = Process::spawn(namespace.enter(command)?)?;
+        Ok(Self { address, process, clock: CpuClock::default(), namespace })
+    }
+
+    /// Repeats a client until it prints `answer`. This comes before any [`Self::serve`].
+    pub fn await_answer(&mut self, probe: impl Fn() -> Command, answer: &str) -> io::Result<()> {
+        let start = Instant::now();
+        loop {
+            let output = self.run(&mut probe(), PROBE_LIMIT + start.elapsed() / 4);
+            if output.is_ok_and(|output| output.trim() == answer) {
+                self.clock = self.process.cpu_clock()?;
+                return Ok(());
+            }
+            if self.process.has_ended() {
+                return Err(self.process.abandon("the server ended before it answered"));
+            }
+            if start.elapsed() > START_LIMIT {
+                return Err(self.process.abandon(&format!("no answer came in {START_LIMIT:?}")));
+            }
+            thread::sleep(PROBE_PAUSE);
+        }
+    }
+
+    /// Runs a client to its end.
+    pub fn serve(&mut self, client: &mut Command) -> io::Result<Load> {
+        let load = self.clock.read().and_then(|before| {
+            let output = self.run(client, CLIENT_LIMIT);
+            let output =
+                output.map_err(|cause| io::Error::other(format!("the client: {cause}")))?;
+            let server_cpu_time = self.clock.read()?.saturating_sub(before);
+            if server_cpu_time.is_zero() {
+                return Err(io::Error::other("the kernel counted no CPU time for the server"));
+            }
+            Ok(Load { output, server_cpu_time })
+        });
+        load.map_err(|cause| self.process.abandon(&format!("{cause}\nThe server's last words:")))
+    }
+
+    fn run(&self, client: &mut Command, limit: Duration) -> io::Result<String> {
+        Process::spawn(self.namespace.enter(client)?)?.output(limit)
+    }
+}

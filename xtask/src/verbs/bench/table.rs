@@ -1,0 +1,159 @@
+//! A benchmark's result: figures beside their baselines and targets, as Markdown or JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::statistics::Summary;
+
+/// A bound on the median ratio to the baseline.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Serialize)]
+pub struct Table {
+    pub benchmark: &'static str,
+    pub title: String,
+    pub unit: &'static str,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    name: &'static str,
+    rounds: usize,
+    value: Summary,
+    baseline: Option<&'static str>,
+    ratio: Option<Summary>,
+    target: Option<Target>,
+    met: Option<bool>,
+    /// Medians that help to read the value. Each row of a table has the same ones.
+    context: BTreeMap<&'static str, f64>,
+}
+
+impl Row {
+    /// `samples` has one figure for each round.
+    pub fn new(name: &'static str, samples: &[f64]) -> Self {
+        Self {
+            name,
+            rounds: samples.len(),
+            value: Summary::of(samples),
+            baseline: None,
+            ratio: None,
+            target: None,
+            met: None,
+            context: BTreeMap::new(),
+        }
+    }
+
+    /// A row that is compared with another, whose samples are from the same rounds.
+    pub fn compared(
+        (name, samples): (&'static str, &[f64]),
+        (baseline, baseline_samples): (&'static str, &[f64]),
+        target: Option<Target>,
+    ) -> Self {
+        let ratio = Summary::of_ratios(samples, baseline_samples);
+        let met = target.map(|target| match target {
+            Target::AtMost(bound) => ratio.median <= bound,
+            Target::AtLeast(bound) => ratio.median >= bound,
+        });
+        let row = Self::new(name, samples);
+        Self { baseline: Some(baseline), ratio: Some(ratio), target, met, ..row }
+    }
+
+    pub fn with_context(mut self, heading: &'static str, samples: &[f64]) -> Self {
+        self.context.insert(heading, Summary::of(samples).median);
+        self
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let target = match self.target {
+            Some(Target::AtMost(bound)) => format!("at most {bound:.2}"),
+            Some(Target::AtLeast(bound)) => format!("at least {bound:.2}"),
+            None => String::new(),
+        };
+        let mut cells = vec![
+            self.name.to_owned(),
+            with_spread(self.value, figure),
+            self.ratio.map(|it| with_spread(it, |ratio| format!("{ratio:.3}"))).unwrap_or_default(),
+            self.baseline.unwrap_or_default().to_owned(),
+            target,
+            self.met.map_or("", |met| if met { "met" } else { "MISSED" }).to_owned(),
+        ];
+        cells.extend(self.context.values().copied().map(figure));
+        cells
+    }
+}
+
+fn figure(value: f64) -> String {
+    if value < 1000.0 { format!("{value:.1}") } else { format!("{value:.0}") }
+}
+
+fn with_spread(summary: Summary, show: impl Fn(f64) -> String) -> String {
+    let [median, lower, upper] =
+        [summary.median, summary.lower_quartile, summary.upper_quartile].map(show);
+    format!("{median} ({lower}-{upper})")
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(first) = self.rows.first() else { return Ok(()) };
+        writeln!(f, "{}: medians of {} rounds, with their quartiles\n", self.title, first.rounds)?;
+        let headings = ["Case", self.unit, "Ratio", "To", "Target", "Result"];
+        let headings = headings.iter().chain(first.context.keys()).map(|&it| it.to_owned());
+        let mut lines: Vec<Vec<String>> = vec![headings.collect()];
+        lines.extend(self.rows.iter().map(Row::cells));
+        let width = |column: usize| lines.iter().map(|cells| cells[column].len()).max();
+        let widths: Vec<_> = (0..lines[0].len()).filter_map(width).collect();
+        lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+        for cells in lines {
+            for (cell, width) in cells.iter().zip(&widths) {
+                write!(f, "| {cell:width$} ")?;
+            }
+            writeln!(f, "|")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn row(sample: f64, target: Option<Target>) -> Row {
+        Row::compared(("wall", &[sample]), ("call", &[100.0]), target)
+    }
+
+    #[test]
+    fn a_target_is_met_at_its_bound_and_missed_just_past_it() {
+        assert_eq!(row(115.0, Some(Target::AtMost(1.15))).met, Some(true));
+        assert_eq!(row(115.01, Some(Target::AtMost(1.15))).met, Some(false));
+        assert_eq!(row(90.0, Some(Target::AtLeast(0.9))).met, Some(true));
+        assert_eq!(row(89.99, Some(Target::AtLeast(0.9))).met, Some(false));
+        assert_eq!(row(90.0, None).met, None);
+    }
+
+    #[test]
+    fn a_table_is_aligned_markdown_or_json() {
+        let rows = [Row::new("call", &[100.0]), row(2000.0, Some(Target::AtMost(1.6)))];
+        let rows = rows.map(|row| row.with_context("Busy", &[50.0])).into();
+        let table = Table { benchmark: "gates", title: "Gates".into(), unit: "Cycles", rows };
+        let expected = [
+            "| Case | Cycles              | Ratio                  | To   | Target       | Result | Busy |",
+            "| ---- | ------------------- | ---------------------- | ---- | ------------ | ------ | ---- |",
+            "| call | 100.0 (100.0-100.0) |                        |      |              |        | 50.0 |",
+            "| wall | 2000 (2000-2000)    | 20.000 (20.000-20.000) | call | at most 1.60 | MISSED | 50.0 |",
+        ];
+        assert_eq!(table.to_string().lines().skip(2).collect::<Vec<_>>(), expected);
+        let wall = &json!(table)["rows"][1];
+        assert_eq!(wall["ratio"]["median"], 20.0);
+        assert_eq!((&wall["target"], &wall["met"]), (&json!({ "at_most": 1.6 }), &json!(false)));
+    }
+}

@@ -1,5 +1,8 @@
 //! Shares out the sixteen protection keys, and computes each compartment's PKRU.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,6 +3,8 @@
 pub mod script;
 mod state;
 mod tables;
+#[cfg(test)]
+mod tests;
 pub mod unit;
 
 use backend::{Backend, Crossing, Invocation, Isolation, Side, symbol};

@@ -121,6 +121,12 @@ impl Run {
         self.folder().join(path.trim_end())
     }
 
+    /// Uses `caisson check`, which must succeed, and gives the layout that it prints.
+    #[track_caller]
+    pub fn check(&self) -> String {
+        output(tool().arg("check").args(&self.selection).current_dir(self.folder()))
+    }
+
     /// Starts the tool, with its standard input held open.
     pub fn start(self) -> Guest {
         wait_for_turn();

@@ -74,13 +74,14 @@ const fn in_registers(argument_bytes: usize, result_bytes: usize) -> bool {
 }
 
 /// Carries encoded arguments to the callee through `cross`, and brings back its encoded result.
+/// That is not returned, since inside a `Result` it would be unaligned and leave the registers.
 #[inline(always)]
 pub fn call<const A: usize, const R: usize>(
     arguments: &[u8; A],
+    result: &mut [u8; R],
     outbox: &mut Outbox,
     cross: impl FnOnce(Words) -> Reply,
-) -> Result<[u8; R], Fault> {
-    let mut result = [0; R];
+) -> Result<(), Fault> {
     let mut registers = [0; ARGUMENT_BYTES];
     if in_registers(A, R) {
         registers[..A].copy_from_slice(arguments);
@@ -94,6 +95,7 @@ pub fn call<const A: usize, const R: usize>(
     }
     let reply = cross(words).bytes();
     if let Some(tag) = reply[RESULT_BYTES].checked_sub(1) {
+        core::hint::cold_path();
         return Err(Fault::decode(&[tag]).unwrap_or(Fault::Invalid));
     }
     if R <= RESULT_BYTES {
@@ -102,7 +104,7 @@ pub fn call<const A: usize, const R: usize>(
         // SAFETY: that place was reserved above, for as many bytes as `result` has.
         unsafe { outbox.read(words[4], result.as_mut_ptr(), R)? };
     }
-    Ok(result)
+    Ok(())
 }
 
 /// Gives `body` a private copy of a call's encoded arguments, and sends back what it encodes.

@@ -99,7 +99,8 @@ fn stub(gate: &Gate, component: &str, path: &str) -> TokenStream {
                 ::gates::wire::take_mut(&mut #wire, <#types as ::gates::Argument>::BYTES),
                 &mut #outbox,
             )?;)*
-            let #answer: [u8; GATE_RESULT_BYTES] = ::gates::wire::call(&#encoded, &mut #outbox, |words| unsafe {
+            let mut #answer = [0; GATE_RESULT_BYTES];
+            ::gates::wire::call(&#encoded, &mut #answer, &mut #outbox, |words| unsafe {
                 gate_trampoline(words[0], words[1], words[2], words[3], words[4])
             })?;
             let #answer = <#result as ::gates::Cross>::decode(&#answer).ok_or(::gates::Fault::Invalid)?;

@@ -10,7 +10,7 @@ fn exchange_taken<const A: usize, const R: usize>(wall: &Wall) -> u32 {
     let arguments: [u8; A] = std::array::from_fn(|index| index as u8 ^ 0xff);
     let expected: [u8; R] = std::array::from_fn(|index| index as u8 ^ 0xaa);
     let mut taken = None;
-    let result = wire::call::<A, R>(&arguments, &mut wall.outbox(), |words| {
+    let result = call::<A, R>(&arguments, &mut wall.outbox(), |words| {
         wire::serve::<A, R>(words, &wall.inbox(), |received, result| {
             assert_eq!(received, arguments);
             result.copy_from_slice(&expected);
@@ -40,7 +40,7 @@ fn only_what_does_not_fit_in_registers_takes_exchange_space() {
 #[test]
 fn registers_carry_nothing_but_the_arguments_and_the_result() {
     let wall = Wall::present();
-    let result = wire::call::<1, 1>(&[7], &mut wall.outbox(), |words| {
+    let result = call::<1, 1>(&[7], &mut wall.outbox(), |words| {
         assert_eq!(words, [7, 0, 0, 0, 0]);
         let reply = wire::serve::<1, 1>(words, &wall.inbox(), |_, result| {
             result[0] = 9;
@@ -57,7 +57,7 @@ fn a_callees_fault_reaches_the_caller() {
     for wall in Wall::either() {
         for fault in [Fault::Crashed, Fault::Invalid, Fault::TooLarge, Fault::OutOfMemory] {
             let serve = |words| wire::serve::<0, 100>(words, &wall.inbox(), |_, _| Err(fault));
-            assert_eq!(wire::call::<0, 100>(&[], &mut wall.outbox(), serve), Err(fault));
+            assert_eq!(call::<0, 100>(&[], &mut wall.outbox(), serve), Err(fault));
         }
     }
 }
@@ -65,7 +65,7 @@ fn a_callees_fault_reaches_the_caller() {
 #[test]
 fn an_unknown_fault_is_invalid() {
     let wall = Wall::present();
-    let result = wire::call::<0, 8>(&[], &mut wall.outbox(), |_| Reply(0, 0xff << 56));
+    let result = call::<0, 8>(&[], &mut wall.outbox(), |_| Reply(0, 0xff << 56));
     assert_eq!(result, Err(Fault::Invalid));
 }
 
@@ -93,9 +93,9 @@ fn arguments_and_results_with_no_room_left_are_too_large() {
     let mut outbox = wall.outbox();
     gates::Argument::send(&filling[..], &mut [0; 12], &mut outbox).unwrap();
     let answer = |_| Reply(0, 0);
-    assert_eq!(wire::call::<40, 0>(&[0; 40], &mut outbox, answer), Ok([]));
-    assert_eq!(wire::call::<41, 0>(&[0; 41], &mut outbox, answer), Err(Fault::TooLarge));
-    assert_eq!(wire::call::<0, 16>(&[], &mut outbox, answer), Err(Fault::TooLarge));
+    assert_eq!(call::<40, 0>(&[0; 40], &mut outbox, answer), Ok([]));
+    assert_eq!(call::<41, 0>(&[0; 41], &mut outbox, answer), Err(Fault::TooLarge));
+    assert_eq!(call::<0, 16>(&[], &mut outbox, answer), Err(Fault::TooLarge));
 }
 
 #[test]
@@ -109,4 +109,13 @@ fn the_caller_comes_from_the_edge() {
 #[should_panic = "the infallible gate `time.now` failed: the other compartment crashed"]
 fn a_fault_at_an_infallible_gate_halts() {
     wire::halt("time.now", Fault::Crashed)
+}
+
+fn call<const A: usize, const R: usize>(
+    arguments: &[u8; A],
+    outbox: &mut wire::Outbox,
+    cross: impl FnOnce(wire::Words) -> Reply,
+) -> Result<[u8; R], Fault> {
+    let mut result = [0; R];
+    wire::call(arguments, &mut result, outbox, cross).map(|()| result)
 }

@@ -12,8 +12,9 @@ use crate::store::{Store, digest, refresh, stamp, update};
 use crate::symbols;
 use crate::tools::{TARGET, Tools, run};
 
-const RUSTFLAGS: [&str; 3] =
-    ["--cfg=caisson", "-Crelocation-model=pie", "-Cforce-frame-pointers=yes"];
+/// Without RELRO, which means nothing in a static image, calls are direct and not through a table.
+const RUSTFLAGS: [&str; 4] =
+    ["--cfg=caisson", "-Crelocation-model=pie", "-Cforce-frame-pointers=yes", "-Crelro-level=off"];
 
 pub struct Compiler<'a> {
     pub root: &'a Path,

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// How much of the end of each stream a failure shows.
-const SHOWN_BYTES: usize = 8 << 10;
+const SHOWN_BYTES: usize = 4 << 10;
 
 /// A stream that is read as fast as it is written.
 struct Capture {

@@ -50,7 +50,10 @@ fn twenty_thousand_connections_come_and_go_and_leak_nothing(platform: Platform) 
         thread::scope(|scope| (0..clients).for_each(|_| drop(scope.spawn(client))));
     };
     let idle = Usage::of(&mut guest);
-    // Memory is backed when it is first touched, so the first connections take some for good.
+    // A heap keeps the pages that it has touched, so it is first taken past the test's own peak.
+    let crowd: Vec<_> = (0..32).map(|_| connect(port).unwrap()).collect();
+    crowd.iter().for_each(|client| assert_echoes(client, "crowd"));
+    drop(crowd);
     churn(1000, 4);
     wait_for_return_to(&idle, &mut guest);
     let warm = Usage::of(&mut guest);
@@ -81,11 +84,22 @@ fn a_burst_waits_in_the_backlog_until_it_is_accepted(platform: Platform) {
 fn aborted_connections_give_their_sockets_back(platform: Platform) {
     let Some(link) = Link::new() else { return };
     let mut guest = echo::start(echo::server(platform).on(&link));
-    let start = Usage::of(&mut guest);
+    let idle = Usage::of(&mut guest);
+    abort_connections(&link, &mut guest);
+    // The stack's tables have now grown to this load, and must not grow again.
+    wait_for_return_to(&Usage { network_heap_bytes: u64::MAX / 2, ..idle }, &mut guest);
+    let grown = Usage::of(&mut guest);
+    for _ in 0..2 {
+        abort_connections(&link, &mut guest);
+        wait_for_return_to(&grown, &mut guest);
+    }
+}
 
+fn abort_connections(link: &Link, guest: &mut Guest) {
+    let start = Usage::of(guest);
     let open: Vec<_> = (0..300).map(|_| link.connect(echo::PORT).unwrap()).collect();
     open.iter().for_each(|client| assert_echoes(client, "first"));
-    assert_eq!(Usage::of(&mut guest).sockets, start.sockets + 300);
+    assert_eq!(Usage::of(guest).sockets, start.sockets + 300);
     for (number, mut client) in open.into_iter().enumerate() {
         // Half are reset while an answer is on its way.
         client.write_all(&[0; 3000][..number % 2 * 3000]).unwrap();
@@ -106,7 +120,6 @@ fn aborted_connections_give_their_sockets_back(platform: Platform) {
     guest.signal(Signal::CONT);
 
     assert_echoes(&link.connect(echo::PORT).unwrap(), "after");
-    wait_for_return_to(&start, &mut guest);
 }
 
 fn a_transfer_resumes_after_both_readers_pause(platform: Platform) {

@@ -115,12 +115,12 @@ fn an_image_that_dies_with_no_report_fails(platform: Platform) {
 
 fn trace_logs_system_calls(platform: Platform) {
     let quiet = process(platform, "exit").finish();
-    assert!(!quiet.assert_status(0).stderr.contains("exit_group"), "{quiet}");
+    assert!(!quiet.assert_status(0).stderr.contains("set_tid_address("), "{quiet}");
     process(platform, "exit")
         .options(["--trace"])
         .finish()
         .assert_status(0)
-        .assert_says("exit_group");
+        .assert_says("set_tid_address(");
 }
 
 fn stats_count_crossings_and_heaps(platform: Platform) {

@@ -13,7 +13,7 @@ harness::on_each_platform!(redis_passes_its_own_suite);
 /// One test's name a line, under a comment that gives the reason.
 const EXCLUSIONS: &str = include_str!("../../redis/exclusions.txt");
 const MAX_SKIPPED_PERCENT: usize = 5;
-const TIMEOUT_SECONDS: u32 = 1500;
+const TIMEOUT_SECONDS: u32 = 900;
 
 /// The units besides `unit/type/*`.
 const GENERAL_UNITS: [&str; 6] = ["keyspace", "expire", "multi", "pubsub", "scan", "protocol"];
@@ -38,14 +38,9 @@ fn units(suite: &Path) -> Vec<String> {
     units
 }
 
-/// Runs `units` against a new server, and gives the suite's log.
-fn run_units(
-    platform: Platform,
-    link: &Link,
-    suite: &Path,
-    units: &[String],
-    logging: &str,
-) -> String {
+/// Gives the suite's log. Each unit has a new server, as some leave settings that break others.
+fn run_unit(platform: Platform, link: &Link, suite: &Path, unit: &str) -> String {
+    let logging = if LOGGING_UNITS.contains(&unit) { "yes" } else { "no" };
     let settings = [
         ["--save", ""],
         ["--protected-mode", "no"],
@@ -62,15 +57,16 @@ fn run_units(
     let mut tclsh = link.command("tclsh");
     tclsh.current_dir(suite).env("TERM", "dumb").args(["tests/test_helper.tcl", "--durable"]);
     tclsh.args(["--host", &Link::SUBNET.guest.to_string(), "--port", &PORT.to_string()]);
-    tclsh.args(["--timeout", "600"]);
+    tclsh.args(["--timeout", &TIMEOUT_SECONDS.to_string()]);
     tclsh.args(exclusions().into_iter().flat_map(|name| ["--skiptest", name]));
-    tclsh.args(units.iter().flat_map(|unit| ["--single", unit]));
+    tclsh.args(["--single", unit]);
     let finished = tclsh.output().expect("tclsh is installed");
     let log = String::from_utf8_lossy(&finished.stdout).into_owned();
     let notable: Vec<_> = log.lines().filter(|line| !line.starts_with("[ok]")).collect();
     let errors = String::from_utf8_lossy(&finished.stderr);
     assert!(finished.status.success(), "{}\n{errors}", notable.join("\n"));
-    assert_eq!(log.matches(" done]: ").count(), units.len(), "{}", notable.join("\n"));
+    let done = log.lines().find(|line| line.starts_with("[1/1 done]"));
+    println!("{}: {}", platform.name(), done.expect("the unit ran to its end"));
     log
 }
 
@@ -83,12 +79,8 @@ fn redis_passes_its_own_suite(platform: Platform) {
     output(Command::new("cp").arg("-r").arg(source.join("tests")).arg(suite.path()));
     fs::create_dir_all(suite.path().join("tests/tmp")).unwrap();
 
-    let (logging, plain): (Vec<_>, Vec<_>) =
-        units(suite.path()).into_iter().partition(|unit| LOGGING_UNITS.contains(&unit.as_str()));
-    let mut log = run_units(platform, &link, suite.path(), &plain, "no");
-    for unit in logging {
-        log += &run_units(platform, &link, suite.path(), &[unit], "yes");
-    }
+    let run = |unit: String| run_unit(platform, &link, suite.path(), &unit);
+    let log: String = units(suite.path()).into_iter().map(run).collect();
 
     let marked = |mark| log.lines().filter_map(move |line| line.strip_prefix(mark));
     assert_eq!(marked("[skip]: ").collect::<BTreeSet<_>>(), exclusions(), "an exclusion is stale");

@@ -47,7 +47,7 @@ impl Linux {
         if options.gdb {
             leave_stopped(&process).during("stop the image for a debugger")?;
             crate::notice(format_args!(
-                "waiting for a debugger; attach with: gdb -p {}",
+                "waiting for a debugger; attach with: gdb -p {} -ex 'handle SIGSTOP noprint'",
                 process.id().as_raw_pid()
             ));
         }

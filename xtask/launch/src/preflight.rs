@@ -28,7 +28,9 @@ pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
     match (&options.network, &options.tap, options.ports.is_empty()) {
         (None, None, true) => {}
         (None, ..) => {
-            return usage("this image has no `net` component, so it can have no port or TAP device");
+            return usage(
+                "this image has no `net` component, so it can have no port or TAP device",
+            );
         }
         (Some(_), Some(_), false) => return usage("`--port` cannot be used with `--tap`"),
         (Some(network), Some(_), true) if network.address == Address::Default => {

@@ -51,7 +51,8 @@ static void large_and_scattered_transfers_arrive_whole(void) {
     CHECK(ftruncate(file, 2) == 0 && pwrite(file, "z", 1, 9) == 1);
     CHECK(pread(file, in, 99, 0) == 10 && memcmp(in, "\0\1\0\0\0\0\0\0\0z", 10) == 0);
     struct flock lock = {.l_type = F_WRLCK};
-    CHECK(fcntl(file, F_SETLK, &lock) == 0 && fcntl(file, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK);
+    CHECK(fcntl(file, F_SETLK, &lock) == 0 && fcntl(file, F_GETLK, &lock) == 0 &&
+          lock.l_type == F_UNLCK);
     CHECK(!close(file) && !close(copy) && !unlink("large") && !unlink("copy"));
 }
 
@@ -61,7 +62,8 @@ static void names_and_status_follow_changes(void) {
     umask(027);
     CHECK(mkdir("folder", 0777) == 0);
     int folder = open("folder", O_RDONLY | O_DIRECTORY), file = create("folder/a", "hello");
-    CHECK(fstatat(folder, "a", &status, 0) == 0 && status.st_mode == (S_IFREG | 0640) && status.st_size == 5);
+    CHECK(fstatat(folder, "a", &status, 0) == 0 && status.st_mode == (S_IFREG | 0640) &&
+          status.st_size == 5);
     CHECK(symlinkat("b", folder, "link") == 0 && renameat(folder, "a", AT_FDCWD, "folder/b") == 0);
     CHECK(stat("folder/link", &other) == 0 && other.st_ino == status.st_ino);
     CHECK(lstat("folder/link", &other) == 0 && S_ISLNK(other.st_mode));
@@ -74,7 +76,8 @@ static void names_and_status_follow_changes(void) {
     FAILS(rmdir("folder"), ENOTEMPTY);
     FAILS(stat("", &status), ENOENT);
     FAILS(fchdir(file), ENOTDIR);
-    CHECK(fchdir(folder) == 0 && getcwd(text, sizeof text) && !strcmp(strrchr(text, '/'), "/folder"));
+    CHECK(fchdir(folder) == 0 && getcwd(text, sizeof text) &&
+          !strcmp(strrchr(text, '/'), "/folder"));
     CHECK(getcwd(text, 3) == NULL && errno == ERANGE);
     CHECK(!unlink("b") && !unlink("c") && !unlink("link") && !chdir("..") && !rmdir("folder"));
     CHECK(!close(file) && !close(folder));
@@ -120,8 +123,10 @@ static void special_files_work(void) {
     CHECK(read(open("/dev/urandom", O_RDONLY), first, 32) == 32 && getrandom(second, 32, 0) == 32);
     CHECK(memcmp(first, second, 32) != 0);
     long total_kib = 0, sockets = -1;
-    CHECK(fscanf(fopen("/proc/meminfo", "r"), "MemTotal: %ld kB", &total_kib) == 1 && total_kib > 0);
-    CHECK(fscanf(fopen("/proc/net/sockstat", "r"), "sockets: used %ld", &sockets) == 1 && sockets >= 0);
+    CHECK(fscanf(fopen("/proc/meminfo", "r"), "MemTotal: %ld kB", &total_kib) == 1 &&
+          total_kib > 0);
+    CHECK(fscanf(fopen("/proc/net/sockstat", "r"), "sockets: used %ld", &sockets) == 1 &&
+          sockets >= 0);
     CHECK(holds(create("null", "ordinary"), "ordinary") && unlink("null") == 0);
 }
 

@@ -36,11 +36,13 @@ static void calls_honour_protections_and_holes(void) {
     char *pages = map(4 * PAGE, WRITABLE, PRIVATE);
     for (int i = 0; i < 4; i++)
         CHECK(can_read(pages + i * PAGE) && can_write(pages + i * PAGE));
-    CHECK(mprotect(pages + PAGE, PAGE, PROT_READ) == 0 && mprotect(pages + 2 * PAGE, PAGE, PROT_NONE) == 0);
+    CHECK(mprotect(pages + PAGE, PAGE, PROT_READ) == 0 &&
+          mprotect(pages + 2 * PAGE, PAGE, PROT_NONE) == 0);
     CHECK(munmap(pages + 3 * PAGE, PAGE) == 0);
     CHECK(can_write(pages) && can_read(pages + PAGE) && !can_write(pages + PAGE));
     CHECK(!can_read(pages + 2 * PAGE) && !can_read(pages + 3 * PAGE));
-    CHECK(can_read("constant") && !can_write("constant") && !can_read((void *)8) && !can_read((void *)-8));
+    CHECK(can_read("constant") && !can_write("constant") && !can_read((void *)8) &&
+          !can_read((void *)-8));
     FAILS(mprotect(pages + 3 * PAGE, PAGE, PROT_READ), ENOMEM);
     FAILS(syscall(SYS_open, pages + 2 * PAGE, O_RDONLY), EFAULT);
     FAILS(syscall(SYS_writev, ends[1], pages + 2 * PAGE, 1), EFAULT);
@@ -61,11 +63,13 @@ static void bad_requests_are_refused(void) {
 }
 
 static void replaced_and_discarded_pages_are_zero_unless_shared(void) {
-    char *pages = map(3 * PAGE, WRITABLE, PRIVATE), *shared = map(PAGE, WRITABLE, MAP_SHARED | MAP_ANONYMOUS);
+    char *pages = map(3 * PAGE, WRITABLE, PRIVATE),
+         *shared = map(PAGE, WRITABLE, MAP_SHARED | MAP_ANONYMOUS);
     memset(pages, 1, 3 * PAGE);
     *shared = 1;
     CHECK(mmap(pages, PAGE, WRITABLE, PRIVATE | MAP_FIXED, -1, 0) == pages);
-    CHECK(madvise(pages + PAGE, PAGE, MADV_DONTNEED) == 0 && madvise(shared, PAGE, MADV_DONTNEED) == 0);
+    CHECK(madvise(pages + PAGE, PAGE, MADV_DONTNEED) == 0 &&
+          madvise(shared, PAGE, MADV_DONTNEED) == 0);
     CHECK(pages[0] == 0 && pages[PAGE] == 0 && pages[2 * PAGE] == 1 && *shared == 1);
 }
 
@@ -81,7 +85,8 @@ static void remapping_keeps_the_contents(void) {
     pages[PAGE + 1] = 5;
     FAILS(mremap(pages, 2 * PAGE, 9 * PAGE, 0), ENOMEM);
     char *moved = mremap(pages, 2 * PAGE, 900 * PAGE, MREMAP_MAYMOVE);
-    CHECK(moved != MAP_FAILED && moved[PAGE + 1] == 5 && moved[899 * PAGE] == 0 && !can_read(pages));
+    CHECK(moved != MAP_FAILED && moved[PAGE + 1] == 5 && moved[899 * PAGE] == 0 &&
+          !can_read(pages));
     CHECK(mremap(moved, 900 * PAGE, PAGE, 0) == moved && !can_read(moved + PAGE));
     CHECK(mremap(moved, PAGE, 2 * PAGE, 0) == moved && moved[PAGE + 1] == 0);
 

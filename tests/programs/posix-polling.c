@@ -33,9 +33,11 @@ static void level_edge_and_one_shot_differ(void) {
     CHECK(control(set, EPOLL_CTL_MOD, ends[0], EPOLLIN | EPOLLET) == 0);
     CHECK(ready(set, 0) == EPOLLIN && ready(set, 0) == 0);
     CHECK(write(ends[1], "b", 1) == 1 && ready(set, 0) == EPOLLIN);
-    CHECK(control(set, EPOLL_CTL_MOD, ends[0], EPOLLIN | EPOLLONESHOT) == 0 && ready(set, 0) == EPOLLIN);
+    CHECK(control(set, EPOLL_CTL_MOD, ends[0], EPOLLIN | EPOLLONESHOT) == 0 &&
+          ready(set, 0) == EPOLLIN);
     CHECK(write(ends[1], "c", 1) == 1 && close(ends[1]) == 0 && ready(set, 0) == 0);
-    CHECK(control(set, EPOLL_CTL_MOD, ends[0], EPOLLIN) == 0 && ready(set, 0) == (EPOLLIN | EPOLLHUP));
+    CHECK(control(set, EPOLL_CTL_MOD, ends[0], EPOLLIN) == 0 &&
+          ready(set, 0) == (EPOLLIN | EPOLLHUP));
     CHECK(ioctl(ends[0], FIONREAD, &queued) == 0 && queued == 3);
     int copy = dup(ends[0]);
     CHECK(close(ends[0]) == 0 && ready(set, 0) != 0 && close(copy) == 0 && ready(set, 0) == 0);
@@ -64,7 +66,8 @@ static void every_kind_of_wait_times_out_or_is_woken(void) {
         pthread_t thread = spawn(raise_soon, &counter);
         CHECK(kind != 0 || ready(set, -1) == EPOLLIN);
         CHECK(kind != 1 || (poll(entries, 2, -1) == 1 && entries[0].revents == POLLIN));
-        CHECK(kind != 2 || (select(counter + 1, &readable, NULL, NULL, NULL) == 1 && FD_ISSET(counter, &readable)));
+        CHECK(kind != 2 || (select(counter + 1, &readable, NULL, NULL, NULL) == 1 &&
+                            FD_ISSET(counter, &readable)));
         CHECK(kind != 3 || poll(&(struct pollfd){set, POLLIN, 0}, 1, -1) == 1);
         CHECK(eventfd_read(counter, &value) == 0 && value == 2);
         join(thread);
@@ -77,7 +80,8 @@ static void every_kind_of_wait_times_out_or_is_woken(void) {
 static char sent[1 << 20];
 
 static void *send_all(void *descriptor) {
-    CHECK(write(*(int *)descriptor, sent, sizeof sent) == sizeof sent && close(*(int *)descriptor) == 0);
+    CHECK(write(*(int *)descriptor, sent, sizeof sent) == sizeof sent &&
+          close(*(int *)descriptor) == 0);
     return NULL;
 }
 
@@ -100,7 +104,8 @@ static void a_blocking_write_outlasts_the_buffer(void) {
 static void a_pair_reports_each_half_closing(void) {
     int set = epoll_create1(0), ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    CHECK(control(set, EPOLL_CTL_ADD, ends[0], EPOLLIN | EPOLLRDHUP | EPOLLET) == 0 && ready(set, 0) == 0);
+    CHECK(control(set, EPOLL_CTL_ADD, ends[0], EPOLLIN | EPOLLRDHUP | EPOLLET) == 0 &&
+          ready(set, 0) == 0);
     CHECK(shutdown(ends[1], SHUT_WR) == 0 && ready(set, 0) == (EPOLLIN | EPOLLRDHUP));
     CHECK(close(ends[1]) == 0 && ready(set, 0) == (EPOLLIN | EPOLLRDHUP | EPOLLHUP));
     FAILS(send(ends[0], "x", 1, MSG_NOSIGNAL), EPIPE);
@@ -117,7 +122,8 @@ static void one_ready_descriptor_is_found_among_many(void) {
         CHECK(control(set, EPOLL_CTL_ADD, counter, EPOLLIN) == 0);
     CHECK(errno == EMFILE && last == (int)limit.rlim_cur - 1);
     struct epoll_event event;
-    CHECK(eventfd_write(last - 7, 1) == 0 && epoll_wait(set, &event, 1, -1) == 1 && event.data.fd == last - 7);
+    CHECK(eventfd_write(last - 7, 1) == 0 && epoll_wait(set, &event, 1, -1) == 1 &&
+          event.data.fd == last - 7);
 }
 
 int main(void) {

@@ -159,7 +159,8 @@ static void a_process_signal_finds_the_thread_that_waits_for_it(void) {
 
 static void unprotect(int number, siginfo_t *info, void *context) {
     record(number, info, context);
-    CHECK(mprotect((void *)((uintptr_t)info->si_addr & ~4095UL), 4096, PROT_READ | PROT_WRITE) == 0);
+    CHECK(mprotect((void *)((uintptr_t)info->si_addr & ~4095UL), 4096, PROT_READ | PROT_WRITE) ==
+          0);
 }
 
 static void skip_instruction(int number, siginfo_t *info, void *context) {

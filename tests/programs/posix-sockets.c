@@ -15,7 +15,8 @@ static int bound(int kind, struct sockaddr_in *address) {
     int made = socket(AF_INET, kind, 0);
     socklen_t bytes = sizeof *address;
     *address = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    CHECK(bind(made, (void *)address, bytes) == 0 && getsockname(made, (void *)address, &bytes) == 0);
+    CHECK(bind(made, (void *)address, bytes) == 0 &&
+          getsockname(made, (void *)address, &bytes) == 0);
     CHECK(address->sin_port != 0);
     return made;
 }
@@ -40,10 +41,12 @@ static void a_stream_can_be_peeked_timed_out_and_half_closed(void) {
     char text[8] = "";
     connect_pair(ends);
     FAILS(recv(ends[1], text, 1, MSG_DONTWAIT), EAGAIN);
-    CHECK(setsockopt(ends[1], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 20000}, sizeof(struct timeval)) == 0);
+    CHECK(setsockopt(ends[1], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 20000},
+                     sizeof(struct timeval)) == 0);
     FAILS(read(ends[1], text, 1), EAGAIN);
     CHECK(write(ends[0], "hello", 5) == 5 && await(ends[1], POLLIN) == POLLIN);
-    CHECK(recv(ends[1], text, 2, MSG_PEEK) == 2 && ioctl(ends[1], FIONREAD, &queued) == 0 && queued == 5);
+    CHECK(recv(ends[1], text, 2, MSG_PEEK) == 2 && ioctl(ends[1], FIONREAD, &queued) == 0 &&
+          queued == 5);
     CHECK(read(ends[1], text, 7) == 5 && strcmp(text, "hello") == 0);
     CHECK(poll(&(struct pollfd){ends[1], POLLIN, 0}, 1, 0) == 0);
     CHECK(shutdown(ends[0], SHUT_WR) == 0 && await(ends[1], POLLRDHUP) == POLLRDHUP);
@@ -79,21 +82,24 @@ static void an_edge_triggered_loop_misses_no_edge(void) {
     memset(received, 0, sizeof received);
     for (int side = 0; side < 2; side++) {
         struct epoll_event request = {EPOLLET | (side ? EPOLLIN : EPOLLOUT), {.fd = side}};
-        CHECK(ioctl(ends[side], FIONBIO, &(int){1}) == 0 && epoll_ctl(set, EPOLL_CTL_ADD, ends[side], &request) == 0);
+        CHECK(ioctl(ends[side], FIONBIO, &(int){1}) == 0 &&
+              epoll_ctl(set, EPOLL_CTL_ADD, ends[side], &request) == 0);
     }
     while (done[1] < sizeof sent) {
         struct epoll_event event;
         CHECK(epoll_wait(set, &event, 1, -1) == 1);
         for (int side = event.data.fd; done[side] < sizeof sent;) {
             size_t at = done[side], left = sizeof sent - at;
-            ssize_t moved = side ? read(ends[1], received + at, left) : write(ends[0], sent + at, left);
+            ssize_t moved =
+                side ? read(ends[1], received + at, left) : write(ends[0], sent + at, left);
             if (moved < 0 && errno == EAGAIN)
                 break;
             CHECK(moved > 0);
             done[side] += moved;
         }
     }
-    CHECK(memcmp(sent, received, sizeof sent) == 0 && !close(ends[0]) && !close(ends[1]) && !close(set));
+    CHECK(memcmp(sent, received, sizeof sent) == 0 && !close(ends[0]) && !close(ends[1]) &&
+          !close(set));
 }
 
 static void a_loop_that_never_sleeps_still_gets_its_data(void) {
@@ -137,7 +143,8 @@ static void each_of_many_blocked_threads_is_woken(void) {
 
 static void refusals_and_resets_are_reported(void) {
     struct sockaddr_in deaf;
-    int holder = bound(SOCK_STREAM, &deaf), client = socket(AF_INET, SOCK_STREAM, 0), error, ends[2];
+    int holder = bound(SOCK_STREAM, &deaf), client = socket(AF_INET, SOCK_STREAM, 0), error,
+        ends[2];
     FAILS(read(client, &error, 1), ENOTCONN);
     FAILS(bind(client, (void *)&deaf, sizeof deaf), EADDRINUSE);
     FAILS(connect(client, (void *)&deaf, sizeof deaf), ECONNREFUSED);
@@ -145,11 +152,13 @@ static void refusals_and_resets_are_reported(void) {
     client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     FAILS(connect(client, (void *)&deaf, sizeof deaf), EINPROGRESS);
     CHECK(await(client, POLLOUT) & POLLERR);
-    CHECK(getsockopt(client, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0 && error == ECONNREFUSED);
+    CHECK(getsockopt(client, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0 &&
+          error == ECONNREFUSED);
 
     connect_pair(ends);
     FAILS(connect(ends[0], (void *)&listening, sizeof listening), EISCONN);
-    CHECK(setsockopt(ends[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)) == 0);
+    CHECK(setsockopt(ends[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                     sizeof(struct linger)) == 0);
     CHECK(close(ends[0]) == 0);
     FAILS(read(ends[1], &error, 1), ECONNRESET);
     CHECK(!close(ends[1]) && !close(client) && !close(holder));
@@ -160,14 +169,18 @@ static void datagrams_keep_their_bounds_and_sender(void) {
     int near = bound(SOCK_DGRAM, &here), far = bound(SOCK_DGRAM, &there);
     char text[8] = "";
     struct iovec rooms[] = {{text, 1}, {text + 2, 2}};
-    struct msghdr message = {.msg_name = &sender, .msg_namelen = sizeof sender, .msg_iov = rooms, .msg_iovlen = 2};
+    struct msghdr message = {
+        .msg_name = &sender, .msg_namelen = sizeof sender, .msg_iov = rooms, .msg_iovlen = 2};
     CHECK(sendto(near, "first", 5, 0, (void *)&there, sizeof there) == 5);
     FAILS(send(near, "x", 1, 0), EDESTADDRREQ);
-    CHECK(connect(near, (void *)&there, sizeof there) == 0 && send(near, "", 0, 0) == 0 && write(near, "third", 5) == 5);
+    CHECK(connect(near, (void *)&there, sizeof there) == 0 && send(near, "", 0, 0) == 0 &&
+          write(near, "third", 5) == 5);
     FAILS(send(near, sent, 70000, 0), EMSGSIZE);
-    CHECK(recvmsg(far, &message, 0) == 3 && message.msg_flags == MSG_TRUNC && memcmp(text, "f\0ir", 4) == 0);
+    CHECK(recvmsg(far, &message, 0) == 3 && message.msg_flags == MSG_TRUNC &&
+          memcmp(text, "f\0ir", 4) == 0);
     CHECK(sender.sin_port == here.sin_port && message.msg_namelen == sizeof sender);
-    CHECK(recv(far, text, 8, 0) == 0 && recv(far, text, 1, MSG_PEEK | MSG_TRUNC) == 5 && read(far, text, 8) == 5);
+    CHECK(recv(far, text, 8, 0) == 0 && recv(far, text, 1, MSG_PEEK | MSG_TRUNC) == 5 &&
+          read(far, text, 8) == 5);
     FAILS(listen(far, 1), EOPNOTSUPP);
 }
 

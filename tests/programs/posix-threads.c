@@ -153,7 +153,8 @@ static void clocks_agree_and_sleeps_last(void) {
     until.tv_nsec = (until.tv_nsec + 30000000) % 1000000000;
     CHECK(clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL) == 0);
     CHECK(clock_gettime(CLOCK_REALTIME, &after) == 0);
-    CHECK(after.tv_sec > until.tv_sec || (after.tv_sec == until.tv_sec && after.tv_nsec >= until.tv_nsec));
+    CHECK(after.tv_sec > until.tv_sec ||
+          (after.tv_sec == until.tv_sec && after.tv_nsec >= until.tv_nsec));
     FAILS(nanosleep(&(struct timespec){0, 1000000000}, NULL), EINVAL);
     CHECK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after) == 0 && after.tv_sec + after.tv_nsec > 0);
 }

@@ -97,7 +97,7 @@ impl Timeval {
 impl Stat {
     /// The status of an object that no file system holds.
     pub fn anonymous<T>(mode: u32, object: &T) -> Self {
-        // An inode number has to tell objects apart without giving away a heap address.
+        // The low bits of their addresses tell objects apart.
         let inode = u64::from(((&raw const *object).addr() >> 3) as u32 & 0x0fff_ffff);
         Self { inode, links: 1, mode, block_bytes: 4096, ..Self::default() }
     }

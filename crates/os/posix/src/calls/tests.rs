@@ -1,17 +1,21 @@
 //! The table against the manual, and calls made by number.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::string::String;
 use std::{env, format, fs};
 
 use linux_raw_sys::general as linux;
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::names::name_of;
 use super::run_plain;
 use super::table::{CALLS, Run};
 use crate::errno::{EBADF, EFAULT, ENOSYS, Result};
+use crate::memory::Pointer;
 use crate::thread::Thread;
-use crate::thread::testing::threads;
+use crate::thread::testing::{MEMORY_BYTES, threads};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/system-calls.md");
 const MARKER: &str = "<!-- The rest is generated from crates/os/posix/src/calls/table.rs. -->\n";
@@ -79,4 +83,58 @@ fn an_unknown_call_is_enosys() {
     for number in [linux::__NR_fork, 400, u32::MAX] {
         assert_eq!(call(&thread, number, []), Err(ENOSYS));
     }
+}
+
+/// On the host nothing can be mapped and a sleep fails at once, so this covers the rest.
+#[test]
+fn no_arguments_make_a_call_panic() {
+    /// These would end the run, put a socket in a static, and fill the host's memory.
+    const LEFT_OUT: [u32; 3] = [linux::__NR_exit_group, linux::__NR_socket, linux::__NR_fallocate];
+    const EDGES: [u64; 10] = [
+        64,
+        4096,
+        1 << 32,
+        u64::MAX,
+        u32::MAX as u64,
+        i32::MAX as u64,
+        i64::MAX as u64,
+        i64::MIN as u64,
+        u64::MAX - 4095,
+        linux::AT_FDCWD as u64,
+    ];
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let calls = CALLS.iter().filter(|it| !LEFT_OUT.contains(&it.number));
+    let mut succeeded = BTreeSet::new();
+    for _ in 0..100 {
+        let ([thread], base) = threads();
+        let base = base.address();
+        let path = base + MEMORY_BYTES as u64 - 2;
+        thread.write(Pointer::new(path), b"f\0").unwrap();
+        let _ = call(&thread, linux::__NR_open, [path, (linux::O_CREAT | linux::O_RDWR).into()]);
+        call(&thread, linux::__NR_pipe, [base]).unwrap();
+        call(&thread, linux::__NR_socketpair, [1, 1, 0, base]).unwrap();
+        call(&thread, linux::__NR_epoll_create1, []).unwrap();
+        let mut value = || match (random.next_u64() % 8, random.next_u64()) {
+            (0, _) => 0,
+            (1..=3, any) => any % 9,
+            (4 | 5, any) => EDGES[any as usize % EDGES.len()],
+            (_, any) if any % 5 == 0 => path,
+            (_, any) => base + any % 32 * 8,
+        };
+        for entry in calls.clone().chain(calls.clone().rev()) {
+            thread.write(Pointer::new(base), &[(); 48].map(|()| value())).unwrap();
+            for _ in 0..2 {
+                if let Some(Ok(_)) =
+                    run_plain(&thread, entry.number.into(), &[(); 6].map(|()| value()))
+                {
+                    succeeded.insert(entry.number);
+                }
+            }
+        }
+    }
+    assert!(
+        succeeded.len() > CALLS.len() / 2,
+        "only {} calls got past their checks",
+        succeeded.len()
+    );
 }

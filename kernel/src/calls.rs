@@ -49,7 +49,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
             Rights::APPLICATION
         }
         Call::Exit => Rights::APPLICATION,
-        Call::Switch | Call::Wait => Rights::SCHEDULE,
+        Call::Switch | Call::Wait | Call::Revive => Rights::SCHEDULE,
         Call::Resume if first == 0 => Rights::empty(),
         Call::Map | Call::Protect | Call::Unmap | Call::Discard => Rights::SUPERVISE,
         Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
@@ -75,7 +75,7 @@ fn dispatch(
     let line = || borrow(caller, a, b.min(MAX_LINE_BYTES)).map(Text);
     let value = match call {
         Call::Exit => report::exit(caller, a as u8, b != 0),
-        Call::Panic => faults::panicked(caller, line()?),
+        Call::Panic => return Ok(Outcome::Leave(faults::panicked(caller, line()?, frame))),
         Call::Log => line()
             .map(|line| {
                 report::say(Stream::Error, format_args!("[{}] {line}", caller.name.as_str()))
@@ -105,6 +105,7 @@ fn dispatch(
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
         Call::Wait => events::wait(a),
+        Call::Revive => return threads::revive().map(Outcome::Leave),
         Call::ReadContext => {
             borrow_mut(caller, a, 1).map(|room| threads::read_context(&mut room[0])).map(done)?
         }

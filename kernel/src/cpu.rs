@@ -66,3 +66,35 @@ impl Controls {
         }
     }
 }
+
+/// Zeroes the registers that compiled code here does not use, and so that no platform clears as it
+/// leaves. Call it after [`Controls::load`], and before a thread enters a compartment by no gate.
+pub fn scrub() {
+    let features = Machine::public().vector_features.load(Relaxed);
+    // SAFETY: each instruction is one that the CPU has, and writes only registers that calls clobber.
+    unsafe {
+        asm!(
+            ".irp n, 0,1,2,3,4,5,6,7",
+            "pxor mm\\n, mm\\n",
+            ".endr",
+            "emms",
+            clobber_abi("C"),
+            options(nomem, nostack)
+        );
+        if features & HAS_AVX != 0 {
+            asm!("vzeroall", clobber_abi("C"), options(nomem, nostack));
+        }
+        if features & HAS_AVX512 != 0 {
+            asm!(
+                ".irp n, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+                "vpxord zmm\\n, zmm\\n, zmm\\n",
+                ".endr",
+                ".irp n, 0,1,2,3,4,5,6,7",
+                "kxorw k\\n, k\\n, k\\n",
+                ".endr",
+                clobber_abi("C"),
+                options(nomem, nostack),
+            );
+        }
+    }
+}

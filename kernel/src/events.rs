@@ -3,9 +3,12 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::bell;
+use abi::plan::Compartment;
 
 use crate::platform::{Machine, Platform};
-use crate::{clock, compartment, plan, report};
+use crate::traps::Event;
+use crate::watchdog::{self, Verdict};
+use crate::{clock, compartment, faults, plan, report, restart};
 
 const SIGTERM: u8 = 15;
 
@@ -21,14 +24,39 @@ pub fn terminate() {
     ring(bell::TERMINATE);
 }
 
+/// Crashes whatever the watchdog finds due, and returns for how long nothing more can be. The running
+/// thread's own compartment is not crashed here but returned, as the thread cannot then go on.
+pub fn patrol(now_ns: u64, running: Option<&Compartment>) -> Result<u64, Event> {
+    loop {
+        let pause_ends_ns = restart::end_pauses(now_ns);
+        match watchdog::check(now_ns) {
+            Verdict::Quiet { for_ns } if pause_ends_ns == u64::MAX => return Ok(for_ns),
+            Verdict::Quiet { for_ns } => return Ok(for_ns.min(pause_ends_ns - now_ns)),
+            Verdict::Crash(target, event) if running.is_some_and(|it| it.index == target.index) => {
+                return Err(event);
+            }
+            Verdict::Crash(target, event) => faults::faulted_elsewhere(target, event),
+        }
+    }
+}
+
 /// Takes the bells that have rung, after idling until one does or until `deadline_ns`.
 pub fn wait(deadline_ns: u64) -> u64 {
     let public = Machine::public();
     let before_ns = clock::now_ns();
     clock::refine(before_ns);
-    if public.pending_bells.load(Relaxed) == 0 && deadline_ns > before_ns {
-        Machine::wait((deadline_ns != u64::MAX).then(|| deadline_ns - before_ns));
-        public.idle_ns.fetch_add(clock::now_ns() - before_ns, Relaxed);
+    watchdog::note_yield();
+    let mut timeout_ns =
+        if deadline_ns == u64::MAX { u64::MAX } else { deadline_ns.saturating_sub(before_ns) };
+    if watchdog::armed() {
+        timeout_ns = timeout_ns.min(patrol(before_ns, None).unwrap_or(0));
+    }
+    if public.pending_bells.load(Relaxed) == 0 && timeout_ns != 0 {
+        Machine::wait((timeout_ns != u64::MAX).then_some(timeout_ns));
+        let idle_ns = clock::now_ns() - before_ns;
+        public.idle_ns.fetch_add(idle_ns, Relaxed);
+        watchdog::advance(idle_ns.min(timeout_ns));
+        watchdog::note_yield();
     }
     public.slice_over.store(0, Relaxed);
     public.pending_bells.swap(0, Relaxed)

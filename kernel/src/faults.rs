@@ -1,4 +1,4 @@
-//! Says who faulted, on what, and whose it was.
+//! Says who faulted, on what, and whose it was, and then restarts the culprit or ends the run.
 
 use core::fmt::{self, Display};
 
@@ -6,15 +6,17 @@ use abi::boot::{STATUS_FAULT, report as key};
 use abi::layout::{APP_SPACE, STACK_GUARD_BYTES};
 use abi::plan::{Compartment, RegionKind};
 
+use crate::chain::{self, Set};
+use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::{self, Cause, record};
 use crate::traps::{Access, Event};
-use crate::{compartment, memory, plan, threads};
+use crate::{clock, compartment, memory, plan, restart, threads};
 
 /// The status that Linux gives a process that it kills for want of memory.
 const STATUS_KILLED: u8 = 128 + 9;
 
 /// The compartment that runs under `pkru`. Of several, the one whose code holds `rip`.
-pub fn culprit(pkru: u64, rip: u64) -> Option<&'static Compartment> {
+pub fn running(pkru: u64, rip: u64) -> Option<&'static Compartment> {
     let mut suspects = plan().compartments.iter().filter(|compartment| compartment.pkru == pkru);
     suspects.clone().find(|compartment| compartment.code.contains(rip)).or_else(|| suspects.next())
 }
@@ -39,9 +41,9 @@ pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
     Some((region.owner.as_str(), kind))
 }
 
-fn overflowed(culprit: Option<&Compartment>, address: u64) -> bool {
-    culprit.is_some_and(|culprit| {
-        let bottom = plan().stacks[culprit.stacks as usize].of(threads::current()).start;
+fn overflowed(suspects: Set, address: u64) -> bool {
+    suspects.members().any(|suspect| {
+        let bottom = plan().stacks[suspect.stacks as usize].of(threads::current()).start;
         (bottom - STACK_GUARD_BYTES..bottom).contains(&address)
     })
 }
@@ -55,9 +57,11 @@ fn verb(access: Access) -> &'static str {
 }
 
 /// The kind of a fault, as the report names it, and in words.
-fn classify(culprit: Option<&Compartment>, event: Event, rip: u64) -> (&'static str, &'static str) {
+fn classify(suspects: Set, event: Event, rip: u64) -> (&'static str, &'static str) {
     match event {
-        Event::Memory { address, .. } if overflowed(culprit, address) => {
+        Event::Overrun => ("timeout", "call timeout"),
+        Event::Injected => ("injected", "injected fault"),
+        Event::Memory { address, .. } if overflowed(suspects, address) => {
             ("stack-overflow", "stack overflow")
         }
         Event::Memory { key: true, .. } => ("key", "protection key fault"),
@@ -73,14 +77,29 @@ fn classify(culprit: Option<&Compartment>, event: Event, rip: u64) -> (&'static 
     }
 }
 
-/// Ends the run because `culprit`, or else the monitor, met `event` at `rip`.
-pub fn faulted(culprit: Option<&Compartment>, event: Event, rip: u64) -> ! {
-    let name = culprit.map_or("monitor", |culprit| culprit.name.as_str());
-    let (kind, words) = classify(culprit, event, rip);
-    let thread = threads::current();
+/// Where the running thread was.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub rip: u64,
+    pub rbp: u64,
+}
+
+fn names(suspects: Set) -> impl Display {
+    fmt::from_fn(move |formatter| {
+        let mut names = suspects.members().map(|suspect| suspect.name.as_str());
+        formatter.write_str(names.next().unwrap_or("monitor"))?;
+        names.try_for_each(|name| write!(formatter, " or {name}"))
+    })
+}
+
+/// Records what a fault was, and returns it in words.
+fn describe(suspects: Set, event: Event, rip: Option<u64>) -> impl Display {
+    let (kind, words) = classify(suspects, event, rip.unwrap_or(0));
     record(key::FAULT, kind);
-    record(key::THREAD, thread);
-    record(key::INSTRUCTION, rip);
+    if let Some(rip) = rip {
+        record(key::THREAD, threads::current());
+        record(key::INSTRUCTION, rip);
+    }
     if let Event::Memory { address, access, .. } = event {
         record(key::ACCESS, verb(access));
         record(key::ADDRESS, address);
@@ -89,33 +108,129 @@ pub fn faulted(culprit: Option<&Compartment>, event: Event, rip: u64) -> ! {
             record(key::REGION, region);
         }
     }
-    let target = fmt::from_fn(|formatter| {
-        let Event::Memory { address, access, .. } = event else { return Ok(()) };
-        write!(formatter, ": tried to {} {address:#x}, ", verb(access))?;
-        match owner_of(address) {
-            Some((owner, region)) => write!(formatter, "in the {region} of {owner}"),
-            None => write!(formatter, "which nobody owns"),
+    fmt::from_fn(move |formatter| {
+        write!(formatter, "{words} in {}", names(suspects))?;
+        if let Event::Memory { address, access, .. } = event {
+            write!(formatter, ": tried to {} {address:#x}, ", verb(access))?;
+            match owner_of(address) {
+                Some((owner, region)) => write!(formatter, "in the {region} of {owner}")?,
+                None => write!(formatter, "which nobody owns")?,
+            }
         }
-    });
-    let (cause, status) = match event {
+        rip.map_or(Ok(()), |rip| {
+            write!(formatter, " (thread {}, instruction {rip:#x})", threads::current())
+        })
+    })
+}
+
+fn ending(event: Event) -> (Cause, u8) {
+    match event {
         Event::OutOfMemory { address } if APP_SPACE.contains(&address) => {
             (Cause::OutOfMemory, STATUS_KILLED)
         }
         Event::OutOfMemory { .. } => (Cause::OutOfMemory, STATUS_FAULT),
         _ => (Cause::Fault, STATUS_FAULT),
-    };
+    }
+}
+
+fn record_backtrace(Place { rip, rbp }: Place) {
+    Machine::with_all_keys(|| {
+        chain::backtrace(threads::current(), rip, rbp).for_each(|frame| record(key::FRAME, frame))
+    });
+}
+
+/// Restarts those of `suspects` that may be, and returns them. If there are none, the run ends.
+///
+/// A suspect that cannot be restarted could halt the image whenever it liked, so sparing it gives
+/// nothing away, and a restartable culprit cannot halt the image by casting suspicion on it.
+fn restart_or_halt(
+    suspects: Set,
+    overran: bool,
+    (cause, status): (Cause, u8),
+    message: impl Display,
+) -> Set {
+    let restartable: Set = suspects.members().filter(|suspect| suspect.restartable()).collect();
+    if restartable == Set::EMPTY {
+        report::fail(cause, names(suspects), status, format_args!("{message}"));
+    }
+    for crashed in restartable.members() {
+        // The time spent in a call that hangs is not time spent healthy.
+        let hung_ns = if overran { 2 * crashed.call_timeout_ns } else { 0 };
+        if !restart::allowed(crashed, clock::now_ns().saturating_sub(hung_ns)) {
+            let (name, limit) = (crashed.name.as_str(), crashed.max_restarts);
+            report::fail(
+                cause,
+                names(suspects),
+                status,
+                format_args!("{message}; {name} is past max-restarts = {limit}"),
+            );
+        }
+    }
+    report::survive(
+        cause,
+        names(suspects),
+        format_args!("{message}; restarting {}", names(restartable)),
+    );
+    for crashed in restartable.members() {
+        restart::reset(crashed);
+        record(key::RESTARTED, crashed.name.as_str());
+    }
+    restartable
+}
+
+/// The way on for the running thread, once the compartment that it was in has been restarted.
+fn carry_on(restarted: Set) -> Exit {
+    let innermost = threads::with_origin(|origin| {
+        let path = Machine::with_all_keys(|| {
+            origin.links().map(|link| link.to).filter(|to| restarted.contains(to)).last()
+        });
+        path.or(restarted.members().next())
+    });
+    innermost.and_then(restart::unwind).unwrap_or_else(|| {
+        let message = format_args!("thread {} has no caller to return to", threads::current());
+        report::fail(Cause::Fault, names(restarted), STATUS_FAULT, message)
+    })
+}
+
+/// One of `suspects`, or else the monitor, has met `event` on the running thread.
+pub fn faulted(suspects: Set, event: Event, place: Place) -> Exit {
+    let message = describe(suspects, event, Some(place.rip));
+    record_backtrace(place);
+    carry_on(restart_or_halt(suspects, event == Event::Overrun, ending(event), message))
+}
+
+/// The watchdog has found against a compartment that is not the one running.
+pub fn faulted_elsewhere(culprit: &'static Compartment, event: Event) {
+    let suspects = Set::EMPTY.with(culprit);
+    restart_or_halt(
+        suspects,
+        event == Event::Overrun,
+        ending(event),
+        describe(suspects, event, None),
+    );
+}
+
+/// Ends the run for a fault after which nothing can be restarted.
+pub fn halt(culprit: Option<&'static Compartment>, event: Event, rip: u64) -> ! {
+    let (suspects, (cause, status)) = (culprit.into_iter().collect(), ending(event));
     report::fail(
         cause,
-        name,
+        names(suspects),
         status,
-        format_args!("{words} in {name}{target} (thread {thread}, instruction {rip:#x})"),
+        format_args!("{}", describe(suspects, event, Some(rip))),
     )
 }
 
-pub fn panicked(culprit: &Compartment, message: impl Display) -> ! {
-    let name = culprit.name.as_str();
+pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallFrame) -> Exit {
     record(key::THREAD, threads::current());
-    report::fail(Cause::Panic, name, STATUS_FAULT, format_args!("panic in {name}: {message}"))
+    record_backtrace(Place { rip: frame.rip, rbp: frame.rbp });
+    let message = format_args!("panic in {}: {text}", culprit.name.as_str());
+    carry_on(restart_or_halt(
+        Set::EMPTY.with(culprit),
+        false,
+        (Cause::Panic, STATUS_FAULT),
+        message,
+    ))
 }
 
 #[panic_handler]

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod calls;
+mod chain;
 mod clock;
 mod context;
 mod cpu;
@@ -18,9 +19,11 @@ mod heap;
 mod memory;
 mod platform;
 mod report;
+mod restart;
 mod settings;
 mod threads;
 mod traps;
+mod watchdog;
 
 use abi::boot;
 use abi::call::Stream;
@@ -48,8 +51,13 @@ fn start(settings: &'static [u8]) -> ! {
     clock::start();
     memory::reserve_arena();
     draw_secrets();
+    restart::prepare();
+    watchdog::start();
     for warning in plan().warnings.iter() {
-        report::say(Stream::Error, format_args!("caisson: warning: this image was built with {}", warning.as_str()));
+        report::say(
+            Stream::Error,
+            format_args!("caisson: warning: this image was built with {}", warning.as_str()),
+        );
     }
     let first = threads::start();
     report::record(boot::report::READY, "");

@@ -45,8 +45,8 @@ pub fn region_of(address: u64) -> Option<&'static Region> {
     plan().regions.iter().find(|region| region.span.contains(address))
 }
 
-/// Checks that `caller` could itself reach a range. The range may still be unmapped, and a fault on
-/// it is charged to the caller.
+/// Checks that `caller` could itself reach a range. Outside the application's address space that also
+/// proves it mapped, so that no compartment can make the monitor fault with a lock held.
 fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<(), Error> {
     let end = address.checked_add(bytes).ok_or(Error::Denied)?;
     let key = if APP_SPACE.contains(&address) && end <= APP_SPACE.end {
@@ -56,7 +56,15 @@ fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<
             region_of(address).filter(|region| end <= region.span.end).ok_or(Error::Denied)?;
         let constant =
             matches!(region.kind, RegionKind::Code | RegionKind::Constants | RegionKind::Public);
-        if region.key == MONITOR_KEY || write && constant {
+        let within = |open: Range<u64>| open.start <= address && end <= open.end;
+        let open = match region.kind {
+            RegionKind::Heap => plan().compartments.iter().any(|owner| within(open_heap(owner))),
+            RegionKind::Stack => {
+                plan().stacks.iter().any(|stacks| within(stacks.of(threads::current())))
+            }
+            _ => true,
+        };
+        if region.key == MONITOR_KEY || write && constant || !open {
             return Err(Error::Denied);
         }
         region.key
@@ -98,13 +106,28 @@ pub fn borrow_mut<'call, T: FromBytes>(
     Ok(unsafe { &mut *locate(caller, address, count, true)? })
 }
 
+fn open_heap(owner: &Compartment) -> Range<u64> {
+    owner.heap.start..owner.heap.start + HEAP_BYTES[owner.index as usize].load(Relaxed)
+}
+
+/// Gives a heap's memory back to the machine.
+pub fn release_heap(owner: &Compartment) {
+    let open = open_heap(owner);
+    if let Some(region) = region_of(open.start).filter(|_| !open.is_empty()) {
+        Machine::map(open, Protection::empty(), region.key).expect("a heap can be closed");
+    }
+    HEAP_BYTES[owner.index as usize].store(0, Relaxed);
+}
+
 pub fn grow_heap(caller: &Compartment, bytes: u64) -> Result<u64, Error> {
-    let grown = &HEAP_BYTES[caller.index as usize];
-    let start = caller.heap.start + grown.load(Relaxed);
+    let (grown, start) = (&HEAP_BYTES[caller.index as usize], open_heap(caller).end);
     if bytes == 0 || !bytes.is_multiple_of(PAGE_BYTES) {
         return Err(Error::Invalid);
     }
-    if bytes > caller.heap.end - start {
+    if bytes > caller.heap.end - start
+        || caller.heap_halved != 0
+            && grown.load(Relaxed) + bytes > Machine::memory().total_bytes / 2
+    {
         return Err(Error::OutOfMemory);
     }
     let (range, key) = (start..start + bytes, region_of(start).ok_or(Error::Invalid)?.key);

@@ -11,6 +11,7 @@ use abi::plan::Compartment;
 use crate::plan;
 use crate::platform::{Machine, Platform};
 
+#[derive(Clone, Copy)]
 pub enum Cause {
     Exit,
     Signal,
@@ -76,7 +77,9 @@ pub fn record(key: &str, value: impl Display) {
 }
 
 pub fn exit(compartment: &Compartment, status: u8, by_signal: bool) -> ! {
-    end(if by_signal { Cause::Signal } else { Cause::Exit }, compartment.name.as_str(), status)
+    let cause = if by_signal { Cause::Signal } else { Cause::Exit };
+    blame(cause, compartment.name.as_str());
+    end(cause, status)
 }
 
 /// Ends the run because the machine cannot give the image what it needs.
@@ -84,18 +87,20 @@ pub fn refuse(reason: fmt::Arguments) -> ! {
     fail(Cause::Refused, "monitor", STATUS_REFUSED, reason)
 }
 
-pub fn fail(cause: Cause, who: &str, status: u8, message: fmt::Arguments) -> ! {
+/// Tells of a fault.
+pub fn survive(cause: Cause, who: impl Display, message: fmt::Arguments) {
     say(Stream::Error, format_args!("caisson: {message}"));
     record(key::MESSAGE, message);
-    end(cause, who, status)
+    blame(cause, who);
 }
 
-fn end(cause: Cause, who: &str, status: u8) -> ! {
-    static ENDING: AtomicBool = AtomicBool::new(false);
-    let started = !matches!(cause, Cause::Refused);
-    if started && !ENDING.swap(true, Relaxed) && !plan().counters.is_empty() {
-        Machine::with_all_keys(statistics);
-    }
+/// Tells of a fault, and ends the run.
+pub fn fail(cause: Cause, who: impl Display, status: u8, message: fmt::Arguments) -> ! {
+    survive(cause, who, message);
+    end(cause, status)
+}
+
+fn blame(cause: Cause, who: impl Display) {
     let cause = match cause {
         Cause::Exit => "exit",
         Cause::Signal => "signal",
@@ -106,6 +111,14 @@ fn end(cause: Cause, who: &str, status: u8) -> ! {
     };
     record(key::CAUSE, cause);
     record(key::COMPARTMENT, who);
+}
+
+fn end(cause: Cause, status: u8) -> ! {
+    static ENDING: AtomicBool = AtomicBool::new(false);
+    let started = !matches!(cause, Cause::Refused);
+    if started && !ENDING.swap(true, Relaxed) && !plan().counters.is_empty() {
+        Machine::with_all_keys(statistics);
+    }
     record(key::STATUS, status);
     Machine::halt(status)
 }

@@ -1,15 +1,17 @@
 //! Threads: their stacks, the registers that they are suspended with, and the application's traps.
 
 use alloc::boxed::Box;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::{Error, Protection};
 use abi::context::{Context, Registers, Trap, VECTOR_BYTES};
 use abi::layout::MAX_THREADS;
-use abi::plan::{Compartment, Stacks};
+use abi::plan::{Compartment, Entry, Stacks};
 use spin::Mutex;
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::chain::Origin;
 use crate::cpu::{self, Controls};
 use crate::memory::{READ_WRITE, exchange_slot};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
@@ -25,13 +27,17 @@ struct Thread {
     /// Where the thread goes on when it is next switched to.
     compartment: &'static Compartment,
     frame: CallFrame,
-    argument: u64,
+    /// What its function is called with, until it has first run.
+    argument: Option<u64>,
+    origin: Origin,
     fs_base: u64,
     controls: Controls,
     /// The application's registers at the last trap.
     app: Box<Context>,
     app_fs_base: u64,
     trapped: bool,
+    /// How often its compartment had been restarted when it last began there.
+    restarts: u64,
     /// The top of the application's stack before a trap moved it, if one did.
     app_top: Option<u64>,
 }
@@ -41,6 +47,8 @@ unsafe impl Send for Thread {}
 
 static THREADS: Mutex<[Option<Box<Thread>>; MAX_THREADS]> =
     Mutex::new([const { None }; MAX_THREADS]);
+
+static STARTED: AtomicBool = AtomicBool::new(false);
 
 pub fn current() -> usize {
     Machine::public().thread.load(Relaxed) as usize
@@ -72,24 +80,86 @@ fn tls_start(stacks: &Stacks, thread: usize) -> u64 {
         - if stacks.tls == 0 { 0 } else { app.tls_bytes.next_multiple_of(app.tls_align) }
 }
 
+/// Gives a thread a fresh stack among `stacks`, and takes back the exchange space of the calls that
+/// were made from its old one. Needs all keys.
+fn open_stack(index: usize, thread: usize) -> Result<(), Error> {
+    let stacks = &plan().stacks[index];
+    Machine::map(stacks.of(thread), READ_WRITE, stacks.key)?;
+    replace_top(stacks, thread, first_top(stacks, thread));
+    if stacks.tls != 0 {
+        fill_tls(stacks, thread);
+    }
+    for edge in plan()
+        .edges
+        .iter()
+        .filter(|edge| edge.walled != 0 && compartment(edge.caller).stacks == index as u64)
+    {
+        // SAFETY: the plan gives each walled edge a counter per thread.
+        unsafe { edge.exchange_used.add(thread).write(0) };
+    }
+    Ok(())
+}
+
 /// Gives a thread its stack in every compartment.
 fn open_stacks(thread: usize) -> Result<(), Error> {
-    for stacks in plan().stacks.iter() {
-        Machine::map(stacks.of(thread), READ_WRITE, stacks.key)?;
-    }
     Machine::with_all_keys(|| {
-        for stacks in plan().stacks.iter() {
-            replace_top(stacks, thread, first_top(stacks, thread));
-            if stacks.tls != 0 {
-                fill_tls(stacks, thread);
-            }
-        }
-        for edge in plan().edges.iter().filter(|edge| edge.walled != 0) {
-            // SAFETY: the plan gives each walled edge a counter per thread.
-            unsafe { edge.exchange_used.add(thread).write(0) };
+        (0..plan().stacks.len()).try_for_each(|index| open_stack(index, thread))
+    })
+}
+
+/// Takes every thread's stack in `crashed` away, and remembers which threads were using theirs.
+/// Needs all keys.
+pub fn evict(crashed: &'static Compartment) {
+    each_origin(|origin| {
+        origin.sever(crashed);
+        open_stack(crashed.stacks as usize, origin.thread)
+            .expect("a stack can be mapped in its own place");
+        // The other end of a call that is under way may still be reading its slot.
+        let in_use = origin.severed.contains(crashed) || origin.thread == current();
+        let edges =
+            plan().edges.iter().filter(|edge| [edge.caller, edge.callee].contains(&crashed.index));
+        for area in
+            edges.filter(|_| !in_use).flat_map(|edge| [edge.caller_exchange, edge.callee_exchange])
+        {
+            Machine::discard(exchange_slot(area, origin.thread))
+                .expect("exchange space can be emptied");
         }
     });
-    Ok(())
+}
+
+pub fn each_origin(mut visit: impl FnMut(&mut Origin)) {
+    THREADS.lock().iter_mut().flatten().for_each(|thread| visit(&mut thread.origin));
+}
+
+pub fn with_origin<T>(visit: impl FnOnce(&mut Origin) -> T) -> T {
+    with_current(|thread| visit(&mut thread.origin))
+}
+
+/// Throws away all that the running thread was doing, and has it call `entry` with two words.
+pub fn start_over(entry: &Entry, [first, second]: [u64; 2]) -> Result<Exit, Error> {
+    let (index, compartment) = (current(), compartment(entry.compartment));
+    let stacks = stacks_of(compartment);
+    open_stacks(index)?;
+    with_origin(|origin| *origin = Origin::new(index, compartment));
+    Controls::DEFAULT.load();
+    cpu::scrub();
+    cpu::set_fs_base(if stacks.tls == 0 { 0 } else { stacks.thread_pointer(index) });
+    Ok(Exit::Compartment {
+        compartment,
+        frame: entering(entry.address, first_top(stacks, index)),
+        words: [0, first, second],
+    })
+}
+
+/// Sends one of the plan's threads back to where it first began, if that compartment has been
+/// restarted since the thread last did.
+pub fn revive() -> Result<Exit, Error> {
+    let entry = plan().starts.get(current()).ok_or(Error::Absent)?;
+    let restarts = Machine::public().restarts[entry.compartment as usize].load(Relaxed);
+    if with_current(|thread| core::mem::replace(&mut thread.restarts, restarts)) == restarts {
+        return Err(Error::Denied);
+    }
+    start_over(entry, [0; 2])
 }
 
 fn fill_tls(stacks: &Stacks, thread: usize) {
@@ -135,14 +205,19 @@ pub fn create(
         return Err(Error::Denied);
     }
     let mut threads = THREADS.lock();
-    let index = threads.iter().position(Option::is_none).ok_or(Error::OutOfMemory)?;
+    // The index of one of the plan's threads is never reused, since it says where that thread begins.
+    let first = if STARTED.load(Relaxed) { plan().starts.len() } else { 0 };
+    let index =
+        (first..MAX_THREADS).find(|&index| threads[index].is_none()).ok_or(Error::OutOfMemory)?;
     let app = Context::new_box_zeroed().or(Err(Error::OutOfMemory))?;
     open_stacks(index)?;
     let stacks = stacks_of(compartment);
     threads[index] = Some(Box::new(Thread {
         compartment,
         frame: entering(function, first_top(stacks, index)),
-        argument,
+        argument: Some(argument),
+        origin: Origin::new(index, compartment),
+        restarts: 0,
         fs_base: if stacks.tls == 0 { 0 } else { stacks.thread_pointer(index) },
         controls: Controls::DEFAULT,
         app,
@@ -160,6 +235,7 @@ pub fn start() -> Exit {
             report::refuse(format_args!("cannot make the first threads: {error:?}"));
         }
     }
+    STARTED.store(true, Relaxed);
     Controls::DEFAULT.load();
     with_current(|first| {
         cpu::set_fs_base(first.fs_base);
@@ -182,7 +258,7 @@ pub fn switch(
     let (fs_base, controls) = (cpu::fs_base(), Controls::read());
     match old {
         Some(old) if !retire => {
-            (old.compartment, old.frame, old.argument) = (caller, *frame, 0);
+            (old.compartment, old.frame, old.argument) = (caller, *frame, None);
             (old.fs_base, old.controls) = (fs_base, controls);
         }
         _ => {
@@ -193,14 +269,17 @@ pub fn switch(
     if new.fs_base != fs_base {
         cpu::set_fs_base(new.fs_base);
     }
-    if new.controls != controls {
+    if new.argument.is_some() {
+        new.controls.load();
+        cpu::scrub();
+    } else if new.controls != controls {
         new.controls.load();
     }
     Machine::public().thread.store(next as u64, Relaxed);
     Ok(Exit::Compartment {
         compartment: new.compartment,
         frame: new.frame,
-        words: [0, new.argument, 0],
+        words: [0, new.argument.unwrap_or(0), 0],
     })
 }
 
@@ -215,6 +294,7 @@ pub fn trap(
     let (app_stacks, stacks) = (stacks_of(compartment(plan().app.compartment)), stacks_of(handler));
     let top = with_current(|thread| {
         thread.app.registers = *registers;
+        thread.origin.base = handler;
         save_vector(&mut thread.app.vector);
         (thread.app_fs_base, thread.trapped) = (cpu::fs_base(), true);
         Machine::with_all_keys(|| {
@@ -262,6 +342,7 @@ pub fn resume(replacement: Option<&Context>) -> Result<Exit, Error> {
             (None, false) => return Err(Error::Denied),
         }
         context::sanitize(&mut thread.app);
+        thread.origin.base = compartment(plan().app.compartment);
         if let Some(top) = thread.app_top.take() {
             Machine::with_all_keys(|| {
                 replace_top(stacks_of(compartment(plan().app.compartment)), current(), top)

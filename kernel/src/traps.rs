@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::context::{Registers, Trap, VECTOR_BYTES};
 use abi::layout::APP_SPACE;
-use abi::plan::{NONE, RegionKind};
+use abi::plan::{MONITOR_KEY, NONE, Region, RegionKind};
 
-use crate::platform::{Exit, Machine, Platform};
-use crate::{calls, clock, compartment, faults, memory, plan, threads};
+use crate::faults::Place;
+use crate::platform::{Exit, Machine, Platform, TICK_NS};
+use crate::{calls, clock, compartment, events, faults, memory, plan, restart, threads, watchdog};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -37,6 +38,10 @@ pub enum Event {
     DivideError,
     FloatingPoint,
     Breakpoint,
+    /// A call has taken longer than `call-timeout`.
+    Overrun,
+    /// `--inject-fault` is due.
+    Injected,
 }
 
 /// Whether this is the application at work in its own code. Where code is shared with no wall, only
@@ -47,11 +52,33 @@ fn in_app(pkru: u64, rip: u64) -> bool {
     pkru == app.pkru && (app.code.contains(rip) || !foreign())
 }
 
-/// Ends the running thread's time slice, and says whether to preempt it with [`Event::Tick`].
-pub fn tick(pkru: u64, rip: u64) -> bool {
+/// Whether `rip` is in code that changes keys, where PKRU may hold a value that is yet to be checked.
+fn between_keys(rip: u64) -> bool {
+    let monitor_code =
+        |region: &Region| region.kind == RegionKind::Code && region.key == MONITOR_KEY;
+    plan().gate_code.contains(rip) || memory::region_of(rip).is_some_and(monitor_code)
+}
+
+/// Ends the running thread's time slice. This much is safe whatever the tick has interrupted.
+pub fn count_tick() {
     Machine::public().slice_over.store(1, Relaxed);
-    clock::refine(clock::now_ns());
-    plan().trap.compartment != NONE && in_app(pkru, rip)
+    watchdog::advance(TICK_NS);
+}
+
+/// Handles a tick that interrupted a compartment. Returns the event to [`raise`], if it must stop.
+pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
+    count_tick();
+    let now_ns = clock::now_ns();
+    clock::refine(now_ns);
+    // A restart draws new secrets, which would fail a trampoline that has loaded an old one. No
+    // trampoline has a loop, so nothing can hide in them from every tick.
+    if watchdog::armed()
+        && !between_keys(rip)
+        && let Err(event) = events::patrol(now_ns, faults::running(pkru, rip))
+    {
+        return Some(event);
+    }
+    (plan().trap.compartment != NONE && in_app(pkru, rip)).then_some(Event::Tick)
 }
 
 /// The trap by which `posix` turns an event into a signal, unless the event is a wall's business.
@@ -66,7 +93,9 @@ fn as_trap(event: Event) -> Option<(Trap, u64)> {
         Event::Tick => (Trap::Tick, 0),
         _ if plan().supervised == 0 => return None,
         Event::Memory { address, .. } if own(address) => (Trap::Memory, address),
-        Event::Memory { .. } | Event::OutOfMemory { .. } => return None,
+        Event::Memory { .. } | Event::OutOfMemory { .. } | Event::Overrun | Event::Injected => {
+            return None;
+        }
         Event::SystemCall => (Trap::SystemCall, 0),
         Event::Protection => (Trap::Protection, 0),
         Event::InvalidInstruction => (Trap::InvalidInstruction, 0),
@@ -83,10 +112,30 @@ pub fn raise(
     registers: &Registers,
     save_vector: impl FnOnce(&mut [u8; VECTOR_BYTES]),
 ) -> Exit {
-    match as_trap(event).filter(|_| in_app(pkru, registers.rip)) {
-        Some((trap, detail)) => threads::trap(trap, detail, registers, save_vector),
-        None => faults::faulted(faults::culprit(pkru, registers.rip), event, registers.rip),
+    let Registers { rip, rbp, .. } = *registers;
+    if let Some((trap, detail)) = as_trap(event).filter(|_| in_app(pkru, rip)) {
+        return threads::trap(trap, detail, registers, save_vector);
     }
+    if let Some(exit) = returned_to_restarted(event, pkru, rip) {
+        return exit;
+    }
+    // Between a WRPKRU and its checks, only these two can happen, and PKRU is the culprit's choice.
+    let suspects =
+        if matches!(event, Event::InvalidInstruction | Event::Breakpoint) && between_keys(rip) {
+            threads::with_origin(|origin| Machine::with_all_keys(|| origin.suspects()))
+        } else {
+            faults::running(pkru, rip).into_iter().collect()
+        };
+    faults::faulted(suspects, event, Place { rip, rbp })
+}
+
+/// The way on for a thread that has finished a call that it made before its compartment crashed.
+fn returned_to_restarted(event: Event, pkru: u64, rip: u64) -> Option<Exit> {
+    let crossing = plan().crossings.iter().find(|crossing| crossing.unexpected == rip)?;
+    let caller = compartment(crossing.caller);
+    let severed = threads::with_origin(|origin| origin.severed.contains(caller));
+    (severed && event == Event::InvalidInstruction && pkru == caller.pkru)
+        .then(|| restart::unwind(caller))?
 }
 
 /// Handles a fault in the monitor. One on a compartment's memory is the fault of the compartment
@@ -98,5 +147,5 @@ pub fn in_monitor(event: Event, rip: u64) -> ! {
         }
         _ => false,
     };
-    faults::faulted(calls::serving().filter(|_| pointed), event, rip)
+    faults::halt(calls::serving().filter(|_| pointed), event, rip)
 }

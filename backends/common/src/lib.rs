@@ -8,6 +8,7 @@ pub mod symbol;
 use std::fmt::{Display, Write};
 use std::mem::offset_of;
 
+use abi::frame::{CRASHED_REPLY, GateFrame};
 use abi::public::{HAS_AVX, HAS_AVX512, Public};
 pub use profile::Isolation;
 
@@ -15,12 +16,18 @@ pub use profile::Isolation;
 #[derive(Clone, Copy, Debug)]
 pub struct Side<'a> {
     pub name: &'a str,
+    pub index: usize,
     pub pkru: u32,
     pub stacks: Stacks,
-    /// Its code uses thread-local storage and the floating-point control words, as C does.
+    /// Its code uses thread-local storage, as C does.
     pub needs_tls: bool,
-    /// It, or a caller that trusts it, expects a call to leave those as they were.
+    /// It, or a caller that trusts it, expects a call to leave the FS base as it was.
     pub holds_tls: bool,
+    /// It, or code that trusts it, depends on the floating-point control words.
+    pub floats: bool,
+    /// A call to it may find it paused after a crash, or be timed.
+    pub restartable: bool,
+    pub timed: bool,
 }
 
 /// The stacks that a compartment runs on.
@@ -120,6 +127,16 @@ pub fn prelude() -> String {
     let constants = [
         ("PUBLIC_THREAD", offset_of!(Public, thread) as u64),
         ("PUBLIC_VECTOR_FEATURES", offset_of!(Public, vector_features) as u64),
+        ("PUBLIC_WATCH", offset_of!(Public, watch_ns) as u64),
+        ("PUBLIC_PAUSED", offset_of!(Public, paused) as u64),
+        ("FRAME_TAG", offset_of!(GateFrame, tag) as u64),
+        ("FRAME_PREVIOUS_TOP", offset_of!(GateFrame, previous_top) as u64),
+        ("FRAME_FS_BASE", offset_of!(GateFrame, fs_base) as u64),
+        ("FRAME_MXCSR", offset_of!(GateFrame, mxcsr) as u64),
+        ("FRAME_X87_CONTROL", offset_of!(GateFrame, x87_control) as u64),
+        ("FRAME_STARTED", offset_of!(GateFrame, started_ns) as u64),
+        ("FRAME_SAVED", offset_of!(GateFrame, saved) as u64),
+        ("CRASHED_REPLY", CRASHED_REPLY),
         ("HAS_AVX", HAS_AVX),
         ("HAS_AVX512", HAS_AVX512),
         ("DEFAULT_MXCSR", abi::context::DEFAULT_MXCSR.into()),

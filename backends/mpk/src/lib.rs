@@ -27,7 +27,12 @@ impl Backend for Mpk {
                 .with("caller_tops", symbol::tops(caller.stacks.index))
                 .with("tag", crossing.tag)
                 .flag("set_tls", callee.needs_tls)
-                .flag("callee_holds_tls", callee.holds_tls)
+                .with("caller", caller.index)
+                .with("callee", callee.index)
+                .flag("caller_floats", caller.floats)
+                .flag("callee_floats", callee.floats)
+                .flag("pauses", callee.restartable)
+                .flag("timed", callee.timed)
                 .flag("restore_tls", caller.holds_tls)
                 .flag("clear", !crossing.keep_registers)
         };

@@ -1,13 +1,3 @@
-// The frame that a caller leaves on its own stack, below its six callee-saved registers. Its word in
-// the table of tops points here until the call returns, so a call back into it starts further down.
-.set FRAME_TAG, 0
-.set FRAME_PREVIOUS_TOP, 8
-.set FRAME_FS_BASE, 16
-.set FRAME_MXCSR, 24
-.set FRAME_X87_CONTROL, 28
-.set FRAME_SCRATCH, 32
-.set FRAME_BYTES, 40
-
 // The bit of the x87 status word that says an unmasked exception is waiting.
 .set X87_EXCEPTION_PENDING, 0x80
 
@@ -30,7 +20,8 @@ function caisson.clear_other_vectors
 end_function caisson.clear_other_vectors
 
 // Protects the side that is leaving, so it runs before the keys change. `x87` is set for a side
-// with C in it, whose `long double`s stay in the x87 registers after they are popped.
+// that computes floats, since `long double`s stay in the x87 registers after they are popped.
+// That leaves the x87 stack full, and `load_controls` empties it for whoever next computes floats.
 .macro clear_vectors x87
     cmp qword ptr [rip + caisson.public + PUBLIC_VECTOR_FEATURES], HAS_AVX
     jne .Lother\@
@@ -40,7 +31,6 @@ end_function caisson.clear_other_vectors
     .irp index, 0,1,2,3,4,5,6,7
     pxor mm\index, mm\index
     .endr
-    emms
     .endif
     .subsection 1
 .Lother\@:
@@ -75,15 +65,19 @@ end_function caisson.clear_other_vectors
 caisson.default_controls:
     .long DEFAULT_MXCSR, DEFAULT_X87_CONTROL
 
-// A gate between sides that trust nothing of each other.
-.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, callee_holds_tls, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
+// A gate between sides that trust nothing of each other. The frame is an `abi::frame::GateFrame`.
+.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, caller, callee, caller_floats, callee_floats, pauses, timed, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
     // The caller arrives with its own keys and stack. Anyone else faults on the caller's memory.
     function \name
     count \counter
+    .if \pauses
+    cmp qword ptr [rip + caisson.public + PUBLIC_PAUSED + 8 * \callee], 0
+    jne .Lpaused\@
+    .endif
     .irp register, rbp,rbx,r12,r13,r14,r15
     push \register
     .endr
-    sub rsp, FRAME_BYTES
+    sub rsp, FRAME_SAVED
     load_thread rbx
     lea rbp, [rip + \caller_tops]
     mov rax, [rbp + rbx * 8]
@@ -93,13 +87,19 @@ caisson.default_controls:
     .if \restore_tls
     rdfsbase rax
     mov [rsp + FRAME_FS_BASE], rax
+    .endif
+    .if \timed
+    mov rax, [rip + caisson.public + PUBLIC_WATCH]
+    mov [rsp + FRAME_STARTED], rax
+    .endif
+    .if \caller_floats
     stmxcsr [rsp + FRAME_MXCSR]
     fnstcw [rsp + FRAME_X87_CONTROL]
     .endif
     mov r10, rdx
     mov r9, rcx
     .if \clear
-    clear_vectors \restore_tls
+    clear_vectors \caller_floats
     .irp register, r12d,r13d,r14d,r15d
     xor \register, \register
     .endr
@@ -114,6 +114,8 @@ caisson.default_controls:
     cld
     .if \set_tls
     load_tls \callee_tls, \callee_stride
+    .endif
+    .if \callee_floats
     load_controls rip+caisson.default_controls, rsp-8
     .endif
     xor ebp, ebp
@@ -122,10 +124,13 @@ caisson.default_controls:
     lea r9, [rip + \edge]
     call \entry
 
+    // The return address has told the monitor that the callee is running. It no longer is.
+.Lentered\@:
+    mov qword ptr [rsp - 8], 0
     mov r8, rax
     mov r9, rdx
     .if \clear
-    clear_vectors \callee_holds_tls
+    clear_vectors \callee_floats
     .irp register, esi,edi,r10d
     xor \register, \register
     .endr
@@ -134,27 +139,51 @@ caisson.default_controls:
 
     // Only the callee gets this far, but it may not have been called. It chose the result, in r8
     // and r9, and nothing else that it chose is used.
+.Lreturned\@:
     load_thread rbx
     lea rbp, [rip + \caller_tops]
     mov rsp, [rbp + rbx * 8]
     // Protects the caller from a return that is forged, repeated or meant for another call.
     cmp qword ptr [rsp + FRAME_TAG], \tag
-    jne 9f
+    jne .Lunexpected\@
     mov rax, [rsp + FRAME_PREVIOUS_TOP]
     mov [rbp + rbx * 8], rax
     cld
     .if \restore_tls
     mov rax, [rsp + FRAME_FS_BASE]
     wrfsbase rax
-    load_controls rsp+FRAME_MXCSR, rsp+FRAME_SCRATCH
+    .endif
+    .if \caller_floats
+    load_controls rsp+FRAME_MXCSR, rsp+FRAME_STARTED
     .endif
     mov rax, r8
     mov rdx, r9
-    add rsp, FRAME_BYTES
+    add rsp, FRAME_SAVED
     .irp register, r15,r14,r13,r12,rbx,rbp
     pop \register
     .endr
     ret
 9:  ud2
+.Lunexpected\@:
+    ud2
+
+    // The monitor sends the caller here, with its keys, when the callee has crashed. Anyone else
+    // faults on the caller's memory.
+.Lfailed\@:
+    xor r8d, r8d
+    movabs r9, CRASHED_REPLY
+    jmp .Lreturned\@
+
+    .if \pauses
+.Lpaused\@:
+    xor eax, eax
+    movabs rdx, CRASHED_REPLY
+    ret
+    .endif
     end_function \name
+
+    // An `abi::plan::Crossing`, which the linker drops with the trampoline.
+    .section .crossings, "ao", @progbits, \name
+    .p2align 3
+    .quad \tag, \caller, \callee, .Lentered\@, .Lunexpected\@, .Lfailed\@
 .endm

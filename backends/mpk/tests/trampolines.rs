@@ -69,10 +69,14 @@ impl Gate {
         let switched = mechanism == MpkSwitchedStack;
         let side = |name, key, index| Side {
             name,
+            index,
             pkru: pkru(key),
             stacks: Stacks { index, first_thread_pointer: 0, stride: 0 },
             needs_tls: false,
             holds_tls: false,
+            floats: false,
+            restartable: false,
+            timed: false,
         };
         let crossing = Crossing {
             caller: side("near", 2, 0),

@@ -53,6 +53,8 @@ numbered! {
         Memory,
         /// On `qemu`, nanoseconds since 1970 at launch, which refine the RTC's whole seconds.
         LaunchTime,
+        /// `COMPARTMENT:NANOSECONDS`: crash that compartment at this interval.
+        InjectFault,
     }
 }
 
@@ -68,6 +70,7 @@ impl Setting {
             Self::Terminal => "terminal",
             Self::Memory => "memory",
             Self::LaunchTime => "launch-time",
+            Self::InjectFault => "inject-fault",
         }
     }
 }
@@ -86,12 +89,13 @@ pub mod report {
     pub const READY: &str = "ready";
     /// `exit`, `signal`, `fault`, `panic`, `out-of-memory` or `refused`.
     pub const CAUSE: &str = "cause";
-    /// The compartment that ended the run, or `monitor`.
+    /// The compartment that faulted or ended the run, or `monitor`. `A or B` if it is one of those.
     pub const COMPARTMENT: &str = "compartment";
     /// One line for people. The monitor has already written it to standard error.
     pub const MESSAGE: &str = "message";
     pub const THREAD: &str = "thread";
-    /// Of a fault: `key`, `stack-overflow`, `memory`, `instruction`, `gate` or `monitor-call`.
+    /// Of a fault: `key`, `stack-overflow`, `memory`, `instruction`, `gate`, `monitor-call`,
+    /// `timeout` or `injected`.
     pub const FAULT: &str = "fault";
     /// Of a fault on memory: `read`, `write` or `execute`.
     pub const ACCESS: &str = "access";
@@ -102,6 +106,10 @@ pub mod report {
     pub const REGION: &str = "region";
     /// The address of the instruction that faulted.
     pub const INSTRUCTION: &str = "instruction";
+    /// Of a fault or a panic, innermost first: the instruction, then each return address.
+    pub const FRAME: &str = "frame";
+    /// Ends the records of a fault after which the run goes on: the compartment that was restarted.
+    pub const RESTARTED: &str = "restarted";
     /// With `--stats`, for each gate in use: `CALLER CALLEE GATE COUNT`.
     pub const CROSSINGS: &str = "crossings";
     /// With `--stats`, for each compartment, in bytes: `NAME LIVE PEAK LIMIT`.

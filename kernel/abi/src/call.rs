@@ -33,6 +33,7 @@ numbered! {
         DeviceAddress,
         Submit,
         Reap,
+        Revive,
     }
 }
 
@@ -88,6 +89,8 @@ pub mod bell {
     pub const NET_DEVICE: u64 = 1 << 1;
     /// The host asks the application to stop.
     pub const TERMINATE: u64 = 1 << 2;
+    /// A compartment has been restarted, or may be called again after a pause.
+    pub const RESTARTED: u64 = 1 << 3;
 }
 
 numbered! {

@@ -19,6 +19,9 @@ numbered! {
         DivideError,
         FloatingPoint,
         Breakpoint,
+        /// For the scheduler only: the compartment that this thread began in has been restarted, and
+        /// may run again at the time given as the trap's detail.
+        Orphaned,
     }
 }
 

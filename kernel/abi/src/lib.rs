@@ -5,9 +5,11 @@
 pub mod boot;
 pub mod call;
 pub mod context;
+pub mod frame;
 pub mod layout;
 pub mod plan;
 pub mod public;
+pub mod scan;
 
 /// Declares a fieldless enum that travels as a number, with a checked way back.
 #[macro_export]

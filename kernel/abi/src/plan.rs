@@ -79,6 +79,8 @@ pub struct Plan {
     /// The threads that exist at boot, numbered from 0. Thread 0 runs first.
     pub starts: Table<Entry>,
     pub edges: Table<Edge>,
+    /// The switched-stack trampolines that the linker kept.
+    pub crossings: Table<Crossing>,
     pub secrets: Table<Secret>,
     /// Empty unless the image was built with `--stats`.
     pub counters: Table<Counter>,
@@ -86,6 +88,8 @@ pub struct Plan {
     pub warnings: Table<Table<u8>>,
     /// Where the application's traps go. Its compartment is [`NONE`] when nothing handles them.
     pub trap: Entry,
+    /// Where a thread goes when it has no compartment left. [`NONE`] when there is no scheduler.
+    pub scheduler: Entry,
     pub app: App,
     /// Not zero if a component takes the application's signals, and so hears the host's SIGTERM.
     pub supervised: u64,
@@ -103,14 +107,45 @@ pub struct Compartment {
     pub pkru: u64,
     pub rights: Rights,
     pub code: Span,
+    pub statics: Span,
+    /// Where its initialised statics end, and those that start as zeros begin.
+    pub data_end: u64,
     /// The most that its heap may grow to.
     pub heap: Span,
+    /// Not zero if its heap may also take no more than half of the machine's memory.
+    pub heap_halved: u64,
     /// Where its allocator keeps count. Only the compartment and the monitor can reach it.
     pub heap_usage: *const HeapUsage,
     /// Its index in [`Plan::stacks`].
     pub stacks: u64,
     /// On `linux`, the stub through which the monitor enters it.
     pub doorway: u64,
+    /// Not zero if it is `mpk-switched-stack`.
+    pub switched: u64,
+    /// How often in a row it may be restarted. Zero if a fault halts the image.
+    pub max_restarts: u64,
+    /// Zero if its calls may take any time.
+    pub call_timeout_ns: u64,
+}
+
+impl Compartment {
+    pub fn restartable(&self) -> bool {
+        self.max_restarts != 0
+    }
+}
+
+/// A switched-stack trampoline, and the places in it that the monitor has to know.
+#[repr(C)]
+pub struct Crossing {
+    pub tag: u64,
+    pub caller: u64,
+    pub callee: u64,
+    /// Where the gate's entry returns to.
+    pub entered: u64,
+    /// Where a genuine return stops if the caller is not waiting for it.
+    pub unexpected: u64,
+    /// Where the monitor sends the caller when the callee has crashed.
+    pub failed: u64,
 }
 
 #[derive(Default)]

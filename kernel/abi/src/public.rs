@@ -23,7 +23,12 @@ pub struct Public {
     pub boot_time_ns: AtomicU64,
     /// Nanoseconds that the machine has spent waiting with nothing to run.
     pub idle_ns: AtomicU64,
+    /// Advances with each tick and with idling, and so stands still while the host stops the machine.
+    pub watch_ns: AtomicU64,
     pub clock: Clock,
+    /// Not zero for a compartment that has crashed again and again, until it may next be called.
+    pub paused: [AtomicU64; MAX_COMPARTMENTS],
+    pub restarts_anywhere: AtomicU64,
     /// How many times each compartment has been restarted.
     pub restarts: [AtomicU64; MAX_COMPARTMENTS],
 }

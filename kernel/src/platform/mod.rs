@@ -71,6 +71,8 @@ pub trait Platform {
     /// Frees the memory behind a range and leaves it mapped.
     fn discard(range: Range<u64>) -> Result<(), Error>;
     fn memory() -> Memory;
+    /// Whether the monitor can read this address of the application's without a fault.
+    fn is_readable(address: u64) -> bool;
 
     /// A steady clock in nanoseconds, against which the time-stamp counter is calibrated.
     fn reference_ns() -> u64;
@@ -90,6 +92,8 @@ pub trait Platform {
     /// Queues buffers, which the caller has checked against the pool. Returns how many fitted.
     fn submit(queue: Queue, buffers: &[Descriptor]) -> usize;
     fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize;
+    /// Makes the network device let go of every buffer, and readies it for new ones.
+    fn reset_network();
 
     /// Sends the launcher part of the report.
     fn report(bytes: &[u8]);

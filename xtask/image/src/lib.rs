@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod compile;
+mod floats;
 mod generate;
 mod link;
 mod plan;

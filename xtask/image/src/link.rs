@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use backend::symbol;
 
-use crate::Request;
 use crate::compile::Compiler;
 use crate::generate::{self, Call, script};
 use crate::plan::Plan;
 use crate::store::{digest, refresh, stamp};
 use crate::symbols::{self, Summary};
 use crate::tools::{TARGET, run};
+use crate::{Request, floats};
 
 /// `objects` are in the order of the plan's compartments.
 pub fn image(
@@ -22,15 +22,6 @@ pub fn image(
     objects: &[PathBuf],
 ) -> Result<PathBuf> {
     let Request { plan, stats, progress, .. } = *request;
-    let summaries =
-        objects.iter().map(|object| symbols::summarize(object)).collect::<Result<Vec<_>>>()?;
-    let mut calls = Vec::new();
-    for (index, summary) in summaries.iter().enumerate() {
-        refuse_foreign_statics(plan, index, summary)?;
-        calls.extend(calls_of(plan, index, summary)?);
-    }
-    let (assembly, script) = (generate::assembly(plan, &calls, stats), script::script(plan));
-
     let profile = &plan.profile;
     let identity = format!("{:?} {:?} {objects:?} {stats}", plan.compartments, profile.insecure);
     let readable = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
@@ -47,14 +38,31 @@ pub fn image(
     ))?;
     let image = folder.join(format!("{name}.elf"));
 
+    let generator = std::env::current_exe()?;
     let stamps = objects
         .iter()
         .map(PathBuf::as_path)
-        .chain([monitor])
+        .chain([monitor, &generator])
         .map(stamp)
         .collect::<Result<String>>()?;
-    refresh(&image, &(stamps + &assembly + &script), |output| {
+    refresh(&image, &format!("{stamps}{:?}", plan.edges), |output| {
         progress("Linking");
+        let summaries =
+            objects.iter().map(|object| symbols::summarize(object)).collect::<Result<Vec<_>>>()?;
+        let mut calls = Vec::new();
+        for (index, summary) in summaries.iter().enumerate() {
+            refuse_foreign_statics(plan, index, summary)?;
+            calls.extend(calls_of(plan, index, summary)?);
+        }
+        // C is taken to compute floats, which spares a search through all of it.
+        let floats = plan.compartments.iter().zip(objects);
+        let floats = floats.map(|(compartment, object)| {
+            Ok(compartment.needs_tls || floats::computes_floats(object)?)
+        });
+        let floats = floats.collect::<Result<Vec<_>>>()?;
+        let (assembly, script) =
+            (generate::assembly(plan, &calls, &floats, stats), script::script(plan));
+
         // Both stay beside the image, for whoever wants to read what was generated.
         fs::write(folder.join("gates.S"), &assembly)?;
         fs::write(folder.join("image.ld"), &script)?;

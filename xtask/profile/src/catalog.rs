@@ -39,6 +39,12 @@ pub struct Component {
     pub traffic: u32,
     /// Its code uses thread-local storage and the floating-point control words, as C does.
     pub tls: bool,
+    /// Why its state cannot be thrown away, if it cannot.
+    pub no_restart: Option<String>,
+    /// It keeps objects for its callers, which nothing would free if one of them were restarted.
+    pub handles: bool,
+    /// Its gates that cannot return a fault.
+    pub infallible_gates: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

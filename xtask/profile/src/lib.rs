@@ -26,8 +26,8 @@ pub use document::Origins;
 pub use error::Error;
 pub use layers::shipped;
 pub use model::{
-    APP, Address, Allocator, App, Compartment, Insecure, Isolation, Machine, Network, Platform,
-    Profile, SYSTEM,
+    APP, Address, Allocator, App, Compartment, Insecure, Isolation, Machine, Network, OnFault,
+    Platform, Profile, SYSTEM,
 };
 pub use port::{Port, Protocol};
 pub use size::{SizeRange, format_size, parse_size};

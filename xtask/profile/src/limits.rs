@@ -19,3 +19,9 @@ pub const MAX_CRATES: usize = 1024;
 pub const MEMORY: SizeRange = SizeRange { least: 8 << 20, most: 64 << 30, step: 1 << 20 };
 pub const HEAP: SizeRange = SizeRange { least: 64 << 10, most: 64 << 30, step: 4 << 10 };
 pub const STACK: SizeRange = SizeRange { least: 64 << 10, most: 1 << 30, step: 4 << 10 };
+
+pub const MAX_RESTARTS: u32 = 1_000_000;
+
+/// Calls are timed in ticks of 4 ms, so a shorter timeout could not be kept.
+pub const CALL_TIMEOUT: std::ops::RangeInclusive<std::time::Duration> =
+    std::time::Duration::from_millis(20)..=std::time::Duration::from_secs(3600);

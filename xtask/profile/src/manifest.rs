@@ -148,7 +148,18 @@ fn function(node: &Node) -> Result<String, Error> {
 
 /// Applies `[package.metadata.caisson]`.
 fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
-    metadata.only_keys(&["kind", "rights", "start", "trap", "traffic", "main", "upstream", "tls"])?;
+    metadata.only_keys(&[
+        "kind",
+        "rights",
+        "start",
+        "trap",
+        "traffic",
+        "main",
+        "upstream",
+        "tls",
+        "no-restart",
+        "handles",
+    ])?;
     let kind = metadata.read("kind", |node| match node.text()? {
         "os" => Ok(Kind::Os),
         "app" => Ok(Kind::App),
@@ -161,6 +172,8 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.kind = kind.unwrap_or(component.kind);
     component.traffic = traffic.unwrap_or_default();
     component.tls = metadata.read("tls", Node::boolean)?.unwrap_or_default();
+    component.no_restart = metadata.read("no-restart", Node::text)?.map(str::to_owned);
+    component.handles = metadata.read("handles", Node::boolean)?.unwrap_or_default();
     component.start = metadata.read("start", function)?;
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;

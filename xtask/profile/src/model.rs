@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use abi::call::Rights;
 use serde::{Serialize, Serializer};
@@ -151,6 +152,9 @@ pub struct Compartment {
     pub heap_bytes: Option<u64>,
     pub stack_bytes: Option<u64>,
     pub allocator: Allocator,
+    pub on_fault: OnFault,
+    pub max_restarts: Option<u32>,
+    pub call_timeout: Option<Duration>,
 }
 
 /// The guarantees that the profile gives up.
@@ -244,6 +248,15 @@ words! {
         Talc = "talc",
         LinkedList = "linked-list",
         Buddy = "buddy",
+    }
+    unsupported = [];
+}
+
+words! {
+    pub enum OnFault {
+        #[default]
+        Halt = "halt",
+        Restart = "restart",
     }
     unsupported = [];
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use crate::document::Node;
-use crate::limits::{self, MAX_NAME_BYTES, MAX_PORTS};
+use crate::limits::{self, CALL_TIMEOUT, MAX_NAME_BYTES, MAX_PORTS, MAX_RESTARTS};
 use crate::model::{Word, is_unicast};
 use crate::words::{self, quoted};
 use crate::{Compartment, Error, Insecure, Machine, Network, Port};
@@ -47,8 +48,17 @@ const COMPONENT: Keys =
     Keys { home: "under [component.NAME]", valid: &["path"], unsupported: &["provider"] };
 const COMPARTMENT: Keys = Keys {
     home: "under [compartment.NAME]",
-    valid: &["components", "isolation", "heap", "stack", "allocator", "on-fault"],
-    unsupported: &["hardening", "libc-hardening", "max-restarts", "call-timeout"],
+    valid: &[
+        "components",
+        "isolation",
+        "heap",
+        "stack",
+        "allocator",
+        "on-fault",
+        "max-restarts",
+        "call-timeout",
+    ],
+    unsupported: &["hardening", "libc-hardening"],
 };
 
 impl Keys {
@@ -231,11 +241,6 @@ fn compartment(table: &Node) -> Result<WrittenCompartment<'_>, Error> {
     require_named_table(table, &COMPARTMENT)?;
     check_compartment_name(&table.key).map_err(|error| error.or_at(&table.key_at))?;
     table.read("components", texts)?;
-    table.read("on-fault", |node| match node.text()? {
-        "halt" => Ok(()),
-        "restart" => Err(words::unsupported("on-fault", "restart").or_at(&node.at)),
-        other => Err(words::unknown("on-fault", other, &["halt"]).or_at(&node.at)),
-    })?;
     let settings = Compartment {
         name: table.key.to_string(),
         components: Vec::new(),
@@ -243,9 +248,29 @@ fn compartment(table: &Node) -> Result<WrittenCompartment<'_>, Error> {
         heap_bytes: table.read("heap", |size| size.parsed("size", |t| limits::HEAP.parse(t)))?,
         stack_bytes: table.read("stack", |size| size.parsed("size", |t| limits::STACK.parse(t)))?,
         allocator: table.read("allocator", word)?.unwrap_or_default(),
+        on_fault: table.read("on-fault", word)?.unwrap_or_default(),
+        max_restarts: table.read("max-restarts", max_restarts)?,
+        call_timeout: table.read("call-timeout", |node| node.parsed("duration", call_timeout))?,
     };
     let members = table.read("components", Node::items)?.unwrap_or_default();
     Ok(WrittenCompartment { table, members, settings })
+}
+
+fn max_restarts(node: &Node) -> Result<u32, Error> {
+    let count =
+        u32::try_from(node.integer()?).ok().filter(|count| (1..=MAX_RESTARTS).contains(count));
+    count.ok_or_else(|| node.error(format!("`max-restarts` must be from 1 to {MAX_RESTARTS}")))
+}
+
+fn call_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = humantime::parse_duration(text.trim())
+        .map_err(|_| "expected a number and a unit, such as `500ms` or `2s`".to_owned())?;
+    let [shortest, longest] =
+        [CALL_TIMEOUT.start(), CALL_TIMEOUT.end()].map(|end| humantime::format_duration(*end));
+    CALL_TIMEOUT
+        .contains(&timeout)
+        .then_some(timeout)
+        .ok_or(format!("it must be from {shortest} to {longest}"))
 }
 
 fn check_compartment_name(name: &str) -> Result<(), Error> {

@@ -45,6 +45,12 @@ pub fn restarts() -> u64 {
     compartment().map_or(0, |own| public().restarts[own.index as usize].load(Relaxed))
 }
 
+/// How many times any compartment has been restarted. When it changes, handles may have gone stale.
+#[inline]
+pub fn restarts_anywhere() -> u64 {
+    public().restarts_anywhere.load(Relaxed)
+}
+
 /// Ends the run with the application's status. Needs `application`.
 pub fn exit(status: u8) -> ! {
     diverge(Call::Exit, [status.into(), 0])

@@ -41,6 +41,12 @@ pub fn retire(next: usize) -> ! {
     diverge(Call::Switch, [next as u64, 1])
 }
 
+/// Sends the running thread back to the function that it first began in, after that compartment's
+/// restart. Returns only for a thread that the plan did not start. Needs `schedule`.
+pub fn revive() -> Error {
+    call(Call::Revive, []).err().unwrap_or(Error::Invalid)
+}
+
 /// Collects the [`crate::bell`]s that have rung, idling until one does or the clock reaches
 /// `deadline_ns`; it may return early. Zero never idles, and `u64::MAX` has no deadline.
 /// Starts a new time slice, and so clears [`should_yield`]. Needs `schedule`.

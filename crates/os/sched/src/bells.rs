@@ -19,6 +19,8 @@ impl Bells {
     pub const NET_DEVICE: Self = Self(bell::NET_DEVICE);
     /// The host asks the application to stop.
     pub const TERMINATE: Self = Self(bell::TERMINATE);
+    /// A compartment has been restarted. It ends every wait, whatever that is for.
+    pub const RESTARTED: Self = Self(bell::RESTARTED);
     /// The network stack has been given work.
     pub const NET_WORK: Self = Self(1 << 8);
     /// A socket's readiness has changed.

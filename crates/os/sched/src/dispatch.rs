@@ -101,7 +101,12 @@ impl<M: Machine> Dispatcher<M> {
 
     fn collect(&self, scheduler: &mut Scheduler, deadline_ns: u64) -> Result<(), Error> {
         let rung = self.machine.wait(deadline_ns).map_err(|_| Error::Refused)?;
-        scheduler.ring(Bells::from_bits(rung));
+        let rung = Bells::from_bits(rung);
+        scheduler.ring(rung);
+        if rung.contains(Bells::RESTARTED) {
+            // A thread that waits here on behalf of the crashed compartment has to get back to it.
+            (0..thread::MAX_THREADS).for_each(|thread| _ = scheduler.wake(thread));
+        }
         Ok(())
     }
 

@@ -115,9 +115,16 @@ pub fn start() -> ! {
     }
 }
 
-/// Preempts a Rust application in an image without `posix`. The monitor sends only ticks here.
-pub fn on_trap(_trap: Trap, _detail: u64) -> ! {
-    // A thread that cannot yield can still carry on.
-    let _ = DISPATCHER.yield_now(thread::current());
-    monitor::app::resume()
+/// Preempts a Rust application in an image without `posix`, and looks after a thread whose own
+/// compartment has been restarted.
+pub fn on_trap(trap: Trap, detail: u64) -> ! {
+    if trap != Trap::Orphaned {
+        // A thread that cannot yield can still carry on.
+        let _ = DISPATCHER.yield_now(thread::current());
+        monitor::app::resume()
+    }
+    while monitor::now_ns() < detail && wait(Bells::NONE, detail).is_ok() {}
+    // A service begins again. Any other thread was the old compartment's own, and ends with it.
+    thread::revive();
+    panic!("cannot end a thread that has no compartment: {:?}", exit())
 }

@@ -7,8 +7,10 @@ use core::ffi::CStr;
 
 use abi::boot::{MAX_SETTINGS_BYTES, SETTINGS_FD};
 use abi::call::Protection;
+use abi::layout::PAGE_BYTES;
 use abi::plan::{MONITOR_KEY, RegionKind};
-use linux_raw_sys::auxvec::{AT_HWCAP2, AT_NULL};
+use linux_raw_sys::auxvec::{AT_HWCAP2, AT_NULL, AT_SYSINFO_EHDR};
+use linux_raw_sys::elf::Elf_Ehdr;
 use linux_raw_sys::general::{__NR_pkey_alloc, __NR_read, __NR_uname};
 use linux_raw_sys::system::new_utsname;
 
@@ -63,6 +65,8 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     if plan().keys != 0 {
         assign_keys();
     }
+    // SAFETY: the caller vouches for the stack.
+    remove_vdso(unsafe { auxiliary_value(host_stack, AT_SYSINFO_EHDR) });
     signals::start();
     seal::seal();
     crate::start(settings)
@@ -158,5 +162,23 @@ fn assign_keys() {
                 region.kind
             ));
         }
+    }
+}
+
+/// The vDSO is the one piece of code here that the build has not searched for WRPKRU and XRSTOR, and
+/// nothing uses it. A kernel that has sealed it keeps it, and then it is searched now.
+fn remove_vdso(start: u64) {
+    if start == 0 || plan().keys == 0 {
+        return;
+    }
+    // SAFETY: Linux maps the vDSO as a whole ELF file, which ends with its section headers.
+    let code = unsafe {
+        let header = &*(start as *const Elf_Ehdr);
+        let bytes = header.e_shoff + usize::from(header.e_shnum) * usize::from(header.e_shentsize);
+        core::slice::from_raw_parts(start as *const u8, bytes.next_multiple_of(PAGE_BYTES as usize))
+    };
+    let harmless = abi::scan::key_writes(code).next().is_none();
+    if memory::unmap(start..start + code.len() as u64).is_err() && !harmless {
+        report::refuse(format_args!("the host's vDSO could be used to change keys, and cannot be removed"));
     }
 }

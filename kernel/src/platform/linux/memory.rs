@@ -10,7 +10,7 @@ use abi::layout::PAGE_BYTES;
 use linux_raw_sys::errno::ENOMEM;
 use linux_raw_sys::general::{
     __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_open, __NR_pkey_mprotect,
-    __NR_pread64, MADV_DONTNEED, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE,
+    __NR_pread64, MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE,
     MAP_PRIVATE, O_RDONLY, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
@@ -106,4 +106,9 @@ pub fn unmap(range: Range<u64>) -> Result<(), Error> {
 
 pub fn discard(range: Range<u64>) -> Result<(), Error> {
     change(__NR_madvise, range, [MADV_DONTNEED.into(), 0, 0])
+}
+
+pub fn is_readable(address: u64) -> bool {
+    let page = address / PAGE_BYTES * PAGE_BYTES;
+    change(__NR_madvise, page..page + PAGE_BYTES, [MADV_POPULATE_READ.into(), 0, 0]).is_ok()
 }

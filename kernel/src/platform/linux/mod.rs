@@ -75,6 +75,10 @@ impl Platform for Linux {
         memory::usage()
     }
 
+    fn is_readable(address: u64) -> bool {
+        memory::is_readable(address)
+    }
+
     fn reference_ns() -> u64 {
         clock_ns(CLOCK_MONOTONIC)
     }
@@ -119,6 +123,10 @@ impl Platform for Linux {
 
     fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize {
         tap::reap(queue, buffers)
+    }
+
+    fn reset_network() {
+        tap::reset();
     }
 
     fn report(mut bytes: &[u8]) {

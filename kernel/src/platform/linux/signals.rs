@@ -24,9 +24,9 @@ use spin::Mutex;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::doorway::BUSY;
-use super::{Linux, host, io, memory};
+use super::{host, io, memory};
 use crate::context::FIXED_FLAGS;
-use crate::platform::{Exit, Platform, TICK_NS};
+use crate::platform::{Exit, TICK_NS};
 use crate::traps::{self, Access, Event};
 use crate::{compartment, faults, plan, report};
 
@@ -211,12 +211,12 @@ fn keep_template(frame: &Frame) {
     FRAME_ADDRESS.store(&raw const *frame as u64, Relaxed);
 }
 
-/// Collects the host's events, and says whether to preempt the interrupted code.
-fn tick(frame: &Frame) -> bool {
+/// Collects the host's events, and says what stops the interrupted code, if anything does.
+fn tick(frame: &Frame) -> Option<Event> {
     static TICKS: AtomicU64 = AtomicU64::new(0);
     if TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_MEMORY_CHECK) && memory::overdrawn() {
         let event = Event::OutOfMemory { address: APP_SPACE.start };
-        faults::faulted(
+        faults::halt(
             Some(compartment(plan().app.compartment)),
             event,
             frame.context.registers.rip,
@@ -234,11 +234,10 @@ extern "C" fn handle(frame: &mut Frame, signal: u32) -> ! {
     let busy = BUSY.load(Relaxed);
     let event = match signal {
         SIGPROF if busy => {
-            Linux::public().slice_over.store(1, Relaxed);
+            traps::count_tick();
             frame.dismiss()
         }
-        SIGPROF if tick(frame) => Event::Tick,
-        SIGPROF => frame.dismiss(),
+        SIGPROF => tick(frame).unwrap_or_else(|| frame.dismiss()),
         // A compartment may set this flag and then call one whose unaligned accesses are innocent.
         SIGBUS if frame.code == BUS_ADRALN as i32 => {
             frame.context.registers.rflags &= !ALIGNMENT_CHECK_FLAG;

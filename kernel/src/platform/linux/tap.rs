@@ -62,3 +62,8 @@ pub fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize {
     }
     buffers.len()
 }
+
+pub fn reset() {
+    EMPTY.lock().clear();
+    SENT.lock().clear();
+}

@@ -96,7 +96,7 @@ fn interrupt(number: u8, frame: &TrapFrame) -> Option<Event> {
     match number {
         vector::TIMER if frame.in_ring_3() => {
             timer::start_tick();
-            return traps::tick(cpu::pkru(), frame.rip).then_some(Event::Tick);
+            return traps::tick(cpu::pkru(), frame.rip);
         }
         vector::TIMER => {
             timer::note_expiry();

@@ -76,6 +76,10 @@ impl Platform for Qemu {
         memory::usage()
     }
 
+    fn is_readable(address: u64) -> bool {
+        memory::is_backed(address)
+    }
+
     fn reference_ns() -> u64 {
         clocks::reference_ns()
     }
@@ -121,6 +125,10 @@ impl Platform for Qemu {
 
     fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize {
         virtio::net::reap(queue, buffers)
+    }
+
+    fn reset_network() {
+        virtio::net::reset();
     }
 
     fn report(bytes: &[u8]) {

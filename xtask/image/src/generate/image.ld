@@ -21,3 +21,4 @@ SECTIONS {{
 "caisson.tls.image_end" = ADDR(.{gates}.tdata) + SIZEOF(.{gates}.tdata);
 "caisson.tls.bytes" = ABSOLUTE(ADDR(.{gates}.tbss)) + SIZEOF(.{gates}.tbss) - ABSOLUTE(ADDR(.{gates}.tdata));
 "caisson.tls.align" = MAX(ALIGNOF(.{gates}.tdata), ALIGNOF(.{gates}.tbss));
+"caisson.crossings.count" = (ABSOLUTE("caisson.crossings.end") - ABSOLUTE("caisson.crossings.start")) / {crossing_bytes};

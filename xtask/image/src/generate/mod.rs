@@ -29,18 +29,20 @@ pub struct Call {
 }
 
 /// The assembly that binds the link units: macros, then trampolines, gate state and tables.
-pub fn assembly(plan: &Plan, calls: &[Call], stats: bool) -> String {
+///
+/// `floats` says for each compartment whether its code computes with floating-point numbers.
+pub fn assembly(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> String {
     let mut parts = vec![backend::prelude()];
     parts.extend(BACKENDS.map(|(backend, _)| backend.macros().to_owned()));
     parts.push(include_str!("monitor.S").to_owned());
-    parts.push(bindings(plan, calls, stats));
+    parts.push(bindings(plan, calls, floats, stats));
     parts.join("\n")
 }
 
 /// The part of the assembly that depends on the plan.
-fn bindings(plan: &Plan, calls: &[Call], stats: bool) -> String {
+fn bindings(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> String {
     let crossings: Vec<_> =
-        calls.iter().zip(1..).map(|(call, tag)| crossing(plan, call, tag, stats)).collect();
+        calls.iter().zip(1..).map(|(call, tag)| crossing(plan, call, floats, tag, stats)).collect();
     let trampolines = crossings.iter().map(|crossing| {
         let provides = |(_, mechanisms): &&(_, &[_])| mechanisms.contains(&crossing.mechanism);
         BACKENDS.iter().find(provides).expect("each mechanism has a backend").0.trampoline(crossing)
@@ -55,17 +57,35 @@ fn bindings(plan: &Plan, calls: &[Call], stats: bool) -> String {
     [code, state::state(plan, &crossings), tables::tables(plan, &crossings)].join("\n")
 }
 
-fn crossing<'a>(plan: &'a Plan, call: &'a Call, tag: u32, counted: bool) -> Crossing<'a> {
+fn crossing<'a>(
+    plan: &'a Plan,
+    call: &'a Call,
+    floats: &[bool],
+    tag: u32,
+    counted: bool,
+) -> Crossing<'a> {
     let side = |index: usize| {
-        let Compartment { name, pkru, stacks, needs_tls, holds_tls, .. } =
-            &plan.compartments[index];
-        let (index, shape) = (*stacks, &plan.stacks[*stacks]);
-        let stacks = backend::Stacks {
+        let own = &plan.compartments[index];
+        let shape = &plan.stacks[own.stacks];
+        // Compartments that are not switched call each other, and share threads, with no protection.
+        let switched = |it: &Compartment| it.isolation == Isolation::MpkSwitchedStack;
+        let trusted =
+            |other: usize| other == index || !switched(own) && !switched(&plan.compartments[other]);
+        Side {
+            name: &own.name,
             index,
-            first_thread_pointer: shape.first_thread_pointer(),
-            stride: shape.stride,
-        };
-        Side { name, pkru: *pkru, stacks, needs_tls: *needs_tls, holds_tls: *holds_tls }
+            pkru: own.pkru,
+            stacks: backend::Stacks {
+                index: own.stacks,
+                first_thread_pointer: shape.first_thread_pointer(),
+                stride: shape.stride,
+            },
+            needs_tls: own.needs_tls,
+            holds_tls: own.holds_tls,
+            floats: floats.iter().enumerate().any(|(other, &floats)| floats && trusted(other)),
+            restartable: own.max_restarts != 0,
+            timed: own.call_timeout_ms.is_some(),
+        }
     };
     let edge = &plan.edges[call.edge];
     Crossing {

@@ -102,6 +102,11 @@ pub fn bounds(group: &str, part: Part) -> [String; 2] {
     ["start", "end"].map(|which| symbol::within(group, &format!("{}.{which}", part.name())))
 }
 
+/// The symbol at which a group's initialised statics end.
+pub fn data_end(group: &str) -> String {
+    symbol::within(group, "data.initialised_end")
+}
+
 fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
     let section = |suffix: &str, zeroed, rules| Section {
         name: format!(".{group}.{suffix}"),
@@ -139,6 +144,7 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                 ..section(suffix, false, vec![rule.into()])
             };
             if group == GATES {
+                sections.push(shared("crossings", None, ". = ALIGN(8); \"caisson.crossings.start\" = .; *(.crossings) \"caisson.crossings.end\" = .;"));
                 sections.push(shared("got", None, "*(.got .got.plt)"));
                 sections.push(Section {
                     name: ".eh_frame".into(),
@@ -153,7 +159,11 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
         }
         Part::Statics => {
             vec![
-                section("data", false, vec![from(".data .data.*")]),
+                section(
+                    "data",
+                    false,
+                    vec![from(".data .data.*"), format!("\"{}\" = .;", data_end(group))],
+                ),
                 section("bss", true, vec![from(".bss .bss.* COMMON")]),
             ]
         }
@@ -249,5 +259,6 @@ pub fn script(plan: &Plan) -> String {
         headers = segments.iter().map(load).chain(note).collect::<String>(),
         sections = segments.iter().map(Segment::render).collect::<Vec<_>>().join("\n"),
         gates = GATES,
+        crossing_bytes = size_of::<abi::plan::Crossing>(),
     )
 }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use abi::plan::{self as table, NONE};
 use backend::{Crossing, symbol};
-use profile::{APP, Component, Platform};
+use profile::{APP, Component, Isolation, Platform};
 
 use super::script::{self, Part};
 use super::state;
@@ -107,10 +107,12 @@ pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
         stacks: writer.table("stacks", stacks(plan)),
         starts: writer.table("starts", starts.collect()),
         edges: writer.table("edges", edges(plan)),
+        crossings: ["caisson.crossings.start", "caisson.crossings.count"].map(String::from).into(),
         secrets: writer.table("secrets", secrets(plan)),
         counters: writer.table("counters", counters),
         warnings: writer.table("warnings", warnings),
         trap: entry(symbol::TRAP, plan.trap_handler()),
+        scheduler: entry(symbol::TRAP, plan.scheduler()),
         app: app(plan),
         supervised: hex(plan.profile.app_is_c()),
         packets: span(&plan.packets),
@@ -159,10 +161,16 @@ fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
                 pkru: hex(compartment.pkru),
                 rights: hex(compartment.rights.bits()),
                 code: script::bounds(name, Part::Code).into(),
+                statics: script::bounds(name, Part::Statics).into(),
+                data_end: word(script::data_end(name)),
                 heap: span(&compartment.heap),
+                heap_halved: hex(compartment.heap_halved),
                 heap_usage: word(state::heap_usage(name)),
                 stacks: word(compartment.stacks),
                 doorway: if on_linux { word(symbol::within(name, "doorway")) } else { hex(NONE) },
+                switched: hex(compartment.isolation == Isolation::MpkSwitchedStack),
+                max_restarts: word(compartment.max_restarts),
+                call_timeout_ns: word(compartment.call_timeout_ms.unwrap_or(0) * 1_000_000),
             })
     });
     rows.collect()

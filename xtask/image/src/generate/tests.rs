@@ -14,6 +14,9 @@ fn mixed() -> Plan {
     Plan::new(&profile).unwrap()
 }
 
+/// Only the application computes floats.
+const FLOATS: [bool; 1] = [true];
+
 fn calls() -> [Call; 2] {
     [(0, "ledger.add"), (1, "disk_cache.write")]
         .map(|(edge, gate)| Call { edge, gate: gate.into() })
@@ -31,7 +34,7 @@ fn linker_script() {
 
 #[test]
 fn trampolines_and_tables() {
-    insta::assert_snapshot!(bindings(&mixed(), &calls(), false));
+    insta::assert_snapshot!(bindings(&mixed(), &calls(), &FLOATS, false));
 }
 
 #[test]
@@ -39,10 +42,10 @@ fn registers_are_kept_and_crossings_counted_only_on_request() {
     let mut plan = mixed();
     let marks = ["clear=0", "insecure-keep-registers", "counter="];
     let found = |text: String| marks.map(|mark| text.contains(mark));
-    assert_eq!(found(bindings(&plan, &calls(), false)), [false, false, false]);
-    assert_eq!(found(bindings(&plan, &calls(), true)), [false, false, true]);
+    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, false)), [false, false, false]);
+    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, true)), [false, false, true]);
     plan.profile.insecure.keep_registers = true;
-    assert_eq!(found(bindings(&plan, &calls(), false)), [true, true, false]);
+    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, false)), [true, true, false]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod arena;
 mod display;
+mod recovery;
 #[cfg(test)]
 pub mod tests;
 
@@ -14,12 +15,13 @@ use abi::plan::RegionKind;
 use arena::Arena;
 pub use arena::{Region, Stacks};
 use backend_mpk::keys::{self, Exchange, Keys, Tenant, Traffic};
-use profile::{Allocator, Component, Error, Isolation, Profile};
+use profile::{Allocator, Component, Error, Isolation, OnFault, Profile};
 use serde::Serialize;
 
 /// Heaps are backed as they grow, so a generous limit costs nothing.
 const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
 const DEFAULT_STACK_BYTES: u64 = 256 << 10;
+const DEFAULT_MAX_RESTARTS: u32 = 10;
 /// As on Linux.
 const DEFAULT_APP_STACK_BYTES: u64 = 8 << 20;
 
@@ -51,6 +53,12 @@ pub struct Compartment {
     pub pkru: u32,
     pub heap_bytes: u64,
     pub stack_bytes: u64,
+    /// How often in a row it may be restarted. Zero if a fault halts the image.
+    pub max_restarts: u32,
+    pub call_timeout_ms: Option<u64>,
+    /// It is behind a wall and has no `heap` of its own, so it may take half of the machine's memory.
+    #[serde(skip)]
+    pub(crate) heap_halved: bool,
     #[serde(skip)]
     pub(crate) heap: Range<u64>,
     #[serde(skip)]
@@ -103,6 +111,7 @@ impl Plan {
         };
         plan.check_threads()?;
         plan.connect();
+        plan.check_recovery()?;
         let keys = plan.assign_keys()?;
         plan.lay_out(&keys).ok_or_else(|| {
             profile.error_at(
@@ -141,6 +150,10 @@ impl Plan {
     pub(crate) fn trap_handler(&self) -> Option<(usize, &Component)> {
         let right = if self.profile.app_is_c() { Rights::SUPERVISE } else { Rights::SCHEDULE };
         self.placed().find(|(_, it)| it.trap.is_some() && it.rights.contains(right))
+    }
+
+    pub(crate) fn scheduler(&self) -> Option<(usize, &Component)> {
+        self.placed().find(|(_, it)| it.trap.is_some() && it.rights.contains(Rights::SCHEDULE))
     }
 
     fn check_threads(&self) -> Result<(), Error> {
@@ -300,6 +313,14 @@ impl Compartment {
             } else {
                 DEFAULT_STACK_BYTES
             }),
+            max_restarts: match chosen.on_fault {
+                OnFault::Halt => 0,
+                OnFault::Restart => chosen.max_restarts.unwrap_or(DEFAULT_MAX_RESTARTS),
+            },
+            call_timeout_ms: chosen.call_timeout.map(|timeout| timeout.as_millis() as u64),
+            heap_halved: !is_app
+                && chosen.isolation != Isolation::None
+                && chosen.heap_bytes.is_none(),
             heap: 0..0,
             rights: members().fold(own_rights, |rights, member| rights | member.rights),
             stacks: 0,

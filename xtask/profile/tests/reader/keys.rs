@@ -129,9 +129,6 @@ fn what_this_version_lacks_is_refused_as_such() {
         "compartment.system.isolation = 'ept'",
         "compartment.system.hardening = ['asan']",
         "compartment.system.libc-hardening = []",
-        "compartment.system.on-fault = 'restart'",
-        "compartment.system.max-restarts = 3",
-        "compartment.system.call-timeout = '1s'",
     ] {
         let text = format!("app.component = 'server'\n{line}\n");
         checkout.refuses(&text, 2, "is not supported by this version");

@@ -134,6 +134,10 @@ pub fn populate(range: Range<u64>) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn is_backed(address: u64) -> bool {
+    tables::lookup(address).is_present()
+}
+
 /// The physical address behind a mapped one, which is backed first if it is lazy.
 pub fn physical(address: u64) -> Option<u64> {
     let (entry, offset) = (tables::lookup(address), address % PAGE_BYTES);

@@ -22,7 +22,7 @@ const PCI_VENDOR: u16 = 0x1af4;
 const PCI_FIRST_DEVICE: u16 = 0x1040;
 const NO_MESSAGE: u16 = 0xffff;
 
-/// A device that is being set up.
+/// A device's registers.
 struct Transport {
     id: Id,
     function: Function,
@@ -31,6 +31,9 @@ struct Transport {
     doorbell_stride: usize,
     features: F,
 }
+
+// SAFETY: there is one CPU, and the registers stay mapped.
+unsafe impl Send for Transport {}
 
 impl Transport {
     /// Resets the first device of a kind and agrees on features. Its MSI-X entries raise `vectors`.
@@ -44,17 +47,22 @@ impl Transport {
         let mut transport =
             Self { id, function, common, doorbells, doorbell_stride, features: F::empty() };
 
-        common.device_status().write(DeviceStatus::empty());
-        while !common.device_status().read().is_empty() {
-            core::hint::spin_loop();
-        }
-        transport.add_status(DeviceStatus::ACKNOWLEDGE);
-        transport.add_status(DeviceStatus::DRIVER);
-        transport.negotiate(required | F::VERSION_1, optional);
+        transport.reset(required, optional);
         if !vectors.is_empty() && !transport.function.route_messages(vectors) {
             lacks(id, "enough MSI-X vectors");
         }
         Some(transport)
+    }
+
+    /// Stops the device, which then touches no memory, and agrees on features anew.
+    fn reset(&mut self, required: F, optional: F) {
+        self.common.device_status().write(DeviceStatus::empty());
+        while !self.common.device_status().read().is_empty() {
+            core::hint::spin_loop();
+        }
+        self.add_status(DeviceStatus::ACKNOWLEDGE);
+        self.add_status(DeviceStatus::DRIVER);
+        self.negotiate(required | F::VERSION_1, optional);
     }
 
     fn negotiate(&mut self, required: F, optional: F) {
@@ -85,14 +93,20 @@ impl Transport {
         let offset = usize::from(common.queue_notify_off().read().to_ne()) * self.doorbell_stride;
         let doorbell = Doorbell { registers: self.doorbells, offset, queue: index };
         let queue = Virtqueue::new(size, self.features.contains(F::EVENT_IDX), doorbell);
-        let [descriptors, available, used] = queue.physical_addresses();
-        common.queue_size().write(size.into());
+        self.attach(index, &queue, message);
+        queue
+    }
+
+    /// Gives the device an empty queue.
+    fn attach(&self, index: u16, queue: &Virtqueue, message: Option<u16>) {
+        let (common, [descriptors, available, used]) = (self.common, queue.physical_addresses());
+        common.queue_select().write(index.into());
+        common.queue_size().write(queue.size().into());
         common.queue_msix_vector().write(message.unwrap_or(NO_MESSAGE).into());
         common.queue_desc().write(descriptors.into());
         common.queue_driver().write(available.into());
         common.queue_device().write(used.into());
         common.queue_enable().write(1.into());
-        queue
     }
 
     /// The registers that are particular to this kind of device.
@@ -100,7 +114,7 @@ impl Transport {
         structure(self.id, &self.function, CapCfgType::Device).0
     }
 
-    fn start(self) {
+    fn start(&self) {
         self.add_status(DeviceStatus::DRIVER_OK);
     }
 

@@ -14,6 +14,7 @@ use crate::platform::qemu::memory;
 const _: () = assert!((PAGE_BYTES as usize).is_multiple_of(PACKET_BYTES));
 
 struct Device {
+    transport: Mutex<Transport>,
     address: [u8; 6],
     /// Indexed by [`Queue`].
     queues: [Mutex<PacketQueue>; 2],
@@ -30,23 +31,37 @@ struct PacketQueue {
 
 static DEVICE: Once<Device> = Once::new();
 
+const REQUIRED: F = F::from_bits_retain(net::F::MAC.bits());
+
 pub fn init() {
-    let required = F::from_bits_retain(net::F::MAC.bits());
-    let Some(transport) = Transport::open(Id::Net, required, F::EVENT_IDX, &[vector::NET]) else {
+    let Some(transport) = Transport::open(Id::Net, REQUIRED, F::EVENT_IDX, &[vector::NET]) else {
         return;
     };
     let configuration = transport.configuration();
-    DEVICE.call_once(|| Device {
-        address: core::array::from_fn(|index| configuration.read(index)),
-        queues: [Queue::Receive, Queue::Transmit].map(|queue| {
-            Mutex::new(PacketQueue {
-                ring: transport.queue(queue as u16, QUEUE_DEPTH as u16, Some(0)),
-                held: [None; QUEUE_DEPTH],
-                free: core::array::from_fn(|slot| slot as u16),
-                free_count: QUEUE_DEPTH,
-            })
-        }),
+    let queues = [Queue::Receive, Queue::Transmit].map(|queue| {
+        Mutex::new(PacketQueue {
+            ring: transport.queue(queue as u16, QUEUE_DEPTH as u16, Some(0)),
+            held: [None; QUEUE_DEPTH],
+            free: core::array::from_fn(|slot| slot as u16),
+            free_count: QUEUE_DEPTH,
+        })
     });
+    transport.start();
+    let address = core::array::from_fn(|index| configuration.read(index));
+    DEVICE.call_once(|| Device { transport: Mutex::new(transport), address, queues });
+}
+
+pub fn reset() {
+    let Some(device) = DEVICE.get() else { return };
+    let mut transport = device.transport.lock();
+    transport.reset(REQUIRED, F::EVENT_IDX);
+    for (index, queue) in (0..).zip(&device.queues) {
+        let queue = &mut *queue.lock();
+        queue.ring.clear();
+        queue.held.fill(None);
+        (queue.free, queue.free_count) = (core::array::from_fn(|slot| slot as u16), QUEUE_DEPTH);
+        transport.attach(index, &queue.ring, Some(0));
+    }
     transport.start();
 }
 

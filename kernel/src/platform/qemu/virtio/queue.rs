@@ -68,6 +68,16 @@ impl Virtqueue {
         }
     }
 
+    pub fn size(&self) -> u16 {
+        self.size
+    }
+
+    /// Forgets every buffer. The device must have been reset.
+    pub fn clear(&mut self) {
+        self.rings.copy_from(&[0; PAGE_BYTES as usize]);
+        (self.pushed, self.published, self.popped) = (0, 0, 0);
+    }
+
     /// The descriptor table, the available ring and the used ring.
     pub fn physical_addresses(&self) -> [u64; 3] {
         [self.descriptors.physical(0), self.rings.physical(AVAILABLE), self.rings.physical(USED)]

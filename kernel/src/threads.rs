@@ -18,6 +18,9 @@ use crate::{compartment, context, plan, report};
 /// What the System V ABI lets a function keep below its stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
 
+/// What the scheduler may need of a stack that it shares with a preempted application.
+const HANDLER_STACK_BYTES: u64 = 16 << 10;
+
 /// Where compiled code looks for the stack protector's canary, from the thread pointer.
 const CANARY_OFFSET: usize = 0x28;
 
@@ -229,6 +232,11 @@ pub fn trap(
             unsafe { stacks.tops.add(index).read() }
         })
     });
+    // A handler that overflowed the application's stack would be blamed for it.
+    let roomy = stacks.of(index).start + HANDLER_STACK_BYTES..stacks.of(index).end;
+    if core::ptr::eq(app_stacks, stacks) && !roomy.contains(&registers.rsp) {
+        return resume(None).expect("the thread has just trapped");
+    }
     Controls::DEFAULT.load();
     if stacks.tls != 0 {
         cpu::set_fs_base(stacks.thread_pointer(index));

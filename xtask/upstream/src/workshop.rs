@@ -24,6 +24,8 @@ pub const FLAGS: &[&str] = &[
     "-Qunused-arguments",
     "-O2",
     "-g",
+    // The monitor follows frame pointers for a fault's backtrace.
+    "-fno-omit-frame-pointer",
     // An image is linked too high for absolute addresses in code.
     "-fPIE",
     "-ffunction-sections",

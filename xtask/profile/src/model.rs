@@ -160,6 +160,7 @@ pub struct Compartment {
 /// The guarantees that the profile gives up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Insecure {
+    pub allow_wrpkru: bool,
     pub keep_registers: bool,
     pub shared_exchange: bool,
 }

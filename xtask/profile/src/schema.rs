@@ -36,7 +36,14 @@ const APP: Keys = Keys {
 };
 const MACHINE: Keys = Keys {
     home: "under [machine]",
-    valid: &["platform", "memory", "ports", "insecure-keep-registers", "insecure-shared-exchange"],
+    valid: &[
+        "platform",
+        "memory",
+        "ports",
+        "insecure-allow-wrpkru",
+        "insecure-keep-registers",
+        "insecure-shared-exchange",
+    ],
     unsupported: &[],
 };
 const NETWORK: Keys = Keys {
@@ -184,6 +191,7 @@ fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
     };
     let flag = |key| table.read(key, Node::boolean).map(Option::unwrap_or_default);
     let insecure = Insecure {
+        allow_wrpkru: flag("insecure-allow-wrpkru")?,
         keep_registers: flag("insecure-keep-registers")?,
         shared_exchange: flag("insecure-shared-exchange")?,
     };

@@ -85,6 +85,7 @@ pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
     let writer = &mut Writer::default();
     let insecure = plan.profile.insecure;
     let warnings = [
+        ("insecure-allow-wrpkru", insecure.allow_wrpkru),
         ("insecure-keep-registers", insecure.keep_registers),
         ("insecure-shared-exchange", insecure.shared_exchange),
     ];

@@ -26,7 +26,7 @@ pub use self::error::Error;
 use self::linux::Linux;
 use self::network::{Connection, Link};
 pub use self::network::{Namespace, Subnet, open_tap, private_link_support};
-pub use self::options::{Accelerator, Options};
+pub use self::options::{Accelerator, Injection, Options};
 pub use self::outcome::{Crossings, EndedBy, Fault, Heap, Outcome};
 pub use self::preflight::preflight;
 use self::qemu::Qemu;

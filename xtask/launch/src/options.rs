@@ -1,6 +1,7 @@
 //! What a run is asked to do.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -33,6 +34,8 @@ pub struct Options {
     pub trace: bool,
     /// Prints the report's tables, which the image must have been built to give.
     pub stats: bool,
+    /// A later entry replaces an earlier one for the same compartment.
+    pub injections: Vec<Injection>,
 }
 
 impl Options {
@@ -55,7 +58,39 @@ impl Options {
             gdb: false,
             trace: false,
             stats: false,
+            injections: Vec::new(),
         }
+    }
+}
+
+/// A compartment that the monitor is to crash again and again. Written `NAME[:SECONDS]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Injection {
+    pub compartment: String,
+    pub interval: Duration,
+}
+
+impl Injection {
+    const DEFAULT_SECONDS: f64 = 1.0;
+    /// From a few of the monitor's ticks, to ten years, which its clock can still count.
+    const SECONDS: RangeInclusive<f64> = 0.01..=315_360_000.0;
+}
+
+impl FromStr for Injection {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, seconds) = match text.split_once(':') {
+            Some((name, seconds)) => {
+                (name, seconds.strip_suffix('s').unwrap_or(seconds).parse().ok())
+            }
+            None => (text, Some(Self::DEFAULT_SECONDS)),
+        };
+        let Some(seconds) = seconds.filter(|seconds| Self::SECONDS.contains(seconds)) else {
+            let (least, most) = Self::SECONDS.into_inner();
+            return Err(format!("expected a number of seconds from {least} to {most} after `:`"));
+        };
+        Ok(Self { compartment: name.into(), interval: Duration::from_secs_f64(seconds) })
     }
 }
 

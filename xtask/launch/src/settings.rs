@@ -14,7 +14,7 @@ use rustix::{stdio, termios};
 
 use crate::error::{During, Error};
 use crate::network::Subnet;
-use crate::options::Options;
+use crate::options::{Injection, Options};
 
 /// A run of records, as `abi::boot` describes them.
 #[derive(Debug)]
@@ -47,6 +47,10 @@ impl Settings {
                     settings.push(setting, value.to_string())?;
                 }
             }
+        }
+        for Injection { compartment, interval } in &options.injections {
+            settings
+                .push(Setting::InjectFault, format!("{compartment}:{}", interval.as_nanos()))?;
         }
         if options.trace {
             settings.push(Setting::Trace, "")?;
@@ -121,6 +125,14 @@ mod tests {
         assert!(values(&options(), Setting::Address).is_empty());
         let options = Options { network: Some(Default::default()), ..options() };
         assert_eq!(values(&options, Setting::Address), ["10.0.2.15/24"]);
+    }
+
+    #[test]
+    fn an_injected_fault_has_its_interval_in_nanoseconds() {
+        let injections = ["network", "files:0.06", "app:2s"].map(|text| text.parse().unwrap());
+        let options = Options { injections: injections.into(), ..options() };
+        let expected = ["network:1000000000", "files:60000000", "app:2000000000"];
+        assert_eq!(values(&options, Setting::InjectFault), expected);
     }
 
     #[test]

@@ -42,6 +42,20 @@ impl Profile {
         self.origins.error_at(key_path, message.into())
     }
 
+    /// Refuses a name that none of the compartments has, and suggests the one that was meant.
+    pub fn require_compartment(&self, name: &str) -> Result<(), Error> {
+        let names: Vec<_> = self.compartments.iter().map(|each| each.name.as_str()).collect();
+        if names.contains(&name) {
+            return Ok(());
+        }
+        let holds = |each: &&Compartment| each.components.iter().any(|member| member == name);
+        Err(match self.compartments.iter().find(holds) {
+            Some(home) => Error::new(format!("`{name}` is a component, not a compartment"))
+                .help(format!("did you mean `{}`, which holds it?", home.name)),
+            None => crate::words::unknown("compartment", name, &names),
+        })
+    }
+
     /// Whether the application is C, and so needs a C toolchain to build.
     pub fn app_is_c(&self) -> bool {
         self.catalog.components.get(&self.app.component).is_some_and(|app| app.upstream.is_some())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use image::Plan;
-use launch::{Accelerator, Options, Outcome};
+use launch::{Accelerator, Injection, Options, Outcome};
 use profile::{Address, Platform, Port, Profile, limits};
 
 use super::build;
@@ -57,6 +57,9 @@ pub struct Arguments {
     /// Print the crossings of each gate and the use of each heap at exit
     #[arg(long)]
     stats: bool,
+    /// Crash a compartment at this interval, to try `on-fault` [default: every second]
+    #[arg(long = "inject-fault", value_name = "NAME[:SECONDS]")]
+    injections: Vec<Injection>,
     /// The application's arguments, in place of the profile's
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -83,6 +86,9 @@ impl Arguments {
     fn prepare(&self, setup: bool) -> Result<Options, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
+        for injection in &self.injections {
+            profile.require_compartment(&injection.compartment)?;
+        }
         let options = self.options(&profile)?;
         launch::preflight(&options)?;
 
@@ -103,6 +109,7 @@ impl Arguments {
             gdb: self.gdb,
             trace: self.trace,
             stats: self.stats,
+            injections: self.injections.clone(),
             ..Options::from_profile(profile)
         };
         if self.tap.is_some() || !self.ports.is_empty() {

@@ -117,6 +117,7 @@ fn the_redis_profiles_have_the_layouts_that_they_are_named_for() {
     for (name, expected) in [
         ("redis", json!([])),
         ("redis-mpk", json!([["network", switched, ["net", "netdev"]]])),
+        ("redis-restart", json!([["network", switched, ["net", "netdev"]]])),
         ("redis-mpk-shared", json!([["network", shared, ["net", "netdev"]]])),
         ("redis-mpk-netsched", json!([["network", switched, ["net", "netdev", "sched"]]])),
         (

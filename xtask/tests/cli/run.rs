@@ -21,6 +21,11 @@ fn a_bad_command_line_exits_2() {
         ("--timeout nan", "above 0"),
         ("--timeout 1e30", "above 0"),
         ("--accel hvf", "`kvm` or `tcg`"),
+        ("--inject-fault sytem", "did you mean `system`?"),
+        ("--inject-fault app --inject-fault console:2", "did you mean `system`, which holds it?"),
+        ("--inject-fault system:0.009", "seconds from 0.01"),
+        ("--inject-fault system:", "seconds from 0.01"),
+        ("--inject-fault system:nan", "seconds from 0.01"),
         ("--platform xen", "not supported by this version"),
     ] {
         desk.caisson(&format!("run --profile hello {options}")).expect(2, &[cause]);

@@ -6,25 +6,30 @@ use core::mem::offset_of;
 
 use abi::frame::GateFrame;
 use abi::layout::{APP_SPACE, MAX_COMPARTMENTS};
-use abi::plan::{Compartment, Crossing, RegionKind};
+use abi::plan::{Compartment, Crossing, NONE, RegionKind};
 
 use crate::platform::{Machine, Platform};
-use crate::{compartment, memory, plan};
+use crate::{compartment, memory, plan, stacks};
 
+/// How many calls from one stack are looked at. A compartment can make its list a loop.
+const MAX_NESTED_CALLS: usize = 16;
 const MAX_BACKTRACE_FRAMES: usize = 64;
 
-/// A word of one of `thread`'s stacks, if `address` is one.
-fn peek(thread: usize, address: u64) -> Option<u64> {
+/// A word that may be on `thread`'s stack among `stacks`. A C application makes stacks where it likes.
+fn peek(thread: usize, stacks: u64, address: u64) -> Option<u64> {
+    let app = &plan().app;
+    let self_made = app.entry != NONE && compartment(app.compartment).stacks == stacks;
     let readable = address.is_multiple_of(8)
-        && (plan().stacks.iter().any(|stacks| stacks.of(thread).contains(&address))
-            || APP_SPACE.contains(&address) && Machine::is_readable(address));
+        && (plan().stacks[stacks as usize].of(thread).contains(&address)
+            || self_made
+                && (app.statics.contains(address)
+                    || APP_SPACE.contains(&address) && Machine::is_readable(address)));
     // SAFETY: the word is aligned and mapped, and no compartment is running.
     readable.then(|| unsafe { (address as *const u64).read_volatile() })
 }
 
 fn top(thread: usize, stacks: u64) -> u64 {
-    // SAFETY: the plan gives each set of stacks a word per thread.
-    unsafe { plan().stacks[stacks as usize].tops.add(thread).read() }
+    stacks::top(&plan().stacks[stacks as usize], thread)
 }
 
 /// A call that a compartment says it is waiting on.
@@ -37,13 +42,22 @@ pub struct Call {
 
 impl Call {
     fn at(thread: usize, stacks: u64, frame: u64) -> Option<Self> {
-        let tag = peek(thread, frame)?;
+        let tag = peek(thread, stacks, frame)?;
         let crossing = plan().crossings.iter().find(|crossing| crossing.tag == tag)?;
         (compartment(crossing.caller).stacks == stacks).then_some(Self { crossing, thread, frame })
     }
 
     fn field(&self, offset: usize) -> u64 {
-        peek(self.thread, self.frame.wrapping_add(offset as u64)).unwrap_or(0)
+        peek(self.thread, self.stacks(), self.frame.wrapping_add(offset as u64)).unwrap_or(0)
+    }
+
+    fn stacks(&self) -> u64 {
+        compartment(self.crossing.caller).stacks
+    }
+
+    /// The call from the same stack that was under way when this one was made.
+    fn outer(&self) -> Option<Self> {
+        Self::at(self.thread, self.stacks(), self.field(offset_of!(GateFrame, previous_top)))
     }
 
     pub fn callee(&self) -> &'static Compartment {
@@ -74,7 +88,7 @@ pub fn latest_call(thread: usize, side: &'static Compartment) -> Option<Call> {
 /// is the return address that the trampoline pushes, and wipes as it leaves.
 fn entered(thread: usize, side: &'static Compartment) -> Option<&'static Compartment> {
     stacks_of(side).find_map(|stacks| {
-        let mark = peek(thread, top(thread, stacks).wrapping_sub(8))?;
+        let mark = peek(thread, stacks, top(thread, stacks).wrapping_sub(8))?;
         let crossing = plan().crossings.iter().find(|crossing| crossing.entered == mark)?;
         Some(compartment(crossing.callee)).filter(|callee| callee.stacks == stacks)
     })
@@ -152,10 +166,17 @@ impl Origin {
         })
     }
 
+    /// Every call that is under way, those before the latest included.
+    pub fn calls(&self) -> impl Iterator<Item = Call> {
+        self.links()
+            .flat_map(|link| core::iter::successors(link.call, Call::outer).take(MAX_NESTED_CALLS))
+    }
+
     /// Notes that `crashed` is about to lose its frames, if this thread has any there.
     pub fn sever(&mut self, crashed: &'static Compartment) {
         if self.base.index == crashed.index
             || self.links().any(|link| link.to.index == crashed.index)
+            || self.calls().any(|call| call.crossing.callee == crashed.index)
         {
             let onward = latest_call(self.thread, crashed).map(|call| call.crossing.callee as u8);
             let known = &mut self.onward[crashed.index as usize];
@@ -212,7 +233,10 @@ pub fn backtrace(thread: usize, rip: u64, mut rbp: u64) -> impl Iterator<Item = 
                 call.field(offset_of!(GateFrame, return_address)),
             );
         } else {
-            (rbp, returned) = (peek(thread, rbp)?, peek(thread, rbp.wrapping_add(8))?);
+            let word = |address| {
+                (0..plan().stacks.len() as u64).find_map(|stacks| peek(thread, stacks, address))
+            };
+            (rbp, returned) = (word(rbp)?, word(rbp.wrapping_add(8))?);
         }
         // Nothing but an address of code is reported, wherever a frame pointer has been aimed.
         memory::region_of(returned)

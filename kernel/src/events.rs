@@ -3,8 +3,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::bell;
-use abi::plan::Compartment;
 
+use crate::chain::Set;
 use crate::platform::{Machine, Platform};
 use crate::traps::Event;
 use crate::watchdog::{self, Verdict};
@@ -24,15 +24,15 @@ pub fn terminate() {
     ring(bell::TERMINATE);
 }
 
-/// Crashes whatever the watchdog finds due, and returns for how long nothing more can be. The running
-/// thread's own compartment is not crashed here but returned, as the thread cannot then go on.
-pub fn patrol(now_ns: u64, running: Option<&Compartment>) -> Result<u64, Event> {
+/// Crashes whatever the watchdog finds due, and returns for how long nothing more can be. A crash
+/// of one that may be `running` is returned instead, as the thread cannot then go on.
+pub fn patrol(now_ns: u64, running: impl Fn() -> Set) -> Result<u64, Event> {
     loop {
         let pause_ends_ns = restart::end_pauses(now_ns);
         match watchdog::check(now_ns) {
             Verdict::Quiet { for_ns } if pause_ends_ns == u64::MAX => return Ok(for_ns),
             Verdict::Quiet { for_ns } => return Ok(for_ns.min(pause_ends_ns - now_ns)),
-            Verdict::Crash(target, event) if running.is_some_and(|it| it.index == target.index) => {
+            Verdict::Crash(target, event) if running().contains(target) => {
                 return Err(event);
             }
             Verdict::Crash(target, event) => faults::faulted_elsewhere(target, event),
@@ -49,7 +49,7 @@ pub fn wait(deadline_ns: u64) -> u64 {
     let mut timeout_ns =
         if deadline_ns == u64::MAX { u64::MAX } else { deadline_ns.saturating_sub(before_ns) };
     if watchdog::armed() {
-        timeout_ns = timeout_ns.min(patrol(before_ns, None).unwrap_or(0));
+        timeout_ns = timeout_ns.min(patrol(before_ns, Set::default).unwrap_or(0));
     }
     if public.pending_bells.load(Relaxed) == 0 && timeout_ns != 0 {
         Machine::wait((timeout_ns != u64::MAX).then_some(timeout_ns));

@@ -59,8 +59,8 @@ fn verb(access: Access) -> &'static str {
 /// The kind of a fault, as the report names it, and in words.
 fn classify(suspects: Set, event: Event, rip: u64) -> (&'static str, &'static str) {
     match event {
-        Event::Overrun => ("timeout", "call timeout"),
-        Event::Injected => ("injected", "injected fault"),
+        Event::Overrun { .. } => ("timeout", "call timeout"),
+        Event::Injected { .. } => ("injected", "injected fault"),
         Event::Memory { address, .. } if overflowed(suspects, address) => {
             ("stack-overflow", "stack overflow")
         }
@@ -196,7 +196,12 @@ fn carry_on(restarted: Set) -> Exit {
 pub fn faulted(suspects: Set, event: Event, place: Place) -> Exit {
     let message = describe(suspects, event, Some(place.rip));
     record_backtrace(place);
-    carry_on(restart_or_halt(suspects, event == Event::Overrun, ending(event), message))
+    carry_on(restart_or_halt(
+        suspects,
+        matches!(event, Event::Overrun { .. }),
+        ending(event),
+        message,
+    ))
 }
 
 /// The watchdog has found against a compartment that is not the one running.
@@ -204,7 +209,7 @@ pub fn faulted_elsewhere(culprit: &'static Compartment, event: Event) {
     let suspects = Set::EMPTY.with(culprit);
     restart_or_halt(
         suspects,
-        event == Event::Overrun,
+        matches!(event, Event::Overrun { .. }),
         ending(event),
         describe(suspects, event, None),
     );

@@ -21,9 +21,12 @@ mod platform;
 mod report;
 mod restart;
 mod settings;
+mod stacks;
 mod threads;
 mod traps;
 mod watchdog;
+
+use alloc::vec::Vec;
 
 use abi::boot;
 use abi::call::Stream;
@@ -50,7 +53,7 @@ fn start(settings: &'static [u8]) -> ! {
     cpu::publish_features();
     clock::start();
     memory::reserve_arena();
-    draw_secrets();
+    draw_secrets(|_| true);
     restart::prepare();
     watchdog::start();
     for warning in plan().warnings.iter() {
@@ -64,15 +67,19 @@ fn start(settings: &'static [u8]) -> ! {
     Machine::leave(first)
 }
 
-fn draw_secrets() {
-    for secrets in plan().secrets.chunks(32) {
-        let mut values = [0u64; 32];
-        Machine::entropy(zerocopy::IntoBytes::as_mut_bytes(&mut values[..secrets.len()]));
-        Machine::with_all_keys(|| {
-            for (secret, value) in secrets.iter().zip(values) {
-                // SAFETY: the plan points at words of gate state, which no trampoline is using.
-                secret.copies.iter().for_each(|copy| unsafe { copy.write_volatile(value) });
-            }
-        });
-    }
+/// Draws each secret of which a `wanted` owner has a copy.
+fn draw_secrets(wanted: impl Fn(&str) -> bool) {
+    let held = |copy: &*mut u64| {
+        memory::region_of(*copy as u64).is_some_and(|region| wanted(region.owner.as_str()))
+    };
+    let secrets: Vec<_> =
+        plan().secrets.iter().filter(|secret| secret.copies.iter().any(held)).collect();
+    let mut values = alloc::vec![0u64; secrets.len()];
+    Machine::entropy(zerocopy::IntoBytes::as_mut_bytes(&mut values[..]));
+    Machine::with_all_keys(|| {
+        for (secret, value) in secrets.iter().zip(values) {
+            // SAFETY: the plan points at words of gate state, and no compartment is running.
+            secret.copies.iter().for_each(|copy| unsafe { copy.write_volatile(value) });
+        }
+    });
 }

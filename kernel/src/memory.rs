@@ -10,6 +10,7 @@ use abi::plan::{Compartment, MONITOR_KEY, Region, RegionKind};
 use zerocopy::FromBytes;
 
 use crate::platform::{Machine, Platform};
+use crate::stacks::exchange_slot;
 use crate::{plan, report, threads};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
@@ -23,12 +24,12 @@ static HEAP_BYTES: [AtomicU64; MAX_COMPARTMENTS] = [const { AtomicU64::new(0) };
 /// What the application may map before the platform is asked again how much is free.
 static ALLOWANCE_BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// Maps the regions that are not in the ELF file. Heaps and stacks open as they are needed.
+/// Maps the regions that are not in the ELF file. All but the pool open as they are needed.
 pub fn reserve_arena() {
     for region in plan().regions.iter() {
         let protection = match region.kind {
-            RegionKind::Heap | RegionKind::Stack => Protection::empty(),
-            RegionKind::Exchange | RegionKind::Packets => READ_WRITE,
+            RegionKind::Heap | RegionKind::Stack | RegionKind::Exchange => Protection::empty(),
+            RegionKind::Packets => READ_WRITE,
             _ => continue,
         };
         if let Err(error) = Machine::map(region.span.range(), protection, region.key) {
@@ -62,6 +63,7 @@ fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<
             RegionKind::Stack => {
                 plan().stacks.iter().any(|stacks| within(stacks.of(threads::current())))
             }
+            RegionKind::Exchange => within(exchange_slot(region.span.start, threads::current())),
             _ => true,
         };
         if region.key == MONITOR_KEY || write && constant || !open {
@@ -114,7 +116,9 @@ fn open_heap(owner: &Compartment) -> Range<u64> {
 pub fn release_heap(owner: &Compartment) {
     let open = open_heap(owner);
     if let Some(region) = region_of(open.start).filter(|_| !open.is_empty()) {
-        Machine::map(open, Protection::empty(), region.key).expect("a heap can be closed");
+        Machine::discard(open.clone()).expect("a heap that is mapped can be emptied");
+        // If the host has no room for another mapping, the heap stays open, and empty.
+        let _ = Machine::protect(open, Protection::empty(), region.key);
     }
     HEAP_BYTES[owner.index as usize].store(0, Relaxed);
 }
@@ -138,12 +142,6 @@ pub fn grow_heap(caller: &Compartment, bytes: u64) -> Result<u64, Error> {
     }
     grown.fetch_add(bytes, Relaxed);
     Ok(start)
-}
-
-/// The running thread's slot in an exchange area.
-pub fn exchange_slot(area: u64, thread: usize) -> Range<u64> {
-    let start = area + thread as u64 * EXCHANGE_SLOT_BYTES;
-    start..start + EXCHANGE_SLOT_BYTES
 }
 
 /// Copies part of the running thread's slot between the two sides of one of the caller's edges.

@@ -11,7 +11,7 @@ use spin::{Mutex, Once};
 
 use crate::cpu::Controls;
 use crate::platform::{CallFrame, Exit, Machine, Platform};
-use crate::{clock, compartment, events, memory, plan, report, threads};
+use crate::{clock, compartment, events, memory, plan, report, stacks, threads};
 
 /// A compartment that runs this long between crashes is not in a crash loop.
 const HEALTHY_NS: u64 = 50_000_000;
@@ -95,7 +95,8 @@ pub fn reset(crashed: &'static Compartment) {
         }
     });
     memory::release_heap(crashed);
-    crate::draw_secrets();
+    // Only its own, since a tick may have stopped another's trampoline with an old one loaded.
+    crate::draw_secrets(|owner| owner == crashed.name.as_str());
     public.restarts[index].fetch_add(1, Relaxed);
     public.restarts_anywhere.fetch_add(1, Relaxed);
 
@@ -132,6 +133,7 @@ pub fn end_pauses(now_ns: u64) -> u64 {
 pub fn unwind(crashed: &'static Compartment) -> Option<Exit> {
     Controls::DEFAULT.load();
     crate::cpu::scrub();
+    Machine::with_all_keys(|| stacks::reclaim_exchange(crashed, threads::current(), false));
     let (call, base) = threads::with_origin(|origin| {
         (Machine::with_all_keys(|| origin.unwind(crashed)), origin.base)
     });

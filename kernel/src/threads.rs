@@ -1,21 +1,19 @@
-//! Threads: their stacks, the registers that they are suspended with, and the application's traps.
+//! Threads: the registers that they are suspended with, and the application's traps.
 
 use alloc::boxed::Box;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::call::{Error, Protection};
+use abi::call::{Error, Rights};
 use abi::context::{Context, Registers, Trap, VECTOR_BYTES};
 use abi::layout::MAX_THREADS;
-use abi::plan::{Compartment, Entry, Stacks};
+use abi::plan::{Compartment, Entry, NONE};
 use spin::Mutex;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::chain::Origin;
 use crate::cpu::{self, Controls};
-use crate::memory::{READ_WRITE, exchange_slot};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
-use crate::{compartment, context, plan, report};
+use crate::{compartment, context, plan, report, stacks};
 
 /// What the System V ABI lets a function keep below its stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
@@ -23,15 +21,17 @@ const RED_ZONE_BYTES: u64 = 128;
 /// What the scheduler may need of a stack that it shares with a preempted application.
 const HANDLER_STACK_BYTES: u64 = 16 << 10;
 
-/// Where compiled code looks for the stack protector's canary, from the thread pointer.
-const CANARY_OFFSET: usize = 0x28;
+/// The most threads that a compartment may have made, unless it makes the application's.
+const MAX_CREATED_THREADS: usize = 64;
 
 struct Thread {
     /// Where the thread goes on when it is next switched to.
     compartment: &'static Compartment,
     frame: CallFrame,
     /// What its function is called with, until it has first run.
-    argument: Option<u64>,
+    arguments: Option<[u64; 2]>,
+    /// The compartment that made it. `None` for one of the plan's.
+    creator: Option<u64>,
     origin: Origin,
     fs_base: u64,
     controls: Controls,
@@ -51,8 +51,6 @@ unsafe impl Send for Thread {}
 static THREADS: Mutex<[Option<Box<Thread>>; MAX_THREADS]> =
     Mutex::new([const { None }; MAX_THREADS]);
 
-static STARTED: AtomicBool = AtomicBool::new(false);
-
 pub fn current() -> usize {
     Machine::public().thread.load(Relaxed) as usize
 }
@@ -61,73 +59,57 @@ fn with_current<T>(change: impl FnOnce(&mut Thread) -> T) -> T {
     change(THREADS.lock()[current()].as_mut().expect("the running thread exists"))
 }
 
-fn stacks_of(compartment: &Compartment) -> &'static Stacks {
-    &plan().stacks[compartment.stacks as usize]
-}
-
-/// Replaces the stack pointer at which `thread` next enters `stacks`. Needs all keys.
-fn replace_top(stacks: &Stacks, thread: usize, top: u64) -> u64 {
-    // SAFETY: the plan gives each set of stacks a word per thread, and no compartment is running.
-    unsafe { stacks.tops.add(thread).replace(top) }
-}
-
-/// The first stack pointer of a thread. The word there is zero, which no return can match.
-fn first_top(stacks: &Stacks, thread: usize) -> u64 {
-    tls_start(stacks, thread) / 16 * 16 - 16
-}
-
-/// Thread-local variables end at the thread pointer (the ELF TLS ABI's variant II).
-fn tls_start(stacks: &Stacks, thread: usize) -> u64 {
-    let app = &plan().app;
-    stacks.thread_pointer(thread)
-        - if stacks.tls == 0 { 0 } else { app.tls_bytes.next_multiple_of(app.tls_align) }
-}
-
-/// Gives a thread a fresh stack among `stacks`, and takes back the exchange space of the calls that
-/// were made from its old one. Needs all keys.
-fn open_stack(index: usize, thread: usize) -> Result<(), Error> {
-    let stacks = &plan().stacks[index];
-    Machine::map(stacks.of(thread), READ_WRITE, stacks.key)?;
-    replace_top(stacks, thread, first_top(stacks, thread));
-    if stacks.tls != 0 {
-        fill_tls(stacks, thread);
-    }
-    for edge in plan()
-        .edges
-        .iter()
-        .filter(|edge| edge.walled != 0 && compartment(edge.caller).stacks == index as u64)
-    {
-        // SAFETY: the plan gives each walled edge a counter per thread.
-        unsafe { edge.exchange_used.add(thread).write(0) };
-    }
-    Ok(())
-}
-
-/// Gives a thread its stack in every compartment.
-fn open_stacks(thread: usize) -> Result<(), Error> {
-    Machine::with_all_keys(|| {
-        (0..plan().stacks.len()).try_for_each(|index| open_stack(index, thread))
-    })
-}
-
 /// Takes every thread's stack in `crashed` away, and remembers which threads were using theirs.
 /// Needs all keys.
 pub fn evict(crashed: &'static Compartment) {
-    each_origin(|origin| {
-        origin.sever(crashed);
-        open_stack(crashed.stacks as usize, origin.thread)
-            .expect("a stack can be mapped in its own place");
-        // The other end of a call that is under way may still be reading its slot.
-        let in_use = origin.severed.contains(crashed) || origin.thread == current();
-        let edges =
-            plan().edges.iter().filter(|edge| [edge.caller, edge.callee].contains(&crashed.index));
-        for area in
-            edges.filter(|_| !in_use).flat_map(|edge| [edge.caller_exchange, edge.callee_exchange])
-        {
-            Machine::discard(exchange_slot(area, origin.thread))
-                .expect("exchange space can be emptied");
+    for (index, slot) in THREADS.lock().iter_mut().enumerate() {
+        let Some(thread) = slot else { continue };
+        let unstarted = thread.arguments.is_some() && index != current();
+        if !unstarted {
+            thread.origin.sever(crashed);
         }
-    });
+        stacks::wipe(crashed, index);
+        stacks::reclaim_exchange(crashed, index, thread.origin.severed.contains(crashed));
+        if !unstarted || thread.creator != Some(crashed.index) {
+            continue;
+        }
+        // What the crashed compartment chose for a thread to do must not outlive it. The scheduler
+        // ends the thread if it has been admitted. One that is still here a restart later was not.
+        let scheduler = &plan().scheduler;
+        if thread.compartment.index == crashed.index && scheduler.compartment != NONE {
+            thread.aim(index, scheduler, [Trap::Orphaned as u64, 0]);
+        } else {
+            // Its memory stays mapped if this fails, and is mapped afresh for the next thread.
+            let _ = stacks::close(index);
+            *slot = None;
+        }
+    }
+}
+
+impl Thread {
+    /// Has a thread that has not run begin at `entry`.
+    fn aim(&mut self, index: usize, entry: &Entry, arguments: [u64; 2]) {
+        self.compartment = compartment(entry.compartment);
+        let own = stacks::of(self.compartment);
+        self.frame = entering(entry.address, stacks::first_top(own, index));
+        self.fs_base = stacks::fs_base(own, index);
+        (self.arguments, self.origin) = (Some(arguments), Origin::new(index, self.compartment));
+    }
+
+    /// The way into a thread that is suspended, or has not run.
+    fn enter(&mut self) -> Exit {
+        if self.arguments.is_some() {
+            cpu::set_fs_base(self.fs_base);
+            Controls::DEFAULT.load();
+            cpu::scrub();
+        }
+        let [first, second] = self.arguments.take().unwrap_or_default();
+        Exit::Compartment {
+            compartment: self.compartment,
+            frame: self.frame,
+            words: [0, first, second],
+        }
+    }
 }
 
 pub fn each_origin(mut visit: impl FnMut(&mut Origin)) {
@@ -139,19 +121,12 @@ pub fn with_origin<T>(visit: impl FnOnce(&mut Origin) -> T) -> T {
 }
 
 /// Throws away all that the running thread was doing, and has it call `entry` with two words.
-pub fn start_over(entry: &Entry, [first, second]: [u64; 2]) -> Result<Exit, Error> {
-    let (index, compartment) = (current(), compartment(entry.compartment));
-    let stacks = stacks_of(compartment);
-    open_stacks(index)?;
-    with_origin(|origin| *origin = Origin::new(index, compartment));
-    Controls::DEFAULT.load();
-    cpu::scrub();
-    cpu::set_fs_base(if stacks.tls == 0 { 0 } else { stacks.thread_pointer(index) });
-    Ok(Exit::Compartment {
-        compartment,
-        frame: entering(entry.address, first_top(stacks, index)),
-        words: [0, first, second],
-    })
+pub fn start_over(entry: &Entry, arguments: [u64; 2]) -> Result<Exit, Error> {
+    stacks::open(current())?;
+    Ok(with_current(|thread| {
+        thread.aim(current(), entry, arguments);
+        thread.enter()
+    }))
 }
 
 /// Sends one of the plan's threads back to where it first began, if that compartment has been
@@ -165,30 +140,6 @@ pub fn revive() -> Result<Exit, Error> {
     start_over(entry, [0; 2])
 }
 
-fn fill_tls(stacks: &Stacks, thread: usize) {
-    let (pointer, image) = (stacks.thread_pointer(thread), plan().app.tls_image);
-    let mut canary = 0u64;
-    Machine::entropy(canary.as_mut_bytes());
-    // SAFETY: all of it lies at the top of a stack that has just been mapped.
-    unsafe {
-        (tls_start(stacks, thread) as *mut u8)
-            .copy_from_nonoverlapping(image.start as *const u8, image.bytes() as usize);
-        (pointer as *mut u64).write(pointer);
-        (pointer as *mut u64).byte_add(CANARY_OFFSET).write(canary);
-    }
-}
-
-fn close_stacks(thread: usize) -> Result<(), Error> {
-    for stacks in plan().stacks.iter() {
-        Machine::map(stacks.of(thread), Protection::empty(), stacks.key)?;
-    }
-    for edge in plan().edges.iter().filter(|edge| edge.walled != 0) {
-        Machine::discard(exchange_slot(edge.caller_exchange, thread))?;
-        Machine::discard(exchange_slot(edge.callee_exchange, thread))?;
-    }
-    Ok(())
-}
-
 /// The frame of a function that has just been called with the stack pointer at `top`.
 fn entering(function: u64, top: u64) -> CallFrame {
     CallFrame {
@@ -198,52 +149,62 @@ fn entering(function: u64, top: u64) -> CallFrame {
     }
 }
 
-/// Makes a thread that will call `function(argument)` in `compartment`, whose code that must be.
-pub fn create(
-    compartment: &'static Compartment,
-    function: u64,
+fn make(
+    index: usize,
+    entry: &Entry,
     argument: u64,
-) -> Result<usize, Error> {
-    if !compartment.code.contains(function) {
-        return Err(Error::Denied);
-    }
-    let mut threads = THREADS.lock();
-    // The index of one of the plan's threads is never reused, since it says where that thread begins.
-    let first = if STARTED.load(Relaxed) { plan().starts.len() } else { 0 };
-    let index =
-        (first..MAX_THREADS).find(|&index| threads[index].is_none()).ok_or(Error::OutOfMemory)?;
-    let app = Context::new_box_zeroed().or(Err(Error::OutOfMemory))?;
-    open_stacks(index)?;
-    let stacks = stacks_of(compartment);
-    threads[index] = Some(Box::new(Thread {
+    creator: Option<u64>,
+) -> Result<Box<Thread>, Error> {
+    let (app, compartment) =
+        (Context::new_box_zeroed().or(Err(Error::OutOfMemory))?, compartment(entry.compartment));
+    stacks::open(index)?;
+    let mut thread = Box::new(Thread {
         compartment,
-        frame: entering(function, first_top(stacks, index)),
-        argument: Some(argument),
+        frame: CallFrame::default(),
+        arguments: None,
+        creator,
         origin: Origin::new(index, compartment),
         restarts: 0,
-        fs_base: if stacks.tls == 0 { 0 } else { stacks.thread_pointer(index) },
+        fs_base: 0,
         controls: Controls::DEFAULT,
         app,
         app_fs_base: 0,
         trapped: false,
         app_top: None,
-    }));
+    });
+    thread.aim(index, entry, [argument, 0]);
+    Ok(thread)
+}
+
+/// Makes a thread that will call `function(argument)` in `creator`, whose code that must be.
+pub fn create(creator: &Compartment, function: u64, argument: u64) -> Result<usize, Error> {
+    if !creator.code.contains(function) {
+        return Err(Error::Denied);
+    }
+    let mut threads = THREADS.lock();
+    let made =
+        || threads.iter().flatten().filter(|thread| thread.creator == Some(creator.index)).count();
+    if !creator.rights.contains(Rights::APPLICATION) && made() >= MAX_CREATED_THREADS {
+        return Err(Error::OutOfMemory);
+    }
+    // The index of one of the plan's threads is never reused, since it says where that thread begins.
+    let mut indices = plan().starts.len()..MAX_THREADS;
+    let index = indices.find(|&index| threads[index].is_none()).ok_or(Error::OutOfMemory)?;
+    let entry = Entry { compartment: creator.index, address: function };
+    threads[index] = Some(make(index, &entry, argument, Some(creator.index))?);
     Ok(index)
 }
 
 /// Makes the plan's threads, and returns the way into the first.
 pub fn start() -> Exit {
-    for entry in plan().starts.iter() {
-        if let Err(error) = create(compartment(entry.compartment), entry.address, 0) {
-            report::refuse(format_args!("cannot make the first threads: {error:?}"));
-        }
+    for (index, entry) in plan().starts.iter().enumerate() {
+        let made = make(index, entry, 0, None);
+        let made = made.unwrap_or_else(|error| {
+            report::refuse(format_args!("cannot make the first threads: {error:?}"))
+        });
+        THREADS.lock()[index] = Some(made);
     }
-    STARTED.store(true, Relaxed);
-    Controls::DEFAULT.load();
-    with_current(|first| {
-        cpu::set_fs_base(first.fs_base);
-        Exit::Compartment { compartment: first.compartment, frame: first.frame, words: [0; 3] }
-    })
+    with_current(Thread::enter)
 }
 
 /// Suspends the running thread at `frame` in `caller`, or destroys it, and runs thread `next`.
@@ -261,29 +222,22 @@ pub fn switch(
     let (fs_base, controls) = (cpu::fs_base(), Controls::read());
     match old {
         Some(old) if !retire => {
-            (old.compartment, old.frame, old.argument) = (caller, *frame, None);
+            (old.compartment, old.frame) = (caller, *frame);
             (old.fs_base, old.controls) = (fs_base, controls);
         }
         _ => {
-            close_stacks(previous)?;
+            stacks::close(previous)?;
             *old = None;
         }
     }
     if new.fs_base != fs_base {
         cpu::set_fs_base(new.fs_base);
     }
-    if new.argument.is_some() {
-        new.controls.load();
-        cpu::scrub();
-    } else if new.controls != controls {
+    if new.controls != controls {
         new.controls.load();
     }
     Machine::public().thread.store(next as u64, Relaxed);
-    Ok(Exit::Compartment {
-        compartment: new.compartment,
-        frame: new.frame,
-        words: [0, new.argument.unwrap_or(0), 0],
-    })
+    Ok(new.enter())
 }
 
 /// Saves the application's registers, and returns the way into the handler of its traps.
@@ -294,7 +248,8 @@ pub fn trap(
     save_vector: impl FnOnce(&mut [u8; VECTOR_BYTES]),
 ) -> Exit {
     let (index, handler) = (current(), compartment(plan().trap.compartment));
-    let (app_stacks, stacks) = (stacks_of(compartment(plan().app.compartment)), stacks_of(handler));
+    let (app_stacks, stacks) =
+        (stacks::of(compartment(plan().app.compartment)), stacks::of(handler));
     let top = with_current(|thread| {
         thread.app.registers = *registers;
         thread.origin.base = handler;
@@ -306,10 +261,9 @@ pub fn trap(
             if app_stacks.of(index).contains(&below) {
                 // SAFETY: the word is in this thread's stack, below anything that the application uses.
                 unsafe { (below as *mut u64).write(0) };
-                thread.app_top = Some(replace_top(app_stacks, index, below));
+                thread.app_top = Some(stacks::replace_top(app_stacks, index, below));
             }
-            // SAFETY: the plan gives each set of stacks a word per thread.
-            unsafe { stacks.tops.add(index).read() }
+            stacks::top(stacks, index)
         })
     });
     // A handler that overflowed the application's stack would be blamed for it.
@@ -353,7 +307,7 @@ pub fn resume(replacement: Option<&Context>) -> Result<Exit, Error> {
         thread.origin.base = compartment(plan().app.compartment);
         if let Some(top) = thread.app_top.take() {
             Machine::with_all_keys(|| {
-                replace_top(stacks_of(compartment(plan().app.compartment)), current(), top)
+                stacks::replace_top(stacks::of(compartment(plan().app.compartment)), current(), top)
             });
         }
         cpu::set_fs_base(thread.app_fs_base);

@@ -7,6 +7,7 @@ use abi::context::{Registers, Trap, VECTOR_BYTES};
 use abi::layout::APP_SPACE;
 use abi::plan::{MONITOR_KEY, NONE, Region, RegionKind};
 
+use crate::chain::Set;
 use crate::faults::Place;
 use crate::platform::{Exit, Machine, Platform, TICK_NS};
 use crate::{calls, clock, compartment, events, faults, memory, plan, restart, threads, watchdog};
@@ -39,9 +40,13 @@ pub enum Event {
     FloatingPoint,
     Breakpoint,
     /// A call has taken longer than `call-timeout`.
-    Overrun,
+    Overrun {
+        compartment: u64,
+    },
     /// `--inject-fault` is due.
-    Injected,
+    Injected {
+        compartment: u64,
+    },
 }
 
 /// Whether this is the application at work in its own code. Where code is shared with no wall, only
@@ -59,6 +64,10 @@ fn between_keys(rip: u64) -> bool {
     plan().gate_code.contains(rip) || memory::region_of(rip).is_some_and(monitor_code)
 }
 
+fn suspects() -> Set {
+    threads::with_origin(|origin| Machine::with_all_keys(|| origin.suspects()))
+}
+
 /// Ends the running thread's time slice. This much is safe whatever the tick has interrupted.
 pub fn count_tick() {
     Machine::public().slice_over.store(1, Relaxed);
@@ -70,11 +79,15 @@ pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
     count_tick();
     let now_ns = clock::now_ns();
     clock::refine(now_ns);
-    // A restart draws new secrets, which would fail a trampoline that has loaded an old one. No
-    // trampoline has a loop, so nothing can hide in them from every tick.
+    let running = || {
+        if between_keys(rip) {
+            suspects()
+        } else {
+            faults::running(pkru, rip).into_iter().collect()
+        }
+    };
     if watchdog::armed()
-        && !between_keys(rip)
-        && let Err(event) = events::patrol(now_ns, faults::running(pkru, rip))
+        && let Err(event) = events::patrol(now_ns, running)
     {
         return Some(event);
     }
@@ -93,7 +106,10 @@ fn as_trap(event: Event) -> Option<(Trap, u64)> {
         Event::Tick => (Trap::Tick, 0),
         _ if plan().supervised == 0 => return None,
         Event::Memory { address, .. } if own(address) => (Trap::Memory, address),
-        Event::Memory { .. } | Event::OutOfMemory { .. } | Event::Overrun | Event::Injected => {
+        Event::Memory { .. }
+        | Event::OutOfMemory { .. }
+        | Event::Overrun { .. }
+        | Event::Injected { .. } => {
             return None;
         }
         Event::SystemCall => (Trap::SystemCall, 0),
@@ -119,13 +135,14 @@ pub fn raise(
     if let Some(exit) = returned_to_restarted(event, pkru, rip) {
         return exit;
     }
-    // Between a WRPKRU and its checks, only these two can happen, and PKRU is the culprit's choice.
-    let suspects =
-        if matches!(event, Event::InvalidInstruction | Event::Breakpoint) && between_keys(rip) {
-            threads::with_origin(|origin| Machine::with_all_keys(|| origin.suspects()))
-        } else {
-            faults::running(pkru, rip).into_iter().collect()
-        };
+    let suspects = match event {
+        Event::Overrun { compartment: index } | Event::Injected { compartment: index } => {
+            Set::EMPTY.with(compartment(index))
+        }
+        // Between a WRPKRU and its checks only these can happen, and PKRU is the culprit's choice.
+        Event::InvalidInstruction | Event::Breakpoint if between_keys(rip) => suspects(),
+        _ => faults::running(pkru, rip).into_iter().collect(),
+    };
     faults::faulted(suspects, event, Place { rip, rbp })
 }
 

@@ -3,6 +3,7 @@
 //! Calls are timed by a watch that advances only with ticks and idling, so a machine that the host
 //! has stopped for a while blames nobody.
 
+use core::num::NonZeroU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -25,7 +26,7 @@ static SCAN_INTERVAL_NS: AtomicU64 = AtomicU64::new(u64::MAX);
 static NEXT_SCAN_NS: AtomicU64 = AtomicU64::new(u64::MAX);
 static LAST_YIELD_NS: AtomicU64 = AtomicU64::new(0);
 
-/// For each compartment, on the monotonic clock. An interval of zero is no injection.
+/// For each compartment, on the monotonic clock.
 static INJECT_INTERVAL_NS: [AtomicU64; MAX_COMPARTMENTS] =
     [const { AtomicU64::new(0) }; MAX_COMPARTMENTS];
 static INJECT_DUE_NS: [AtomicU64; MAX_COMPARTMENTS] =
@@ -37,7 +38,7 @@ pub fn start() {
             let (name, interval_ns) = request.split_once(':')?;
             let target =
                 plan().compartments.iter().find(|compartment| compartment.name.as_str() == name)?;
-            Some((target.index as usize, interval_ns.parse::<u64>().ok()?))
+            Some((target.index as usize, interval_ns.parse::<NonZeroU64>().ok()?.get()))
         });
         let Some((index, interval_ns)) = parsed else {
             report::refuse(format_args!("cannot inject the fault `{}`", report::Text(request)))
@@ -90,7 +91,7 @@ pub fn check(now_ns: u64) -> Verdict {
             due_ns if due_ns > now_ns => for_ns = for_ns.min(due_ns - now_ns),
             _ => {
                 due.store(now_ns.saturating_add(interval.load(Relaxed)), Relaxed);
-                return Verdict::Crash(target, Event::Injected);
+                return Verdict::Crash(target, Event::Injected { compartment: target.index });
             }
         }
     }
@@ -99,7 +100,7 @@ pub fn check(now_ns: u64) -> Verdict {
     if watch_ns >= NEXT_SCAN_NS.load(Relaxed) {
         NEXT_SCAN_NS.store(watch_ns + interval_ns, Relaxed);
         match Machine::with_all_keys(|| scan(watch_ns)) {
-            Err(late) => return Verdict::Crash(late, Event::Overrun),
+            Err(late) => return Verdict::Crash(late, Event::Overrun { compartment: late.index }),
             Ok(true) => {}
             Ok(false) => return Verdict::Quiet { for_ns },
         }
@@ -127,10 +128,7 @@ fn scan(watch_ns: u64) -> Result<bool, &'static Compartment> {
             overrun = Some(origin.base);
         }
         // A call to a compartment that has been restarted is only finishing further on.
-        let calls = origin
-            .links()
-            .filter_map(|link| link.call)
-            .filter(|call| !origin.severed.contains(call.callee()));
+        let calls = origin.calls().filter(|call| !origin.severed.contains(call.callee()));
         for call in calls.filter(|call| call.callee().call_timeout_ns != 0) {
             under_way = true;
             // The innermost is kept, since it may be what holds up the others.

@@ -84,6 +84,8 @@ caisson.default_controls:
     mov qword ptr [rsp + FRAME_TAG], \tag
     mov [rsp + FRAME_PREVIOUS_TOP], rax
     mov [rbp + rbx * 8], rsp
+    // Whatever was left below the frame must not pass for the mark of a caller that is running.
+    mov qword ptr [rsp - 8], 0
     .if \restore_tls
     rdfsbase rax
     mov [rsp + FRAME_FS_BASE], rax

@@ -179,6 +179,8 @@ fn remove_vdso(start: u64) {
     };
     let harmless = abi::scan::key_writes(code).next().is_none();
     if memory::unmap(start..start + code.len() as u64).is_err() && !harmless {
-        report::refuse(format_args!("the host's vDSO could be used to change keys, and cannot be removed"));
+        report::refuse(format_args!(
+            "the host's vDSO could be used to change keys, and cannot be removed"
+        ));
     }
 }

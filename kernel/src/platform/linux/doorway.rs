@@ -5,8 +5,8 @@
 
 use core::arch::global_asm;
 use core::mem::offset_of;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, compiler_fence};
 
 use super::signals;
 use crate::platform::{CallFrame, Exit};
@@ -52,7 +52,7 @@ fn prepare(exit: Exit) -> Passage {
     match exit {
         Exit::App(context) => signals::resume(context, compartment(crate::plan().app.compartment)),
         Exit::Compartment { compartment, frame, words: [rax, rdi, rsi] } => {
-            BUSY.store(false, Relaxed);
+            BUSY.store(false, Release);
             Passage { frame, words: [rax, rdi, rsi, 0, 0, 0], doorway: compartment.doorway }
         }
     }
@@ -60,6 +60,7 @@ fn prepare(exit: Exit) -> Passage {
 
 extern "C" fn serve(passage: &mut Passage, caller: u64) {
     BUSY.store(true, Relaxed);
+    compiler_fence(SeqCst);
     *passage = prepare(calls::serve(compartment(caller), &passage.frame, &passage.words));
 }
 

@@ -10,8 +10,8 @@ use abi::layout::PAGE_BYTES;
 use linux_raw_sys::errno::ENOMEM;
 use linux_raw_sys::general::{
     __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_open, __NR_pkey_mprotect,
-    __NR_pread64, MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE,
-    MAP_PRIVATE, O_RDONLY, PROT_EXEC, PROT_READ, PROT_WRITE,
+    __NR_pread64, MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED,
+    MAP_NORESERVE, MAP_PRIVATE, O_RDONLY, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
 use super::host;

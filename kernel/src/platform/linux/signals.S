@@ -24,6 +24,9 @@ caisson_signal_entry:
     test esi, esi
     jz 4f
     mov rdi, rsp
+    // Linux leaves the alignment-check flag as the interrupted code had it.
+    push {flags}
+    popfq
     jmp {handle}
 4:  ud2
 

@@ -8,7 +8,7 @@ use core::arch::x86_64::__cpuid_count;
 use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use abi::context::{Context, Registers, VECTOR_BYTES, VECTOR_COMPONENTS, xsave};
 use abi::layout::APP_SPACE;
@@ -39,6 +39,8 @@ const MAX_XSAVE_BYTES: usize = 12 << 10;
 const SOFTWARE_BYTES: Range<usize> = 464..512;
 const MAGIC2_BYTES: usize = 4;
 const PKRU_COMPONENT: u32 = 9;
+/// The byte and the bit of the XSAVE header that say that the area holds a PKRU.
+const PKRU_PRESENT: (usize, u8) = (xsave::HEADER + 1, 1 << (PKRU_COMPONENT - 8));
 
 const PAGE_FAULT_VECTOR: u64 = 14;
 const PAGE_FAULT_WRITE: u64 = 1 << 1;
@@ -98,6 +100,7 @@ global_asm!(
     keys = const offset_of!(Plan, keys),
     frame_address = sym FRAME_ADDRESS,
     signal_number = const offset_of!(Frame, number),
+    flags = const FIXED_FLAGS,
     handle = sym handle,
     password = sym host::PASSWORD,
     rt_sigreturn = const __NR_rt_sigreturn,
@@ -189,6 +192,11 @@ impl Frame {
     }
 
     fn dismiss(&self) -> ! {
+        if plan().keys != 0 {
+            // Before 6.12.5, Linux can record PKRU and yet mark it unused, which would open every key.
+            // SAFETY: the header is part of the area that Linux wrote.
+            unsafe { *(self.context.xsave_area as *mut u8).add(PKRU_PRESENT.0) |= PKRU_PRESENT.1 };
+        }
         // SAFETY: this is the frame that Linux wrote.
         unsafe { caisson_signal_return(&self.context) }
     }
@@ -215,12 +223,16 @@ fn keep_template(frame: &Frame) {
 fn tick(frame: &Frame) -> Option<Event> {
     static TICKS: AtomicU64 = AtomicU64::new(0);
     if TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_MEMORY_CHECK) && memory::overdrawn() {
+        // Linux does not say whose pages they are. A compartment that is at work and can be restarted
+        // gets the chance to give them back.
+        let Registers { rip, rsp, .. } = frame.context.registers;
+        if faults::running(frame.pkru(), rip)
+            .is_some_and(|it| it.restartable() && it.code.contains(rip))
+        {
+            return Some(Event::OutOfMemory { address: rsp });
+        }
         let event = Event::OutOfMemory { address: APP_SPACE.start };
-        faults::halt(
-            Some(compartment(plan().app.compartment)),
-            event,
-            frame.context.registers.rip,
-        );
+        faults::halt(Some(compartment(plan().app.compartment)), event, rip);
     }
     io::wait(Some(0));
     traps::tick(frame.pkru(), frame.context.registers.rip)
@@ -290,14 +302,14 @@ pub fn resume(context: &Context, compartment: &Compartment) -> ! {
             area[part.clone()].copy_from_slice(&context.vector[part]);
         }
         if plan().keys != 0 {
-            area[xsave::HEADER + 1] |= 1 << (PKRU_COMPONENT - 8);
+            area[PKRU_PRESENT.0] |= PKRU_PRESENT.1;
             area[template.pkru_offset..][..4].copy_from_slice((compartment.pkru as u32).as_bytes());
         }
         template.context.registers = context.registers;
         template.context.xsave_area = area.as_ptr() as u64;
         &raw const template.context
     };
-    BUSY.store(false, Relaxed);
+    BUSY.store(false, Release);
     // SAFETY: the frame is one that Linux wrote, with registers that are safe to load. A tick from
     // here on finds the monitor's own code running, and so leaves the template alone.
     unsafe { caisson_signal_return(loaded) }

@@ -41,6 +41,9 @@ pub struct Plan {
     pub(crate) regions: Vec<Region>,
     #[serde(skip)]
     pub(crate) packets: Range<u64>,
+    /// Its link units hold the gate fuzzer.
+    #[serde(skip)]
+    pub(crate) fuzzed: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -108,8 +111,10 @@ impl Plan {
             stacks: Vec::new(),
             regions: Vec::new(),
             packets: 0..0,
+            fuzzed: false,
         };
         plan.check_threads()?;
+        plan.wall_off_supervised_app();
         plan.connect();
         plan.check_recovery()?;
         let keys = plan.assign_keys()?;
@@ -174,6 +179,15 @@ impl Plan {
                 ))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A supervisor can touch the application's memory and resume it anywhere. So one that is walled
+    /// off would reach every compartment that shared a key or a stack with the application.
+    fn wall_off_supervised_app(&mut self) {
+        let switched = |it: &Compartment| it.isolation == Isolation::MpkSwitchedStack;
+        if self.compartments.iter().any(|it| it.rights.contains(Rights::SUPERVISE) && switched(it)) {
+            self.compartments[0].isolation = Isolation::MpkSwitchedStack;
         }
     }
 

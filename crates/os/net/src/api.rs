@@ -2,6 +2,8 @@
 
 use gates::{Caller, Sink, Source, gate};
 
+use crate::blueprint::Blueprint;
+use crate::ip::Flow;
 use crate::service::with_stack;
 use crate::types::{
     Accepted, Configuration, Endpoint, Event, NetError, Protocol, Queued, Readiness, Receive,
@@ -98,6 +100,22 @@ pub fn shutdown(caller: Caller, socket: Socket, how: Shutdown) -> Result<Readine
 #[gate]
 pub fn close(caller: Caller, socket: Socket) -> Result<(), NetError> {
     with_stack(|stack| stack.close(caller, socket))
+}
+
+/// Makes again a socket that was lost in a restart, and returns it with its readiness.
+///
+/// It gets its address even before a lease is back, and its port unless another caller has that.
+/// A TCP connection comes back reset, and its peer is reset as by [`disown`].
+#[gate]
+pub fn restore(caller: Caller, blueprint: Blueprint) -> Result<(Socket, Readiness), NetError> {
+    with_stack(|stack| stack.restore(caller, blueprint))
+}
+
+/// Resets the peer of a TCP connection that was lost in a restart, even one that sends nothing.
+/// Returns `false`, and does nothing, if the stack has such a connection.
+#[gate]
+pub fn disown(local: Endpoint, peer: Endpoint) -> Result<bool, NetError> {
+    with_stack(|stack| stack.disown(Flow { local, peer }))
 }
 
 /// The socket's own address, or `0.0.0.0:0` before it has one.

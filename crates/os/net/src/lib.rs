@@ -7,6 +7,8 @@
 //! No work is spent on an idle socket. Segments find theirs by a keyed hash, only sockets with
 //! something to send get a turn, and timers are kept in a heap.
 //!
+//! A restart loses every socket. An owner that has kept a [`Blueprint`] gets it back with [`restore`].
+//!
 //! Missing: IPv6, multicast, raw sockets, urgent data, IP fragments and path MTU discovery.
 
 #![no_std]
@@ -18,12 +20,14 @@ extern crate std;
 
 mod adapter;
 mod api;
+mod blueprint;
 mod budget;
 mod calls;
 mod clock;
 mod device;
 mod dhcp;
 mod driver;
+mod early;
 mod icmp;
 mod ip;
 mod link;
@@ -44,5 +48,6 @@ mod types;
 mod udp;
 
 pub use api::*;
+pub use blueprint::{Blueprint, Role};
 pub use service::serve;
 pub use types::*;

@@ -109,6 +109,13 @@ impl<D: Device> Link<D> {
         }
     }
 
+    /// Whether a packet to another host would leave at once. If its way is not known, this asks.
+    pub fn prepare_for(&mut self, destination: Ipv4Addr) -> bool {
+        let Some(Route::Via(hop)) = self.route(destination) else { return false };
+        self.neighbors.seek(hop, self.now_ns);
+        self.neighbors.look_up(hop, self.now_ns).is_some() && self.device.has_room()
+    }
+
     /// Queues an IP packet, which the caller must fill at once. `None` means that it is lost.
     pub fn packet(&mut self, destination: Ipv4Addr, bytes: usize) -> Option<&mut [u8]> {
         let hardware = match self.route(destination)? {

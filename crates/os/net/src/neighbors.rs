@@ -54,14 +54,21 @@ impl Neighbors {
         neighbor.hardware
     }
 
+    /// Asks for a neighbour's address, unless it is known or has been asked for.
+    pub fn seek(&mut self, address: Ipv4Addr, now_ns: u64) {
+        self.admit(address, now_ns);
+        if let Some(neighbor) = self.table.get(&address.to_bits()) {
+            self.deadline_ns = self.deadline_ns.min(neighbor.ask_at_ns);
+        }
+    }
+
     /// Room for a packet that is to be sent once `address` has answered.
     pub fn wait_for(&mut self, address: Ipv4Addr, bytes: usize, now_ns: u64) -> Option<&mut [u8]> {
         if self.waiting_packets >= MAX_WAITING_PACKETS {
             return None;
         }
-        self.admit(address, now_ns);
+        self.seek(address, now_ns);
         let neighbor = self.table.get_mut(&address.to_bits())?;
-        self.deadline_ns = self.deadline_ns.min(neighbor.ask_at_ns);
         if neighbor.waiting.len() >= MAX_WAITING_PACKETS_EACH {
             return None;
         }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 use core::ops::RangeInclusive;
 
-use gates::Handle;
+use gates::{Caller, Handle};
 
 use crate::device::Device;
 use crate::secret::{Keyed, KeyedMap};
@@ -115,9 +115,38 @@ impl<D: Device> Stack<D> {
             port => self.is_free(protocol, local, entry.options.reuse_address).then_some(port),
         };
         let local = Endpoint::new(local.address(), port.ok_or(NetError::AddressInUse)?);
+        self.take_port(protocol, handle, local).map(|()| local)
+    }
+
+    /// Binds a socket where it was before a restart. Its owner's sockets got on together then,
+    /// under whatever options and in whatever order, so only those of others can be in the way.
+    pub fn reclaim_port(
+        &mut self,
+        owner: Caller,
+        handle: Handle,
+        local: Endpoint,
+    ) -> Result<(), NetError> {
+        let entry = self.table.entries.at(handle).ok_or(NetError::BadSocket)?;
+        let protocol = entry.protocol();
+        let sharers = self.ports.bound(protocol, local.port());
+        let is_all_its_own = sharers.len() < MAX_SHARERS
+            && sharers.iter().all(|&other| self.table.entries.owner(other) == Some(owner));
+        if !is_all_its_own && !self.is_free(protocol, local, entry.options.reuse_address) {
+            return Err(NetError::AddressInUse);
+        }
+        self.take_port(protocol, handle, local)
+    }
+
+    fn take_port(
+        &mut self,
+        protocol: Protocol,
+        handle: Handle,
+        local: Endpoint,
+    ) -> Result<(), NetError> {
         self.ports.bind(protocol, local.port(), handle)?;
         self.table.entries.at_mut(handle).ok_or(NetError::BadSocket)?.bound = local;
-        Ok(local)
+        self.note_taker();
+        Ok(())
     }
 
     /// Gives a socket an ephemeral port, unless it has a port.

@@ -83,7 +83,12 @@ fn start() -> Result<Stack<Driver>, NetError> {
         limit_bytes => limit_bytes.min(machine_bytes),
     };
     let driver = Driver::new(addressing != Addressing::None);
-    Stack::new(driver, hardware.unwrap_or_default(), addressing, seed, memory_bytes as usize)
+    let mut stack =
+        Stack::new(driver, hardware.unwrap_or_default(), addressing, seed, memory_bytes as usize)?;
+    if monitor::restarts() > 0 {
+        stack.expect_restoration(monitor::now_ns());
+    }
+    Ok(stack)
 }
 
 fn addressing() -> Addressing {

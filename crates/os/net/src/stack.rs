@@ -11,13 +11,14 @@ use crate::budget::Budget;
 use crate::clock::{MILLISECOND_NS, NEVER};
 use crate::device::Device;
 use crate::dhcp::Dhcp;
+use crate::early::Early;
 use crate::ip::{Flow, MTU_BYTES};
 use crate::link::Link;
 use crate::ports::Ports;
 use crate::secret::{self, KeyedMap, Numbers, Seed};
 use crate::settings::Addressing;
 use crate::table::{Holder, Kind, Table};
-use crate::tcp::{Engine, TimeWait};
+use crate::tcp::{Disowned, Engine, TimeWait};
 use crate::types::{Configuration, NetError, Statistics};
 
 /// The most frames that one turn takes from the device.
@@ -56,7 +57,9 @@ pub(crate) struct Stack<D> {
     /// The TCP connections that can still receive a segment.
     pub flows: KeyedMap<Flow, Handle>,
     pub time_wait: TimeWait,
-    /// Whether a gate has left packets in the link.
+    pub disowned: Disowned,
+    pub early: Early,
+    /// Whether a gate has left packets in the link, or other work that belongs to no socket.
     pub link_is_dirty: bool,
     dhcp: Option<Dhcp>,
     turn_requested: bool,
@@ -93,6 +96,8 @@ impl<D: Device> Stack<D> {
             numbers,
             flows: KeyedMap::with_hasher(keyed),
             time_wait: TimeWait::new(keyed)?,
+            disowned: Disowned::new(keyed),
+            early: Early::default(),
             link_is_dirty: false,
             dhcp,
             turn_requested: false,
@@ -128,6 +133,7 @@ impl<D: Device> Stack<D> {
             dhcp.poll(&mut self.link);
             deadline_ns = deadline_ns.min(dhcp.deadline_ns());
         }
+        deadline_ns = deadline_ns.min(self.release_early()).min(self.probe_disowned());
         for packet in self.link.resolve() {
             self.report_undelivered(&packet, NetError::HostUnreachable);
         }
@@ -214,8 +220,10 @@ impl<D: Device> Stack<D> {
                     return;
                 }
                 let for_dhcp = self.dhcp.is_some() && is_from_dhcp_server(header, packet);
-                if !for_dhcp {
-                    self.receive_packet(header, packet);
+                match for_dhcp {
+                    true => {}
+                    false if self.is_early(&header, packet) => self.hold(header, packet),
+                    false => self.receive_packet(header, packet),
                 }
                 for_dhcp
             }
@@ -226,7 +234,7 @@ impl<D: Device> Stack<D> {
         }
     }
 
-    fn receive_packet(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
+    pub fn receive_packet(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
         let Ok(checked) = Ipv4Packet::new_checked(&*packet) else { return };
         let local = self.link.is_local(header.dst_addr);
         match header.next_header {
@@ -242,6 +250,7 @@ impl<D: Device> Stack<D> {
     fn has_unsent(&mut self) -> bool {
         self.table.dirty.len() > 0
             || self.link.has_unsent()
+            || self.disowned.has_unsent()
             || self.table.entries.iter().any(
                 |(_, entry)| matches!(&entry.kind, Kind::Stream(stream) if stream.has_unsent()),
             )

@@ -156,6 +156,7 @@ impl Transfer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Cross)]
 pub struct Accepted {
     pub socket: Socket,
+    pub local: Endpoint,
     pub peer: Endpoint,
     /// The new socket's readiness. No event repeats it.
     pub readiness: Readiness,

@@ -31,8 +31,8 @@ pub(crate) struct Datagrams {
     charged_bytes: usize,
     /// The destination for which the link last had no room.
     blocked_on: Option<Ipv4Addr>,
-    read_shut: bool,
-    write_shut: bool,
+    pub read_shut: bool,
+    pub write_shut: bool,
 }
 
 impl Datagrams {

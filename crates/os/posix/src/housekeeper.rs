@@ -9,7 +9,7 @@ use sched::{Bells, FOREVER};
 use crate::process::Process;
 use crate::signal::Signal;
 use crate::sleep::has_unhearing_sleepers;
-use crate::socket::network;
+use crate::socket::{network, recovery};
 use crate::watch::{Events, Watchers};
 
 /// The least time between two signals of an interval timer, so that the application gets to run.
@@ -54,13 +54,15 @@ pub fn run(process: &Process, input: &Watchers) -> ! {
     // A standard signal is refused only for want of memory, and then there is nobody to tell.
     let send = |signal: Signal, code: u32| _ = process.send(signal, signal.info(code as i32, 0));
     loop {
-        let mut bells = Bells::TERMINATE | Bells::CONSOLE_INPUT;
+        let mut bells = Bells::TERMINATE | Bells::CONSOLE_INPUT | Bells::RESTARTED;
         HEARS_NETWORK.store(has_unhearing_sleepers(), Relaxed);
         if has_unhearing_sleepers() {
             bells |= Bells::NET_READY;
         }
         let deadline_ns = process.alarm.get().map_or(FOREVER, |alarm| alarm.deadline_ns);
+        let deadline_ns = deadline_ns.min(recovery::deadline_ns());
         let rung = sched::wait(bells, deadline_ns).expect("a boot thread may wait");
+        recovery::catch_up();
         if rung.contains(Bells::NET_READY) {
             network::expect_events();
             network::refresh();

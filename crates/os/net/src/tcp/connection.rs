@@ -32,6 +32,8 @@ const MAX_SILENT_PROBES: u32 = 15;
 const MAX_PROBE_INTERVAL_SECONDS: u64 = 60;
 /// No window is larger (RFC 7323, section 2.3). Sequence numbers further apart have no order.
 const MAX_DISTANCE: u32 = 1 << 30;
+/// As on Linux. Without it, two ends that disagree would answer each other for ever.
+const CHALLENGE_INTERVAL_NS: u64 = 500 * MILLISECOND_NS;
 
 pub(super) struct Connection {
     sockets: SocketSet<'static>,
@@ -45,6 +47,7 @@ pub(super) struct Connection {
     /// When the peer was last heard or probed, or came to owe an answer.
     quiet_since_ns: u64,
     unanswered_probes: u32,
+    may_challenge_at_ns: u64,
     was_owed_answer: bool,
 }
 
@@ -78,6 +81,7 @@ impl Connection {
             quick_acks: 0,
             quiet_since_ns: now_ns,
             unanswered_probes: 0,
+            may_challenge_at_ns: 0,
             was_owed_answer: false,
         })
     }
@@ -167,6 +171,12 @@ impl Connection {
         packet: &mut [u8],
     ) {
         if !self.is_plausible(segment) {
+            // RFC 9293, section 3.10.7.4. This is how a peer that has lost the connection finds
+            // the number for its reset.
+            if !segment.rst && link.now_ns >= self.may_challenge_at_ns {
+                self.may_challenge_at_ns = link.now_ns + CHALLENGE_INTERVAL_NS;
+                self.repeat_ack(link, segment.flow, self.sent.next);
+            }
             return;
         }
         let (state, queued) = (self.socket().state(), self.socket().recv_queue());

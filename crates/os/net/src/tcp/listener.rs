@@ -65,6 +65,7 @@ impl<D: Device> Stack<D> {
                 let handshakes = KeyedMap::with_hasher(*self.flows.hasher());
                 self.table.held(caller, socket)?.kind =
                     Kind::Listener(Listener { backlog, handshakes, ready: VecDeque::new() });
+                self.note_taker();
             }
         }
         self.readiness(caller, socket)
@@ -78,11 +79,12 @@ impl<D: Device> Stack<D> {
             Kind::Fresh | Kind::Stream(_) => return Err(NetError::Invalid),
         };
         let listener_readiness = entry.observe();
-        let peer = self.stream(handle).ok_or(NetError::BadSocket)?.flow.peer;
+        let Flow { local, peer } = self.stream(handle).ok_or(NetError::BadSocket)?.flow;
         let entry = self.table.entries.at_mut(handle).ok_or(NetError::BadSocket)?;
         entry.holder = Holder::Owner;
         Ok(Accepted {
             socket: Socket(handle),
+            local,
             peer,
             readiness: entry.observe(),
             listener_readiness,
@@ -99,7 +101,7 @@ impl<D: Device> Stack<D> {
         }
     }
 
-    pub(super) fn listener_at(&self, local: Endpoint) -> Option<Handle> {
+    pub fn listener_at(&self, local: Endpoint) -> Option<Handle> {
         self.ports.bound(Protocol::Tcp, local.port()).iter().copied().find(|&handle| {
             let entry = self.table.entries.at(handle);
             entry.is_some_and(|entry| entry.is_listening() && covers(entry.bound, local.address()))

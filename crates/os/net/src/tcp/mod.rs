@@ -5,6 +5,7 @@
 //! forms that BSD sockets cannot use.
 
 mod connection;
+mod disowned;
 mod engine;
 mod lifecycle;
 mod listener;
@@ -13,6 +14,7 @@ mod sent;
 mod stream;
 mod time_wait;
 
+pub(crate) use disowned::Disowned;
 pub(crate) use engine::Engine;
 pub(crate) use listener::Listener;
 pub(crate) use stream::Stream;

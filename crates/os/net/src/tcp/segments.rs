@@ -90,6 +90,7 @@ impl<D: Device> Stack<D> {
             }
             return;
         }
+        self.disowned.hear(flow, segment.rst);
         let path = Path { link: &mut self.link, peer: header.src_addr, sent: &mut Sent::default() };
         self.engine.receive(path, &mut SocketSet::new(&mut [][..]), packet);
     }

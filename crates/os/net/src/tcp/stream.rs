@@ -5,6 +5,7 @@ use smoltcp::socket::tcp::State;
 
 use super::connection::Connection;
 use crate::budget::Budget;
+use crate::clock::NEVER;
 use crate::ip::Flow;
 use crate::options::Options;
 use crate::types::{NetError, Queued, Readiness, Receive, Shutdown};
@@ -33,6 +34,20 @@ impl Stream {
             give_up_at_ns,
             connected: false,
             ended: false,
+            fin_received: false,
+            read_shut: false,
+            write_shut: false,
+        }
+    }
+
+    /// A connection of which only the addresses are left.
+    pub fn lost(flow: Flow) -> Self {
+        Self {
+            flow,
+            connection: None,
+            give_up_at_ns: NEVER,
+            connected: false,
+            ended: true,
             fin_received: false,
             read_shut: false,
             write_shut: false,

@@ -63,7 +63,7 @@ fn a_distant_address_is_reached_through_the_gateway() {
 }
 
 /// Has the other host answer each waiting DHCP message with a lease of 100 seconds.
-fn serve_leases(world: &mut World, socket: Socket) -> Vec<DhcpMessageType> {
+pub(super) fn serve_leases(world: &mut World, socket: Socket) -> Vec<DhcpMessageType> {
     let mut heard = Vec::new();
     world.settle();
     while let Ok(bytes) = receive(&mut world.client, socket) {
@@ -92,10 +92,8 @@ fn serve_leases(world: &mut World, socket: Socket) -> Vec<DhcpMessageType> {
     heard
 }
 
-#[test]
-fn a_lease_is_taken_renewed_and_lost() {
-    let addressing = Addressing::Dhcp { gateway: None, dns: None };
-    let mut world = World::with_server(host(SERVER, addressing, MEMORY_BYTES));
+/// Makes the other host a DHCP server, whose socket this returns.
+pub(super) fn open_lease_server(world: &mut World) -> Socket {
     let socket = bound(&mut world.client, Protocol::Udp, Endpoint::new(Ipv4Addr::UNSPECIFIED, 67));
     world.client.set_option(ME, socket, SocketOption::Broadcast, 1).unwrap();
     // The stack takes nothing from 0.0.0.0, so the wire gives such messages a sender.
@@ -106,6 +104,14 @@ fn a_lease_is_taken_renewed_and_lost() {
         }
         true
     });
+    socket
+}
+
+#[test]
+fn a_lease_is_taken_renewed_and_lost() {
+    let addressing = Addressing::Dhcp { gateway: None, dns: None };
+    let mut world = World::with_server(host(SERVER, addressing, MEMORY_BYTES));
+    let socket = open_lease_server(&mut world);
     let listener = listen(&mut world.server, Endpoint::new(Ipv4Addr::UNSPECIFIED, 80), 1);
     assert_eq!(
         serve_leases(&mut world, socket),

@@ -4,6 +4,7 @@ mod addressing;
 mod datagrams;
 mod hostile;
 mod lifecycle;
+mod restart;
 mod transfer;
 
 use core::net::Ipv4Addr;

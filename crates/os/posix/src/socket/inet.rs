@@ -2,13 +2,17 @@
 
 use alloc::rc::Rc;
 use core::cell::Cell;
+use core::net::Ipv4Addr;
 
-use gates::{Sink, Source};
+use gates::{Handle, Sink, Source};
 use linux_raw_sys::general::S_IFSOCK;
-use net::{Endpoint, NetError, Protocol, Readiness, Receive, Shutdown, SocketOption, Transfer};
+use net::{
+    Blueprint, Endpoint, NetError, Protocol, Readiness, Receive, Role, Shutdown, SocketOption,
+    Transfer,
+};
 
-use super::network::Link;
-use super::{Address, Socket, Timeouts};
+use super::link::Link;
+use super::{Address, Socket, Timeouts, network, recovery};
 use crate::errno::{
     EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require, require_headroom,
 };
@@ -18,6 +22,7 @@ use crate::watch::{Events, Watchers};
 
 pub struct InetSocket {
     link: Rc<Link>,
+    handle: Handle,
     protocol: Protocol,
     timeouts: Timeouts,
     /// Whether a handshake has started whose end `connect` has not reported.
@@ -27,39 +32,58 @@ pub struct InetSocket {
 impl InetSocket {
     fn new(
         socket: net::Socket,
-        protocol: Protocol,
         readiness: Readiness,
+        blueprint: Blueprint,
         timeouts: Timeouts,
     ) -> Result<Self> {
-        Ok(Self {
-            link: Link::open(socket, readiness)?,
-            protocol,
-            timeouts,
-            is_connecting: Cell::new(false),
-        })
+        let (link, handle) = network::follow(socket, readiness, blueprint)?;
+        let protocol = blueprint.protocol;
+        Ok(Self { link, handle, protocol, timeouts, is_connecting: Cell::new(false) })
     }
 
     pub fn open(protocol: Protocol) -> Result<Self> {
-        require_headroom()?;
-        Self::new(net::open(protocol)?, protocol, Readiness::initial(protocol), Timeouts::default())
+        let socket = recovery::patiently(|| net::open(protocol))?;
+        require_headroom().inspect_err(|_| _ = net::close(socket))?;
+        let blueprint = Blueprint::new(protocol);
+        Self::new(socket, Readiness::initial(protocol), blueprint, Timeouts::default())
     }
 
     pub fn bind(&self, local: Endpoint) -> Result<()> {
-        Ok(net::bind(self.link.socket, local)?)
+        let bound = self.link.insist(|socket| {
+            net::bind(socket, local)?;
+            net::local_address(socket)
+        })?;
+        self.link.note(|blueprint| blueprint.bound = Endpoint::new(local.address(), bound.port()));
+        Ok(())
+    }
+
+    /// Records the port that `net` has picked for a socket which needed one and had none.
+    fn note_port(&self, socket: net::Socket) -> core::result::Result<(), NetError> {
+        if self.link.blueprint.get().bound.port() == 0 {
+            let port = net::local_address(socket)?.port();
+            self.link
+                .note(|blueprint| blueprint.bound = Endpoint::new(Ipv4Addr::UNSPECIFIED, port));
+        }
+        Ok(())
     }
 
     pub fn listen(&self, backlog: u32) -> Result<()> {
-        self.link.update(net::listen(self.link.socket, backlog)?);
+        self.link.update(self.link.insist(|socket| {
+            let readiness = net::listen(socket, backlog)?;
+            self.note_port(socket).map(|()| readiness)
+        })?);
+        self.link.note(|blueprint| blueprint.role = Role::Listening { backlog });
         Ok(())
     }
 
     pub fn accept(&self) -> Result<(Self, Endpoint)> {
         require_headroom()?;
         let accepted =
-            net::accept(self.link.socket).map_err(|it| self.link.failed(it, Events::READABLE))?;
+            self.link.attempt(net::accept).map_err(|it| self.link.failed(it, Events::READABLE))?;
         self.link.update(accepted.listener_readiness);
+        let blueprint = self.link.blueprint.get().accepted(accepted.local, accepted.peer);
         let socket =
-            Self::new(accepted.socket, Protocol::Tcp, accepted.readiness, self.timeouts.clone())?;
+            Self::new(accepted.socket, accepted.readiness, blueprint, self.timeouts.clone())?;
         Ok((socket, accepted.peer))
     }
 
@@ -69,8 +93,22 @@ impl InetSocket {
 
     /// Sets the peer. For TCP this gives `EINPROGRESS`, and [`Self::finish_connecting`] follows.
     pub fn connect(&self, peer: Endpoint) -> Result<()> {
-        let started = net::connect(self.link.socket, peer);
-        self.link.update(started.map_err(|it| self.link.failed(it, Events::empty()))?);
+        let started = self.link.insist(|socket| {
+            let readiness = net::connect(socket, peer)?;
+            let local = net::local_address(socket)?;
+            if self.is_stream() {
+                return Ok((readiness, Role::Connected { local, peer }));
+            }
+            self.note_port(socket)?;
+            if peer == Endpoint::default() {
+                return Ok((readiness, Role::Idle));
+            }
+            // `net` has its own name for a peer of `0.0.0.0`.
+            Ok((readiness, Role::Connected { local, peer: net::peer_address(socket)? }))
+        });
+        let (readiness, role) = started.map_err(|it| self.link.failed(it, Events::empty()))?;
+        self.link.update(readiness);
+        self.link.note(|blueprint| (blueprint.role, blueprint.knows_of_reset) = (role, false));
         self.is_connecting.set(self.is_stream());
         require(!self.is_stream(), EINPROGRESS)
     }
@@ -88,12 +126,12 @@ impl InetSocket {
 
     /// Returns and clears `SO_ERROR`.
     pub fn take_error(&self) -> Option<Errno> {
-        let error = net::take_error(self.link.socket).unwrap_or_else(Some)?;
+        let error = self.link.insist(net::take_error).unwrap_or_else(Some)?;
         Some(self.link.failed(error, Events::empty()))
     }
 
     pub fn unsent_bytes(&self) -> Result<usize> {
-        Ok(net::queued(self.link.socket)?.unsent_bytes)
+        Ok(self.link.insist(net::queued)?.unsent_bytes)
     }
 
     #[inline]
@@ -110,7 +148,7 @@ impl InetSocket {
 
 impl Drop for InetSocket {
     fn drop(&mut self) {
-        self.link.close();
+        network::close(self.handle);
     }
 }
 
@@ -128,43 +166,51 @@ impl Socket for InetSocket {
     }
 
     fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Address>)> {
-        let mut sink = Sink::new(room);
         if self.is_stream() {
-            self.transferred(net::receive(self.link.socket, &mut sink, mode), Events::READABLE)?;
-            return Ok((sink.len(), None));
+            let mut bytes = 0;
+            let received = self.link.attempt(|socket| {
+                let mut sink = Sink::new(room);
+                net::receive(socket, &mut sink, mode).inspect(|_| bytes = sink.len())
+            });
+            return self.transferred(received, Events::READABLE).map(|_| (bytes, None));
         }
-        let received = net::receive_from(self.link.socket, &mut sink, mode);
+        let received =
+            self.link.attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
         let bytes = self.transferred(received.map(|it| it.0), Events::READABLE)?;
         Ok((bytes, received.ok().map(|it| Address::Inet(it.1))))
     }
 
     fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize> {
-        let sent = match peer {
-            None => net::send(self.link.socket, Source::new(data)),
-            Some(peer) => net::send_to(self.link.socket, Source::new(data), peer),
-        };
+        let sent = self.link.attempt(|socket| {
+            let Some(peer) = peer else { return net::send(socket, Source::new(data)) };
+            let sent = net::send_to(socket, Source::new(data), peer);
+            if self.is_stream() { sent } else { self.note_port(socket).and(sent) }
+        });
         self.transferred(sent, Events::WRITABLE)
     }
 
     fn shutdown(&self, how: Shutdown) -> Result<()> {
-        self.link.update(net::shutdown(self.link.socket, how)?);
+        self.link.update(self.link.insist(|socket| net::shutdown(socket, how))?);
+        self.link.note(|blueprint| blueprint.note_shutdown(how));
         Ok(())
     }
 
     fn local_address(&self) -> Result<Address> {
-        Ok(Address::Inet(net::local_address(self.link.socket)?))
+        Ok(Address::Inet(self.link.insist(net::local_address)?))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(Address::Inet(net::peer_address(self.link.socket)?))
+        Ok(Address::Inet(self.link.insist(net::peer_address)?))
     }
 
     fn option(&self, option: SocketOption) -> Result<u32> {
-        net::option(self.link.socket, option).map_err(option_error)
+        self.link.insist(|socket| net::option(socket, option)).map_err(option_error)
     }
 
     fn set_option(&self, option: SocketOption, value: u32) -> Result<()> {
-        net::set_option(self.link.socket, option, value).map_err(option_error)
+        self.link.insist(|socket| net::set_option(socket, option, value)).map_err(option_error)?;
+        self.link.note(|blueprint| blueprint.note_option(option, value));
+        Ok(())
     }
 }
 
@@ -190,7 +236,7 @@ impl Object for InetSocket {
     }
 
     fn readable_bytes(&self) -> Result<usize> {
-        Ok(net::queued(self.link.socket)?.readable_bytes)
+        Ok(self.link.insist(net::queued)?.readable_bytes)
     }
 
     fn status(&self) -> Result<Stat> {

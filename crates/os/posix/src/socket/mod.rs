@@ -1,8 +1,10 @@
 //! Sockets: IPv4 ones, which `net` holds, and connected pairs, which live here.
 
 mod inet;
+mod link;
 pub mod network;
 mod pair;
+pub mod recovery;
 
 use core::cell::Cell;
 

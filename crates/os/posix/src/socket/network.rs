@@ -1,19 +1,19 @@
-//! What `posix` knows of `net`'s sockets: the readiness of each, kept current by batches of events.
+//! Every socket that `posix` has in `net`, with its readiness kept current by batches of events.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::Cell;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use gates::Sink;
-use net::{Event, NetError, Readiness};
+use gates::{Caller, Handle, Handles, Sink};
+use net::{Blueprint, Event, NetError, Readiness};
 use sched::Bells;
 
+use super::link::{Link, events_of};
+use super::recovery::{self, Closed};
 use crate::errno::*;
 use crate::global::Global;
 use crate::layouts::NS_PER_MILLISECOND;
-use crate::watch::{Events, Watchers};
 
 const EVENTS_PER_BATCH: usize = 64;
 
@@ -24,81 +24,88 @@ const MAX_BATCHES: usize = MAX_SOCKETS / EVENTS_PER_BATCH + 1;
 /// How long an ending process waits for what it has sent to be acknowledged.
 const FLUSH_NS: u64 = 2000 * NS_PER_MILLISECOND;
 
-/// The open sockets, by their index in `net`.
-static LINKS: Global<Vec<Option<Rc<Link>>>> = Global::new(Vec::new());
+static SOCKETS: Global<Sockets> = Global::new(Sockets {
+    links: Handles::new(MAX_SOCKETS),
+    index: Index(Vec::new()),
+    closed: Closed::EMPTY,
+});
 
 /// Whether `net`'s thread may have run since events were last taken.
 static MAY_HAVE_EVENTS: AtomicBool = AtomicBool::new(false);
 
-pub struct Link {
-    pub socket: net::Socket,
-    pub readiness: Cell<Events>,
-    pub watchers: Watchers,
+pub(super) struct Sockets {
+    /// All that are open, lost ones included.
+    pub links: Handles<Rc<Link>>,
+    pub index: Index,
+    pub closed: Closed,
 }
 
-fn events_of(readiness: Readiness) -> Events {
-    Events::from_bits_truncate(readiness.bits().into())
-        | Events::READABLE.when(readiness.contains(Readiness::READABLE))
-        | Events::WRITABLE.when(readiness.contains(Readiness::WRITABLE))
+pub(super) fn with_sockets(action: impl FnOnce(&mut Sockets)) {
+    SOCKETS.with(action);
 }
 
-impl Link {
-    /// Starts to follow a socket, or closes it if that is not possible.
-    pub fn open(socket: net::Socket, readiness: Readiness) -> Result<Rc<Self>> {
-        let readiness = Cell::new(events_of(readiness));
-        let link = Rc::new(Self { socket, readiness, watchers: Watchers::default() });
-        let registered = LINKS.with(|links| {
-            let index = socket.index();
-            require(index < MAX_SOCKETS, ENFILE)?;
-            if index >= links.len() {
-                links.try_reserve(index + 1 - links.len())?;
-                links.resize(index + 1, None);
+/// Links by their sockets' indices in `net`, which a restart deals out afresh.
+pub(super) struct Index(Vec<Option<Rc<Link>>>);
+
+impl Index {
+    /// Gives a link its socket, or closes the socket if that is not possible.
+    pub fn attach(
+        &mut self,
+        link: &Rc<Link>,
+        socket: net::Socket,
+        readiness: Readiness,
+    ) -> core::result::Result<(), NetError> {
+        let index = socket.index();
+        let missing = (index + 1).saturating_sub(self.0.len());
+        if index >= MAX_SOCKETS || self.0.try_reserve(missing).is_err() {
+            let _ = net::close(socket);
+            return Err(NetError::OutOfMemory);
+        }
+        self.0.resize(self.0.len() + missing, None);
+        self.0[index] = Some(link.clone());
+        link.socket.set(Ok(socket));
+        link.update(readiness);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, link: &Rc<Link>) {
+        let slot = link.socket.get().ok().and_then(|socket| self.0.get_mut(socket.index()));
+        slot.map(|slot| slot.take_if(|other| Rc::ptr_eq(other, link)));
+    }
+}
+
+/// Starts to follow a socket, or closes it if that is not possible. The handle is for [`close`].
+pub fn follow(
+    socket: net::Socket,
+    readiness: Readiness,
+    blueprint: Blueprint,
+) -> Result<(Rc<Link>, Handle)> {
+    let link = Rc::new(Link::new(blueprint));
+    SOCKETS.with(|sockets| {
+        sockets.index.attach(&link, socket, readiness)?;
+        match sockets.links.insert(Caller::local(), link.clone()) {
+            Ok(handle) => Ok((link, handle)),
+            Err(link) => {
+                release(&mut sockets.index, &link);
+                Err(ENOMEM)
             }
-            links[index] = Some(link.clone());
-            Ok(())
-        });
-        registered.inspect_err(|_| link.close()).map(|()| link)
-    }
-
-    pub fn close(&self) {
-        LINKS.with(|links| {
-            links.get_mut(self.socket.index())?.take_if(|link| link.socket == self.socket)
-        });
-        // Either way the handle is gone, and `close` has nobody to tell.
-        let _ = net::close(self.socket);
-    }
-
-    /// Records the readiness that a call has reported.
-    #[inline]
-    pub fn update(&self, readiness: Readiness) {
-        self.announce(events_of(readiness), Events::empty());
-    }
-
-    #[inline]
-    fn announce(&self, readiness: Events, raised: Events) {
-        let raised = raised | (readiness - self.readiness.replace(readiness));
-        if !raised.is_empty() {
-            self.watchers.notify(raised);
         }
-    }
+    })
+}
 
-    /// Records what a call's failure says of readiness. The call needed `wanted`.
-    pub fn failed(&self, error: NetError, wanted: Events) -> Errno {
-        if error == NetError::WouldBlock {
-            self.readiness.update(|readiness| readiness - wanted);
-        } else {
-            self.ask();
+pub fn close(handle: Handle) {
+    SOCKETS.with(|sockets| {
+        if let Some(link) = sockets.links.remove(Caller::local(), handle) {
+            release(&mut sockets.index, &link);
+            sockets.closed.add(link.blueprint.get(), monitor::now_ns());
         }
-        error.into()
-    }
+    });
+}
 
-    /// Asks `net` for the readiness. A socket that it no longer knows has failed for good.
-    pub fn ask(&self) {
-        self.announce(
-            net::readiness(self.socket).map_or(Events::all(), events_of),
-            Events::empty(),
-        );
-    }
+fn release(index: &mut Index, link: &Rc<Link>) {
+    index.remove(link);
+    // Either way the handle is gone, and `close` has nobody to tell.
+    let _ = link.socket.get().and_then(net::close);
 }
 
 /// Notes that other threads have run.
@@ -111,7 +118,7 @@ pub fn expect_events() {
 pub fn refresh() {
     if MAY_HAVE_EVENTS.load(Relaxed) {
         MAY_HAVE_EVENTS.store(false, Relaxed);
-        LINKS.with(|links| take_events(links));
+        SOCKETS.with(|sockets| take_events(&sockets.index.0));
     }
 }
 
@@ -130,7 +137,7 @@ fn take_events(links: &[Option<Rc<Link>>]) {
         let count = sink.len();
         for event in &batch[..count] {
             if let Some(Some(link)) = links.get(event.socket().index())
-                && link.socket == event.socket()
+                && link.socket.get() == Ok(event.socket())
             {
                 link.announce(events_of(event.readiness()), events_of(event.raised()));
             }
@@ -143,13 +150,15 @@ fn take_events(links: &[Option<Rc<Link>>]) {
 
 /// Closes every socket, and gives `net` a moment to deliver what they still hold.
 pub fn close_all_and_flush() {
-    let links = LINKS.with(core::mem::take);
-    if links.is_empty() {
-        return;
-    }
-    links.iter().flatten().for_each(|link| link.close());
+    recovery::catch_up();
+    let was_used = SOCKETS.with(|sockets| {
+        let links = core::mem::replace(&mut sockets.links, Handles::new(0));
+        links.iter().for_each(|(_, link)| release(&mut sockets.index, link));
+        !sockets.index.0.is_empty()
+    });
     let deadline_ns = monitor::now_ns().saturating_add(FLUSH_NS);
-    while net::has_unsent() == Ok(true)
+    while was_used
+        && net::has_unsent() == Ok(true)
         && monitor::now_ns() < deadline_ns
         && sched::wait(Bells::NET_READY, deadline_ns).is_ok()
     {}

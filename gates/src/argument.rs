@@ -6,6 +6,8 @@ use core::ptr::{self, NonNull};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::exchange::{Inbox, Outbox};
+#[cfg(feature = "fuzz")]
+use crate::fuzz::Parameter;
 use crate::{Cross, Fault};
 
 /// An element of a slice that crosses: every bit pattern is a value, and there is no padding.
@@ -28,6 +30,9 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy + 'static> Plain for T {}
 pub trait Argument<'call, 'held>: Sized {
     #[doc(hidden)]
     const BYTES: usize;
+    #[doc(hidden)]
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter;
     /// What the caller keeps until the call returns.
     #[doc(hidden)]
     type Sent;
@@ -60,6 +65,8 @@ pub trait Argument<'call, 'held>: Sized {
 #[diagnostic::do_not_recommend]
 impl<T: Cross> Argument<'_, '_> for T {
     const BYTES: usize = T::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::Value(T::SHAPE);
     type Sent = ();
     type Held = Option<T>;
 
@@ -146,6 +153,8 @@ impl<T: Plain> HeldSlice<T> {
 
 impl<'held, T: Plain> Argument<'_, 'held> for &'held [T] {
     const BYTES: usize = <Extent as Cross>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::Slice(size_of::<T>());
     type Sent = ();
     type Held = HeldSlice<T>;
 
@@ -169,6 +178,8 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held [T] {
 
 impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
     const BYTES: usize = <Extent as Cross>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::MutableSlice(size_of::<T>());
     type Sent = (NonNull<[T]>, u64);
     type Held = HeldSlice<T>;
 
@@ -215,6 +226,8 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
 
 impl<'held> Argument<'_, 'held> for &'held str {
     const BYTES: usize = <Extent as Cross>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::Slice(1);
     type Sent = ();
     type Held = HeldSlice<u8>;
 

@@ -8,6 +8,8 @@ use abi::layout::EXCHANGE_SLOT_BYTES;
 
 use crate::argument::Extent;
 use crate::exchange::{Inbox, Outbox};
+#[cfg(feature = "fuzz")]
+use crate::fuzz::Parameter;
 use crate::{Argument, Cross, Fault, Plain};
 
 /// Bytes that the callee can only copy out. Two copies of the same part may differ.
@@ -62,6 +64,8 @@ impl<'a> Source<'a> {
 
 impl<'call> Argument<'call, '_> for Source<'call> {
     const BYTES: usize = <Extent as Cross>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::Slice(1);
     type Sent = ();
     type Held = Self;
 
@@ -165,6 +169,8 @@ pub enum HeldSink<'call, T> {
 
 impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T> {
     const BYTES: usize = <Extent as Cross>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const PARAMETER: Parameter = Parameter::Sink(size_of::<T>());
     type Sent = (NonNull<Sink<'call, T>>, u64, usize);
     type Held = HeldSink<'call, T>;
 

@@ -1,5 +1,7 @@
 //! Values that cross a gate by copy, and their encoding.
 
+#[cfg(feature = "fuzz")]
+use crate::fuzz::Shape;
 use crate::wire::{largest, take, take_mut};
 
 /// A value that can be taken apart into bytes and checked as it is put together again.
@@ -12,6 +14,9 @@ use crate::wire::{largest, take, take_mut};
 )]
 pub trait Cross: Sized {
     const BYTES: usize;
+    #[doc(hidden)]
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Number(Self::BYTES);
 
     /// Writes the value into `wire`, which is [`Self::BYTES`] zeros.
     fn encode(self, wire: &mut [u8]);
@@ -42,6 +47,8 @@ numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
 
 impl Cross for bool {
     const BYTES: usize = 1;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Bool;
 
     #[inline(always)]
     fn encode(self, wire: &mut [u8]) {
@@ -56,6 +63,8 @@ impl Cross for bool {
 
 impl Cross for char {
     const BYTES: usize = 4;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Char;
 
     #[inline(always)]
     fn encode(self, wire: &mut [u8]) {
@@ -85,6 +94,8 @@ macro_rules! tuples {
         #[diagnostic::do_not_recommend]
         impl<$($name: Cross),*> Cross for ($($name,)*) {
             const BYTES: usize = 0 $(+ $name::BYTES)*;
+            #[cfg(feature = "fuzz")]
+            const SHAPE: Shape = Shape::Record("", &[$($name::SHAPE),*]);
 
             #[inline(always)]
             fn encode(self, mut wire: &mut [u8]) {
@@ -103,6 +114,8 @@ tuples!((0 A) (0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D));
 
 impl<T: Cross, const N: usize> Cross for [T; N] {
     const BYTES: usize = N * T::BYTES;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Array(&T::SHAPE, N);
 
     #[inline(always)]
     fn encode(self, mut wire: &mut [u8]) {
@@ -121,6 +134,8 @@ impl<T: Cross, const N: usize> Cross for [T; N] {
 // As in derived enums, the tag comes last, so that a word-sized payload fills one register.
 impl<T: Cross, E: Cross> Cross for Result<T, E> {
     const BYTES: usize = largest(&[T::BYTES, E::BYTES]) + 1;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Choice(&[T::SHAPE, E::SHAPE]);
 
     #[inline(always)]
     fn encode(self, wire: &mut [u8]) {
@@ -143,6 +158,8 @@ impl<T: Cross, E: Cross> Cross for Result<T, E> {
 
 impl<T: Cross> Cross for Option<T> {
     const BYTES: usize = <Result<T, ()>>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = <Result<T, ()>>::SHAPE;
 
     #[inline(always)]
     fn encode(self, wire: &mut [u8]) {

@@ -24,6 +24,9 @@ mod bulk;
 mod cross;
 mod exchange;
 mod fault;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod handles;
 mod packet;
 #[doc(hidden)]
@@ -36,3 +39,19 @@ pub use fault::{Fallible, Fault};
 pub use gates_macros::{Cross, gate};
 pub use handles::{Caller, Handle, Handles};
 pub use packet::{Packet, Packets};
+
+/// Keeps the code that the macros generate for the fuzzer.
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! if_fuzzed {
+    ($($code:tt)*) => { $($code)* };
+}
+
+/// Drops the code that the macros generate for the fuzzer, so that it costs other images nothing.
+#[cfg(not(feature = "fuzz"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! if_fuzzed {
+    ($($code:tt)*) => {};
+}

@@ -12,6 +12,8 @@ use abi::call::{Descriptor, NET_HEADER_BYTES};
 use abi::layout::{PACKET_BYTES, PACKET_COUNT};
 
 use crate::Cross;
+#[cfg(feature = "fuzz")]
+use crate::fuzz::Shape;
 use crate::wire::{take, take_mut};
 
 struct Pool {
@@ -141,6 +143,8 @@ impl Drop for Packet {
 
 impl Cross for Packet {
     const BYTES: usize = <(u16, u16)>::BYTES;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Record("Packet", &[u16::SHAPE; 2]);
 
     #[inline]
     fn encode(self, wire: &mut [u8]) {
@@ -209,6 +213,8 @@ impl IntoIterator for Packets {
 
 impl Cross for Packets {
     const BYTES: usize = 1 + Self::CAPACITY * Packet::BYTES;
+    #[cfg(feature = "fuzz")]
+    const SHAPE: Shape = Shape::Batch(&Packet::SHAPE, Self::CAPACITY);
 
     fn encode(self, mut wire: &mut [u8]) {
         (self.len() as u8).encode(take_mut(&mut wire, 1));

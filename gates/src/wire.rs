@@ -23,13 +23,13 @@ pub struct Reply(pub u64, pub u64);
 
 impl Reply {
     #[inline(always)]
-    fn from_bytes(bytes: [u8; 16]) -> Self {
+    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
         let [low, high]: [u64; 2] = zerocopy::transmute!(bytes);
         Self(low, high)
     }
 
     #[inline(always)]
-    fn bytes(self) -> [u8; 16] {
+    pub(crate) fn bytes(self) -> [u8; 16] {
         zerocopy::transmute!([self.0, self.1])
     }
 
@@ -68,7 +68,7 @@ pub fn take_mut<'a>(wire: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
 }
 
 /// Whether arguments fit in the registers, the last of which a large result needs for its place.
-const fn in_registers(argument_bytes: usize, result_bytes: usize) -> bool {
+pub(crate) const fn in_registers(argument_bytes: usize, result_bytes: usize) -> bool {
     argument_bytes + if result_bytes > RESULT_BYTES { size_of::<u64>() } else { 0 }
         <= ARGUMENT_BYTES
 }

@@ -10,6 +10,8 @@ const MAX_VARIANTS: usize = 256;
 /// The code for one struct or variant.
 struct Shape {
     size: TokenStream,
+    /// The fields, as the fuzzer knows them.
+    parts: TokenStream,
     pattern: TokenStream,
     encode: TokenStream,
     decode: TokenStream,
@@ -27,6 +29,7 @@ impl Shape {
             .collect();
         Self {
             size: quote!(0 #(+ #crosses::BYTES)*),
+            parts: quote!(&[#(#crosses::SHAPE),*]),
             pattern: quote!(#path { #(#members: #bindings),* }),
             encode: quote!(#(#crosses::encode(#bindings, ::gates::wire::take_mut(&mut #wire, #crosses::BYTES));)*),
             decode: quote!(#path { #(#members: #crosses::decode(::gates::wire::take(&mut #wire, #crosses::BYTES))?),* }),
@@ -39,29 +42,34 @@ pub fn cross(input: &DeriveInput) -> Result<TokenStream> {
         return Err(Error::new_spanned(lifetime, "a value that crosses a gate cannot borrow"));
     }
     let wire = Ident::new("wire", Span::mixed_site());
-    let (size, encode, decode) = match &input.data {
+    let label = input.ident.to_string();
+    let (size, shape, encode, decode) = match &input.data {
         Data::Struct(data) => {
-            let Shape { size, pattern, encode, decode } =
+            let Shape { size, parts, pattern, encode, decode } =
                 Shape::of(&quote!(Self), &data.fields, &wire);
             (
                 size,
+                quote!(Record(#label, #parts)),
                 quote!(let #pattern = self; #encode),
                 quote!(::core::option::Option::Some(#decode)),
             )
         }
         Data::Enum(data) if (1..=MAX_VARIANTS).contains(&data.variants.len()) => {
             let (mut sizes, mut encoders, mut decoders) = (Vec::new(), Vec::new(), Vec::new());
+            let mut variants = Vec::new();
             let tag_byte = quote!(#wire[<Self as ::gates::Cross>::BYTES - 1]);
             for (variant, tag) in data.variants.iter().zip(0..=u8::MAX) {
                 let name = &variant.ident;
-                let Shape { size, pattern, encode, decode } =
+                let Shape { size, parts, pattern, encode, decode } =
                     Shape::of(&quote!(Self::#name), &variant.fields, &wire);
                 sizes.push(size);
+                variants.push(quote!(::gates::fuzz::Shape::Record("", #parts)));
                 encoders.push(quote!(#pattern => { #tag_byte = #tag; #encode }));
                 decoders.push(quote!(#tag => ::core::option::Option::Some(#decode),));
             }
             (
                 quote!(::gates::wire::largest(&[#(#sizes),*]) + 1),
+                quote!(Choice(&[#(#variants),*])),
                 quote!(match self { #(#encoders)* }),
                 quote!(match #tag_byte { #(#decoders)* _ => ::core::option::Option::None }),
             )
@@ -89,6 +97,9 @@ pub fn cross(input: &DeriveInput) -> Result<TokenStream> {
         #[allow(unused_mut, unused_variables, unreachable_patterns)]
         impl #parameters ::gates::Cross for #name #arguments #clause {
             const BYTES: usize = #size;
+            ::gates::if_fuzzed! {
+                const SHAPE: ::gates::fuzz::Shape = ::gates::fuzz::Shape::#shape;
+            }
 
             #[inline(always)]
             fn encode(self, mut #wire: &mut [u8]) {

@@ -4,6 +4,8 @@
 //! so that link-time optimisation keeps either the body and the entry, or the stub.
 //! `caisson.gate.COMPONENT.GATE` is the entry, `caisson.call.COMPONENT.GATE` the trampoline to it,
 //! and `caisson.edge.COMPONENT` the edge that leads there.
+//!
+//! An image for the fuzzer also has a description of the gate, `caisson.gate.COMPONENT.GATE.shape`.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -41,6 +43,7 @@ pub fn gate(gate: &Gate) -> TokenStream {
         quote_spanned!(result.span()=> <#result as ::gates::Fallible>::from_fault)
     };
     let (stub, entry) = (stub(gate, &component, &path), entry(gate, &path));
+    let (description, outcome) = (description(gate, &path), local("outcome"));
 
     quote! {
         #(#attrs)*
@@ -65,8 +68,11 @@ pub fn gate(gate: &Gate) -> TokenStream {
                 }
                 #stub
                 #entry
+                ::gates::if_fuzzed! { #description }
                 if !GATE_IS_HOME {
-                    return gate_stub(#(#names),*).unwrap_or_else(GATE_ON_FAULT);
+                    let #outcome = gate_stub(#(#names),*);
+                    ::gates::if_fuzzed! { ::gates::fuzz::judged(#path, #outcome.is_ok()); }
+                    return #outcome.unwrap_or_else(GATE_ON_FAULT);
                 }
             }
             gate_body(#caller #(#names),*)
@@ -114,11 +120,12 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
     let result = &gate.result;
     let symbol = format!("caisson.gate.{path}");
-    let [inbox, wire, encoded, answer] = ["inbox", "wire", "encoded", "answer"].map(local);
+    let [inbox, wire, encoded, answer, reply] =
+        ["inbox", "wire", "encoded", "answer", "reply"].map(local);
     let caller = gate.takes_caller.then(|| quote!(#inbox.caller(),));
     quote! {
         #[unsafe(export_name = #symbol)]
-        #[allow(unused_mut, unused_variables, clippy::let_unit_value)]
+        #[allow(unused_mut, unused_variables, clippy::let_unit_value, clippy::let_and_return)]
         unsafe extern "C" fn gate_entry(
             a: u64, b: u64, c: u64, d: u64, e: u64, edge: &::gates::wire::Edge,
         ) -> ::gates::wire::Reply {
@@ -127,7 +134,7 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
             }
             // The trampoline, not the caller, supplies the edge.
             let #inbox = unsafe { ::gates::wire::Inbox::new(edge) };
-            ::gates::wire::serve::<GATE_ARGUMENT_BYTES, GATE_RESULT_BYTES>([a, b, c, d, e], &#inbox, |mut #wire, #encoded| {
+            let #reply = ::gates::wire::serve::<GATE_ARGUMENT_BYTES, GATE_RESULT_BYTES>([a, b, c, d, e], &#inbox, |mut #wire, #encoded| {
                 #(let mut #names = <#types as ::gates::Argument>::receive(
                     ::gates::wire::take(&mut #wire, <#types as ::gates::Argument>::BYTES),
                     &#inbox,
@@ -136,7 +143,27 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
                 #(<#types as ::gates::Argument>::reply(#names);)*
                 <#result as ::gates::Cross>::encode(#answer, #encoded);
                 ::core::result::Result::Ok(())
-            })
+            });
+            ::gates::if_fuzzed! {
+                let #reply = ::gates::fuzz::answer(&GATE_DESCRIPTION, [a, b, c, d, e], &#inbox, #reply);
+            }
+            #reply
         }
+    }
+}
+
+fn description(gate: &Gate, path: &str) -> TokenStream {
+    let Gate { result, infallible, .. } = gate;
+    let symbol = format!("caisson.gate.{path}.shape");
+    let names = gate.parameters.iter().map(|(name, _)| name.unraw().to_string());
+    let types = gate.parameters.iter().map(|(_, kind)| kind);
+    quote! {
+        #[unsafe(export_name = #symbol)]
+        static GATE_DESCRIPTION: ::gates::fuzz::Gate = ::gates::fuzz::Gate {
+            path: #path,
+            parameters: &[#((#names, <#types as ::gates::Argument>::PARAMETER)),*],
+            result: <#result as ::gates::Cross>::SHAPE,
+            infallible: #infallible,
+        };
     }
 }

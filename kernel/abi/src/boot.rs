@@ -55,6 +55,8 @@ numbered! {
         LaunchTime,
         /// `COMPARTMENT:NANOSECONDS`: crash that compartment at this interval.
         InjectFault,
+        /// An order for the gate fuzzer, in an image that has it.
+        Fuzz,
     }
 }
 
@@ -71,6 +73,7 @@ impl Setting {
             Self::Memory => "memory",
             Self::LaunchTime => "launch-time",
             Self::InjectFault => "inject-fault",
+            Self::Fuzz => "fuzz",
         }
     }
 }

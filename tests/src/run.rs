@@ -127,6 +127,14 @@ impl Run {
         output(tool().arg("check").args(&self.selection).current_dir(self.folder()))
     }
 
+    /// Uses a verb that takes a profile, with `options`. It may fail.
+    pub fn verb(&self, verb: &str, options: &[&str]) -> std::process::Output {
+        wait_for_turn();
+        let mut command = tool();
+        command.arg(verb).args(&self.selection).args(options);
+        command.current_dir(self.folder()).output().unwrap()
+    }
+
     /// Starts the tool, with its standard input held open.
     pub fn start(self) -> Guest {
         wait_for_turn();

@@ -1,6 +1,7 @@
 //! Why a verb stopped, and the exit status that says so.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use serde_json::{Value, json};
@@ -19,6 +20,10 @@ pub enum Failure {
     Setup(String),
     #[error("{0:#}")]
     Build(anyhow::Error),
+    #[error("{}", .0.message())]
+    Assertion(profile::Error),
+    #[error("cannot audit {}: {cause}", path.display())]
+    Audit { path: PathBuf, cause: audit::Error },
     #[error(transparent)]
     Launch(#[from] launch::Error),
     #[error("{stage} failed ({status})")]
@@ -36,7 +41,8 @@ impl Failure {
     pub fn status(&self) -> u8 {
         match self {
             Self::Stage { .. } => STATUS_TESTS_FAILED,
-            Self::Profile(_) => STATUS_USAGE,
+            Self::Profile(_) | Self::Audit { .. } => STATUS_USAGE,
+            Self::Assertion(_) => STATUS_FAILED,
             Self::Launch(error) => error.status(),
             Self::Missing { .. } | Self::Setup(_) | Self::Build(_) | Self::Io { .. } => {
                 STATUS_FAILED
@@ -47,14 +53,14 @@ impl Failure {
     /// The whole diagnostic, for people.
     pub fn rendered(&self) -> String {
         match self {
-            Self::Profile(error) => error.to_string(),
+            Self::Profile(error) | Self::Assertion(error) => error.to_string(),
             other => format!("error: {other}"),
         }
     }
 
     pub fn to_json(&self) -> Value {
         let mut error = json!({ "status": self.status(), "message": self.to_string() });
-        if let Self::Profile(cause) = self {
+        if let Self::Profile(cause) | Self::Assertion(cause) = self {
             error["help"] = json!(cause.advice());
             if let Some((file, line)) = cause.place() {
                 (error["file"], error["line"]) = (json!(file), json!(line));

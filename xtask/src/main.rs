@@ -31,6 +31,8 @@ enum Verb {
     Run(Box<verbs::run::Arguments>),
     /// Validate a profile and print its layout, without compiling
     Check(verbs::check::Arguments),
+    /// Show what a linked image really allows, and what it trusts
+    Audit(verbs::audit::Arguments),
     /// Run the format check, the lints, the unit tests and the whole-image tests
     Test(verbs::test::Arguments),
     /// Measure gates and applications beside their baselines
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Verb::Build(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Run(arguments) => arguments.execute(setup),
         Verb::Check(arguments) => arguments.execute().map(|()| 0),
+        Verb::Audit(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Bench(arguments) => arguments.execute(setup),
         Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),

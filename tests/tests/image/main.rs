@@ -1,5 +1,6 @@
 //! Whole-image tests, a module for each topic.
 
+mod audit;
 mod basics;
 mod building;
 mod connections;
@@ -13,4 +14,5 @@ mod network;
 mod posix;
 mod redis;
 mod redis_suite;
+mod scan;
 mod walls;

@@ -5,12 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+mod assertions;
 mod compile;
 mod floats;
 mod generate;
 mod link;
 mod plan;
 mod store;
+mod strays;
 mod symbols;
 mod tools;
 
@@ -62,5 +64,7 @@ pub fn build(request: &Request) -> Result<Image> {
         objects
             .push(compiler.object(&generate::unit::compartment(root, plan, compartment), program)?);
     }
-    Ok(Image { path: link::image(request, &compiler, &monitor, &objects)? })
+    let path = link::image(request, &compiler, &monitor, &objects)?;
+    assertions::check(&plan.profile.assertions, &path)?;
+    Ok(Image { path })
 }

@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::store::{digest, refresh, stamp};
 use crate::symbols::{self, Summary};
 use crate::tools::{TARGET, run};
-use crate::{Request, floats};
+use crate::{Request, floats, strays};
 
 /// `objects` are in the order of the plan's compartments.
 pub fn image(
@@ -38,7 +38,8 @@ pub fn image(
     ))?;
     let image = folder.join(format!("{name}.elf"));
 
-    let generator = std::env::current_exe()?;
+    // This name still leads to the running program when Cargo has replaced its file.
+    let generator = PathBuf::from("/proc/self/exe");
     let stamps = objects
         .iter()
         .map(PathBuf::as_path)
@@ -60,12 +61,10 @@ pub fn image(
             Ok(compartment.needs_tls || floats::computes_floats(object)?)
         });
         let floats = floats.collect::<Result<Vec<_>>>()?;
-        let (assembly, script) =
-            (generate::assembly(plan, &calls, &floats, stats), script::script(plan));
+        let assembly = generate::assembly(plan, &calls, &floats, stats);
 
-        // Both stay beside the image, for whoever wants to read what was generated.
+        // This and the script stay beside the image, for whoever wants to read what was generated.
         fs::write(folder.join("gates.S"), &assembly)?;
-        fs::write(folder.join("image.ld"), &script)?;
         // The script names objects by compartment, so the user's paths never reach it.
         let scratch = tempfile::tempdir_in(&folder)?;
         let scratch = scratch.path();
@@ -82,16 +81,14 @@ pub fn image(
                 &scratch.join(script::object(&compartment.name)),
             )?;
         }
-        let mut linker = compiler.tools.linker();
-        linker.current_dir(scratch).args([
-            "--static",
-            "--gc-sections",
-            "-z",
-            "norelro",
-            "--script=../image.ld",
-        ]);
-        run(linker.args(script::objects(plan)).arg("-o").arg(output))?;
-        refuse_stray_sections(plan, output)
+        strays::link_without(plan, scratch, output, progress, |moves| {
+            fs::write(folder.join("image.ld"), script::script(plan, moves))?;
+            let mut linker = compiler.tools.linker();
+            linker.current_dir(scratch).args(["--static", "--gc-sections", "-z", "norelro"]);
+            linker.args(["--script=../image.ld", "--Map", strays::MAP_FILE]);
+            run(linker.args(script::objects(plan)).arg("-o").arg(output))?;
+            refuse_stray_sections(plan, output)
+        })
     })
     .context("cannot link the image")?;
     Ok(image)

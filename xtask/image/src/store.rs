@@ -35,7 +35,11 @@ pub fn refresh(output: &Path, inputs: &str, make: impl FnOnce(&Path) -> Result<(
     if output.exists() && fs::read_to_string(&record).ok() == Some(expected(output)?) {
         return Ok(());
     }
-    make(&draft)?;
+    if let Err(error) = make(&draft) {
+        // Neither what was refused nor what is out of date is left to be run. Either may not exist.
+        let _ = [&draft, output].map(fs::remove_file);
+        return Err(error);
+    }
     fs::rename(&draft, output)?;
     update(&record, expected(output)?).map(drop)
 }

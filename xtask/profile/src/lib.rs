@@ -4,6 +4,7 @@
 //! written, stacked by `layers`, typed by `schema`, and checked against the `catalog` by `resolve`.
 #![forbid(unsafe_code)]
 
+mod assertions;
 mod catalog;
 mod document;
 mod error;
@@ -21,6 +22,7 @@ mod words;
 
 use std::path::Path;
 
+pub use assertions::{Assertion, Claim, Party};
 pub use catalog::{Catalog, Component, Kind};
 pub use document::Origins;
 pub use error::Error;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use abi::call::Rights;
 use serde::{Serialize, Serializer};
 
-use crate::{Catalog, Component, Error, Origins, Port, words};
+use crate::{Assertion, Catalog, Component, Error, Origins, Port, words};
 
 /// The name of the compartment that holds the application.
 pub const APP: &str = "app";
@@ -31,6 +31,8 @@ pub struct Profile {
     #[serde(skip)]
     pub catalog: Catalog,
     pub insecure: Insecure,
+    /// What the linked image must bear out.
+    pub assertions: Vec<Assertion>,
     /// Where each key was written. The default knows of none.
     #[serde(skip)]
     pub origins: Origins,

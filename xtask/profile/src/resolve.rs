@@ -33,6 +33,8 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         }
     }
     let compartments = placement::compartments(&written.compartments, &catalog, &component)?;
+    let assertions = written.assertions.iter().map(|assertion| assertion.resolve(&compartments));
+    let assertions = assertions.collect::<Result<_, _>>()?;
 
     let (sources, cflags) = match (&*source.key, written.app.cflags) {
         ("sources", cflags) => (c_files(source)?, cflags.map(compiler_flags).transpose()?),
@@ -48,6 +50,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         compartments,
         catalog,
         insecure: written.insecure,
+        assertions,
         origins: Origins(Some(Arc::new(document.clone()))),
     };
     check_app_heap(&profile, &document)?;

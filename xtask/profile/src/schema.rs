@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use crate::assertions::{self, WrittenAssertion};
 use crate::document::Node;
 use crate::limits::{self, CALL_TIMEOUT, MAX_NAME_BYTES, MAX_PORTS, MAX_RESTARTS};
 use crate::model::{Word, is_unicast};
@@ -26,9 +27,20 @@ struct Keys {
 
 const TOP: Keys = Keys {
     home: "at the top of the file, before any table",
-    valid: &["schema", "extends", "app", "machine", "network", "component", "compartment"],
-    unsupported: &["mount", "assert"],
+    valid: &[
+        "schema",
+        "extends",
+        "app",
+        "machine",
+        "network",
+        "component",
+        "compartment",
+        "assert",
+    ],
+    unsupported: &["mount"],
 };
+const ASSERT: Keys =
+    Keys { home: "under [assert]", valid: &["cannot-call", "only-device"], unsupported: &[] };
 const APP: Keys = Keys {
     home: "under [app]",
     valid: &["component", "path", "sources", "cflags", "args", "env"],
@@ -79,7 +91,7 @@ impl Keys {
             return Err(words::unsupported("the key", key).or_at(&stray.key_at));
         }
         let error = words::unknown("key", key, self.valid).or_at(&stray.key_at);
-        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, TOP];
+        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, ASSERT, TOP];
         Err(match tables.iter().find(|table| table.valid.contains(&key)) {
             Some(table) => error.help(format!("`{key}` belongs {}", table.home)),
             None => error,
@@ -97,6 +109,7 @@ pub(crate) struct Written<'a> {
     /// Each `[component.NAME]`.
     pub components: Vec<&'a Node>,
     pub compartments: Vec<WrittenCompartment<'a>>,
+    pub assertions: Vec<WrittenAssertion<'a>>,
 }
 
 #[derive(Default)]
@@ -136,6 +149,7 @@ impl<'a> Written<'a> {
             components: each("component")?.into_iter().map(component).collect::<Result<_, _>>()?,
             compartments: (each("compartment")?.into_iter().map(compartment))
                 .collect::<Result<_, _>>()?,
+            assertions: document.read("assert", assertions)?.unwrap_or_default(),
         })
     }
 }
@@ -196,6 +210,11 @@ fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
         shared_exchange: flag("insecure-shared-exchange")?,
     };
     Ok((machine, insecure))
+}
+
+fn assertions(table: &Node) -> Result<Vec<WrittenAssertion<'_>>, Error> {
+    ASSERT.check(table)?;
+    assertions::read(table)
 }
 
 fn ports(list: &Node) -> Result<Vec<Port>, Error> {

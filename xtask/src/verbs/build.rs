@@ -48,7 +48,9 @@ pub fn image(plan: &Plan, stats: bool) -> Result<PathBuf, Failure> {
     let progress = Progress::new();
     let progress = &|step: &str| progress.step(step);
     let request = image::Request { root: crate::root(), plan, stats, progress };
-    Ok(image::build(&request).map_err(Failure::Build)?.path)
+    let failure =
+        |error: anyhow::Error| error.downcast().map_or_else(Failure::Build, Failure::Assertion);
+    Ok(image::build(&request).map_err(failure)?.path)
 }
 
 impl fmt::Display for Report {

@@ -1,5 +1,6 @@
 //! One module for each verb.
 
+pub mod audit;
 pub mod bench;
 pub mod build;
 pub mod check;

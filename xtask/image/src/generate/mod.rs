@@ -1,5 +1,6 @@
 //! Everything that is generated from a plan: link units, trampolines, tables and the linker script.
 
+mod description;
 pub mod script;
 mod state;
 mod tables;
@@ -36,6 +37,7 @@ pub fn assembly(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> St
     parts.extend(BACKENDS.map(|(backend, _)| backend.macros().to_owned()));
     parts.push(include_str!("monitor.S").to_owned());
     parts.push(bindings(plan, calls, floats, stats));
+    parts.push(description::description(plan));
     parts.join("\n")
 }
 

@@ -244,8 +244,29 @@ impl Segment {
     }
 }
 
-pub fn script(plan: &Plan) -> String {
-    let segments = segments(plan);
+/// A section of code that goes before the rest of its group's, with traps on both sides.
+pub struct Move {
+    pub group: String,
+    pub section: String,
+    pub padding_bytes: u64,
+}
+
+impl Move {
+    fn rule(&self) -> String {
+        // The name is the user's, so whatever the script could misread becomes a wildcard.
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._$".contains(&byte);
+        let pattern = self.section.bytes().map(|byte| if plain(byte) { byte.into() } else { '?' });
+        let (pattern, padding) = (pattern.collect::<String>(), self.padding_bytes);
+        format!(". += {padding}; \"{}\"({pattern}) . += {padding};", object(&self.group))
+    }
+}
+
+pub fn script(plan: &Plan, moves: &[Move]) -> String {
+    let mut segments = segments(plan);
+    for segment in segments.iter_mut().filter(|segment| segment.part == Part::Code) {
+        let own = moves.iter().filter(|moved| moved.group == segment.group);
+        segment.sections[0].rules.splice(..0, own.map(Move::rule));
+    }
     let load = |segment: &Segment| {
         format!("    {} PT_LOAD FLAGS({});\n", segment.header(), segment.part.permissions())
     };

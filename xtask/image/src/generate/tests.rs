@@ -29,7 +29,7 @@ fn unit_names(profile: &Profile) -> [String; 3] {
 
 #[test]
 fn linker_script() {
-    insta::assert_snapshot!(script::script(&mixed()));
+    insta::assert_snapshot!(script::script(&mixed(), &[]));
 }
 
 #[test]

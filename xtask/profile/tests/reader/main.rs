@@ -1,5 +1,6 @@
 //! The reader, driven through `load` on a small checkout of its own.
 
+mod assertions;
 mod catalog;
 mod extends;
 mod fuzz;

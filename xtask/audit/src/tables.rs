@@ -1,0 +1,173 @@
+//! Reads the tables of [`abi::plan`] out of an image, as the monitor will find them.
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use abi::call::Rights;
+use abi::layout::{ARENA_END, MAX_COMPARTMENTS, STACK_GUARD_BYTES};
+use abi::plan::{self, Plan, RegionKind};
+
+use crate::elf::printable;
+use crate::{Error, Image, Result};
+
+/// The keys that a CPU has.
+pub const KEY_COUNT: u8 = 16;
+/// Each pair of compartments can have two edges, and each edge two regions.
+const MAX_ROWS: u64 = (4 * MAX_COMPARTMENTS * MAX_COMPARTMENTS) as u64;
+const WORD_BYTES: usize = size_of::<u64>();
+
+pub struct Tables {
+    pub keys: u8,
+    pub compartments: Vec<Compartment>,
+    pub regions: Vec<Region>,
+    pub edges: Vec<Edge>,
+    pub warnings: Vec<String>,
+    pub gate_code: Range<u64>,
+}
+
+pub struct Compartment {
+    pub name: String,
+    pub pkru: u32,
+    pub rights: Rights,
+    pub code: Range<u64>,
+    pub statics: Range<u64>,
+    pub heap_halved: bool,
+    /// Its index in the table of stacks, and the size of one thread's.
+    pub stacks: usize,
+    pub stack_bytes: u64,
+    pub max_restarts: u64,
+    pub call_timeout_ns: u64,
+}
+
+pub struct Region {
+    pub range: Range<u64>,
+    pub kind: RegionKind,
+    pub key: u8,
+    pub owner: String,
+}
+
+pub struct Edge {
+    pub caller: usize,
+    pub callee: usize,
+    pub walled: bool,
+    /// Where the caller and the callee see its exchange space.
+    pub exchange: [u64; 2],
+}
+
+/// One structure in the image. Its methods take the offset of a field.
+struct Row<'a> {
+    image: &'a Image,
+    bytes: &'a [u8],
+}
+
+fn out_of_range(what: &str) -> Error {
+    Error::Damaged(format!("its tables hold {what} that is out of range"))
+}
+
+impl<'a> Row<'a> {
+    fn word(&self, offset: usize) -> u64 {
+        u64::from_le_bytes(*self.bytes[offset..].first_chunk().expect("the field is in the row"))
+    }
+
+    fn below(&self, offset: usize, limit: usize, what: &str) -> Result<usize> {
+        Some(self.word(offset) as usize).filter(|&it| it < limit).ok_or_else(|| out_of_range(what))
+    }
+
+    fn span(&self, offset: usize) -> Result<Range<u64>> {
+        let span = self.word(offset)..self.word(offset + WORD_BYTES);
+        let valid = span.start <= span.end && span.end <= ARENA_END;
+        valid.then_some(span).ok_or_else(|| out_of_range("an address"))
+    }
+
+    /// The bytes of a [`plan::Table`] of `T`.
+    fn table<T>(&self, offset: usize) -> Result<&'a [u8]> {
+        let (first, length) = (self.word(offset), self.word(offset + WORD_BYTES));
+        match length {
+            0 => Ok(&[]),
+            1..=MAX_ROWS => {
+                self.image.bytes(first..first.saturating_add(length * size_of::<T>() as u64))
+            }
+            _ => Err(out_of_range("a length")),
+        }
+    }
+
+    fn text(&self, offset: usize) -> Result<String> {
+        self.table::<u8>(offset).map(printable)
+    }
+
+    fn rows<T, U>(&self, offset: usize, read: impl Fn(Self) -> Result<U>) -> Result<Vec<U>> {
+        let rows = self.table::<T>(offset)?.chunks(size_of::<T>());
+        rows.map(|bytes| read(Self { image: self.image, bytes })).collect()
+    }
+}
+
+impl Tables {
+    pub fn of(image: &Image) -> Result<Self> {
+        let start = image.address_of("caisson.plan")?;
+        let bytes = image.bytes(start..start.saturating_add(size_of::<Plan>() as u64))?;
+        let root = Row { image, bytes };
+        let strides = root.rows::<plan::Stacks, _>(offset_of!(Plan, stacks), |row| {
+            Ok(row.word(offset_of!(plan::Stacks, stride)))
+        })?;
+        let compartments = root
+            .rows::<plan::Compartment, _>(offset_of!(Plan, compartments), |row| {
+                compartment(&row, &strides)
+            })?;
+        let count = compartments.len();
+        if count > MAX_COMPARTMENTS || count != image.description.compartments.len() {
+            return Err(out_of_range("a number of compartments"));
+        }
+        Ok(Self {
+            keys: root.below(offset_of!(Plan, keys), usize::from(KEY_COUNT) + 1, "a key")? as u8,
+            compartments,
+            regions: root.rows::<plan::Region, _>(offset_of!(Plan, regions), region)?,
+            edges: root.rows::<plan::Edge, _>(offset_of!(Plan, edges), |row| edge(&row, count))?,
+            warnings: root
+                .rows::<plan::Table<u8>, _>(offset_of!(Plan, warnings), |row| row.text(0))?,
+            gate_code: root.span(offset_of!(Plan, gate_code))?,
+        })
+    }
+
+    pub fn region_at(&self, address: u64) -> Option<&Region> {
+        self.regions.iter().find(|region| region.range.contains(&address))
+    }
+}
+
+fn compartment(row: &Row, strides: &[u64]) -> Result<Compartment> {
+    use plan::Compartment as Written;
+    let stacks = row.below(offset_of!(Written, stacks), strides.len(), "an index")?;
+    Ok(Compartment {
+        name: row.text(offset_of!(Written, name))?,
+        pkru: row.word(offset_of!(Written, pkru)) as u32,
+        rights: Rights::from_bits_truncate(row.word(offset_of!(Written, rights))),
+        code: row.span(offset_of!(Written, code))?,
+        statics: row.span(offset_of!(Written, statics))?,
+        heap_halved: row.word(offset_of!(Written, heap_halved)) != 0,
+        stacks,
+        stack_bytes: strides[stacks].saturating_sub(STACK_GUARD_BYTES),
+        max_restarts: row.word(offset_of!(Written, max_restarts)),
+        call_timeout_ns: row.word(offset_of!(Written, call_timeout_ns)),
+    })
+}
+
+fn region(row: Row) -> Result<Region> {
+    use plan::Region as Written;
+    let kind = RegionKind::from_number(row.word(offset_of!(Written, kind)));
+    Ok(Region {
+        range: row.span(offset_of!(Written, span))?,
+        kind: kind.ok_or_else(|| out_of_range("a kind of region"))?,
+        key: row.below(offset_of!(Written, key), KEY_COUNT.into(), "a key")? as u8,
+        owner: row.text(offset_of!(Written, owner))?,
+    })
+}
+
+fn edge(row: &Row, compartments: usize) -> Result<Edge> {
+    use plan::Edge as Written;
+    Ok(Edge {
+        caller: row.below(offset_of!(Written, caller), compartments, "an index")?,
+        callee: row.below(offset_of!(Written, callee), compartments, "an index")?,
+        walled: row.word(offset_of!(Written, walled)) != 0,
+        exchange: [offset_of!(Written, caller_exchange), offset_of!(Written, callee_exchange)]
+            .map(|offset| row.word(offset)),
+    })
+}

@@ -1,0 +1,136 @@
+//! The audit in words, which the text and the page share.
+
+use std::fmt::{self, Display};
+
+use crate::{Audit, Compartment, Gate, Region};
+
+/// Text is wrapped at this column.
+const WIDTH: usize = 100;
+const LABEL_WIDTH: usize = 12;
+
+pub fn size(bytes: u64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    match units.into_iter().find(|&(_, shift)| bytes >> shift != 0) {
+        Some((unit, shift)) if bytes.trailing_zeros() >= shift => {
+            format!("{} {unit}", bytes >> shift)
+        }
+        Some((unit, shift)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift)),
+        None => format!("{bytes} bytes"),
+    }
+}
+
+/// Such as "`a`, `b` and `c`".
+pub fn listed(names: &[&str]) -> String {
+    match names {
+        [] => "no compartment".into(),
+        [only] => format!("`{only}`"),
+        [rest @ .., last] => format!("`{}` and `{last}`", rest.join("`, `")),
+    }
+}
+
+fn joined(items: &[impl Display]) -> String {
+    let items: Vec<_> = items.iter().map(ToString::to_string).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+impl Audit {
+    pub(crate) fn summary(&self) -> String {
+        let platform = &self.layout.platform;
+        let Some(scan) = &self.scan else {
+            return format!("Platform {platform}. It has no walls, and uses no protection keys.");
+        };
+        format!(
+            "Platform {platform}, {} protection keys. In {} of code the scan found {} checked WRPKRU, \
+             and {} other WRPKRU or XRSTOR.",
+            self.layout.keys,
+            size(scan.searched_bytes),
+            scan.checked,
+            scan.strays.len(),
+        )
+    }
+}
+
+impl Compartment {
+    /// Labels, each with its lines.
+    pub(crate) fn facts(&self) -> [(&'static str, Vec<String>); 10] {
+        let key = self.key.map_or("none".into(), |key| {
+            format!("{key}; PKRU {:#010x} opens {}", self.pkru, joined(&self.open_keys))
+        });
+        let on_fault = self.restart.as_ref().map_or("halt".into(), |restart| {
+            format!("restart, up to {} times in a row", restart.max_restarts)
+        });
+        let timeout = self.call_timeout_ms.map(|ms| format!("; calls time out after {ms} ms"));
+        let same = |a: &Gate, b: &Gate| {
+            (&a.callee, &a.component, a.mechanism) == (&b.callee, &b.component, b.mechanism)
+        };
+        let mut gates: Vec<_> = self.gates.chunk_by(same).map(gates).collect();
+        if gates.is_empty() {
+            gates.push("none".into());
+        }
+        [
+            ("components", vec![joined(&self.components)]),
+            ("isolation", vec![self.isolation.clone()]),
+            ("key", vec![key]),
+            ("allocator", vec![self.allocator.clone()]),
+            ("hardening", vec![joined(&self.hardening)]),
+            ("devices", vec![joined(&self.devices)]),
+            ("rights", vec![joined(&self.rights)]),
+            ("on fault", vec![on_fault + &timeout.unwrap_or_default()]),
+            ("regions", self.regions.iter().map(|region| self.region(region)).collect()),
+            ("gates", gates),
+        ]
+    }
+
+    fn region(&self, region: &Region) -> String {
+        let key = region.key.map(|key| format!("  key {key:<2}")).unwrap_or_default();
+        let mut notes = match region.kind {
+            "stacks" => vec![format!("{} a thread", size(self.stack_bytes))],
+            "heap" if self.heap_halved => vec!["at most half of memory".into()],
+            _ => Vec::new(),
+        };
+        if !region.shared_with.is_empty() {
+            notes.push(format!("with {}", joined(&region.shared_with)));
+        }
+        let (kind, start, bytes) = (region.kind, region.start, size(region.bytes));
+        format!("{kind:10}  {start:#x}  {bytes:>9}{key}  {}", notes.join(", ")).trim_end().into()
+    }
+}
+
+/// The gates of one component.
+fn gates(gates: &[Gate]) -> String {
+    let Gate { component, callee, mechanism, .. } = &gates[0];
+    let functions: Vec<_> = gates.iter().map(|gate| &gate.function).collect();
+    let mechanism = if gates[0].pkru.is_empty() { "no wall" } else { mechanism.as_str() };
+    format!("{component} in {callee} ({mechanism}): {}", joined(&functions))
+}
+
+/// Writes `text` after `lead`. What does not fit goes on further lines, at `indent`.
+fn wrapped(f: &mut fmt::Formatter<'_>, lead: &str, indent: usize, text: &str) -> fmt::Result {
+    let mut line = lead.to_owned();
+    for (index, word) in text.split_inclusive(' ').enumerate() {
+        if index != 0 && line.len() + word.trim_end().len() > WIDTH {
+            writeln!(f, "{}", line.trim_end())?;
+            line = " ".repeat(indent);
+        }
+        line += word;
+    }
+    writeln!(f, "{line}")
+}
+
+impl Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.image)?;
+        wrapped(f, "", 0, &self.summary())?;
+        for compartment in &self.layout.compartments {
+            writeln!(f, "\ncompartment {}", compartment.name)?;
+            for (mut label, lines) in compartment.facts() {
+                for line in lines {
+                    let lead = format!("  {:LABEL_WIDTH$}", std::mem::take(&mut label));
+                    wrapped(f, &lead, lead.len() + 2, &line)?;
+                }
+            }
+        }
+        writeln!(f, "\nwhat remains trusted")?;
+        self.trusted.iter().try_for_each(|fact| wrapped(f, "  - ", 4, &fact.text))
+    }
+}

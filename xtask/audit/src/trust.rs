@@ -1,0 +1,175 @@
+//! What an image's walls do not protect against.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abi::call::Rights;
+use abi::plan::{MONITOR_KEY, RegionKind};
+use backend::Isolation;
+use serde::Serialize;
+
+use crate::scan::Scan;
+use crate::tables::Tables;
+use crate::text::{listed, size};
+use crate::{Compartment, Image, Layout, Result};
+
+#[derive(Serialize)]
+pub struct Trusted {
+    /// One of the words that `docs/audit.md` lists.
+    pub kind: &'static str,
+    /// The compartments that are trusted, if any are.
+    pub compartments: Vec<String>,
+    /// The size of the code that is trusted, if it is not a compartment's.
+    pub bytes: Option<u64>,
+    pub text: String,
+}
+
+fn fact(kind: &'static str, compartments: &[&str], text: String) -> Trusted {
+    let compartments = compartments.iter().map(|&name| name.into()).collect();
+    Trusted { kind, compartments, bytes: None, text }
+}
+
+fn names<'a>(compartments: impl IntoIterator<Item = &'a Compartment>) -> Vec<&'a str> {
+    compartments.into_iter().map(|compartment| &*compartment.name).collect()
+}
+
+pub fn trusted(image: &Image, layout: &Layout, scan: Option<&Scan>) -> Result<Vec<Trusted>> {
+    let tables = Tables::of(image)?;
+    let mut facts = base(image, &tables);
+    facts.extend(sharing(&tables, layout));
+    facts.extend(rights(&tables, layout));
+    if layout.keys != 0 {
+        facts.extend(shared_areas(&tables, layout));
+        facts.extend(wrong_keys(layout));
+    }
+    facts.extend(layout.insecure.iter().map(|key| {
+        fact("insecure-key", &[], format!("The profile sets `{key}`, which weakens a guarantee."))
+    }));
+    facts.extend(scan.into_iter().flat_map(|scan| &scan.strays).map(|stray| {
+        let text = format!("{stray}: whoever jumps there can open every key.");
+        fact("stray-key-write", &[], text)
+    }));
+    Ok(facts)
+}
+
+/// What every image trusts.
+fn base(image: &Image, tables: &Tables) -> Vec<Trusted> {
+    let code = tables.regions.iter().filter(|region| region.kind == RegionKind::Code);
+    let monitor = code.filter(|region| u64::from(region.key) == MONITOR_KEY);
+    let monitor: u64 = monitor.map(|region| region.range.end - region.range.start).sum();
+    let stubs = image.symbols_in(tables.gate_code.clone()).iter();
+    let gates = stubs.fold(0u64, |sum, it| sum.saturating_add(it.range.end - it.range.start));
+    let (privilege, host) = if image.description.monitor_is_in_ring_0() {
+        ("in ring 0", "The hypervisor, which can read and write all memory, and the CPU.")
+    } else {
+        (
+            "with every key open",
+            "The host's kernel, which can read and write all memory, and the CPU.",
+        )
+    };
+    let sized = |kind, bytes, text| Trusted { bytes: Some(bytes), ..fact(kind, &[], text) };
+    vec![
+        sized("monitor", monitor, format!("The monitor: {} of code, {privilege}.", size(monitor))),
+        sized("trampolines", gates, format!("The trampolines: {} of code.", size(gates))),
+        fact("host", &[], host.into()),
+    ]
+}
+
+/// Compartments with one key, or with one stack.
+fn sharing(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
+    let (mut by_key, mut by_stack) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for (compartment, row) in layout.compartments.iter().zip(&tables.compartments) {
+        by_key.entry(compartment.key).or_default().push(&*compartment.name);
+        by_stack.entry(row.stacks).or_default().push(&*compartment.name);
+    }
+    let keys = by_key.iter().filter(|(_, group)| group.len() > 1).map(|(key, group)| {
+        let key = key.map_or("have no keys".into(), |key| format!("share key {key}"));
+        fact("shared-key", group, format!("{} {key}: no wall lies between them.", listed(group)))
+    });
+    let stacks = by_stack.values().filter(|group| group.len() > 1).map(|group| {
+        let text = "share each thread's stack: one that is hijacked can take over the others.";
+        fact("shared-stack", group, format!("{} {text}", listed(group)))
+    });
+    // A C application has stacks of its own making, but a shared-stack gate is no safer for that.
+    let trusting = layout.edges.iter().filter(|edge| {
+        let together =
+            |group: &Vec<&str>| group.contains(&&*edge.caller) && group.contains(&&*edge.callee);
+        edge.mechanism == Isolation::MpkSharedStack && !by_stack.values().any(together)
+    });
+    let trusting = trusting.map(|edge| {
+        let ends = [&*edge.caller, &*edge.callee];
+        let text = "trust each other's registers and returns: one that is hijacked can take over the other.";
+        fact("shared-stack", &ends, format!("{} {text}", listed(&ends)))
+    });
+    keys.chain(stacks).chain(trusting).collect()
+}
+
+/// Compartments whose rights give them power over others.
+fn rights(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
+    let mut facts = Vec::new();
+    for (holder, row) in layout.compartments.iter().zip(&tables.compartments) {
+        let name = &*holder.name;
+        if row.rights.contains(Rights::SUPERVISE) {
+            let others = layout.compartments.iter().filter(|other| other.name != name);
+            let reached = listed(&names(others.filter(|other| holder.reaches(other))));
+            let text = format!(
+                "`{name}` supervises the application: it sets its registers and mappings, and can \
+                 read and write the memory of {reached}."
+            );
+            facts.push(fact("supervisor", &[name], text));
+        }
+        if row.rights.contains(Rights::SCHEDULE) {
+            let text =
+                format!("`{name}` chooses which thread runs, so it can delay or starve any.");
+            facts.push(fact("scheduler", &[name], text));
+        }
+    }
+    facts
+}
+
+/// Exchange space that more than its edge's two ends can reach, and the packet pool.
+fn shared_areas(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
+    let holders = |key| layout.compartments.iter().filter(move |it| it.open_keys.contains(&key));
+    let mut facts = Vec::new();
+    for edge in tables.edges.iter().filter(|edge| edge.walled) {
+        let ends = [edge.caller, edge.callee].map(|index| &layout.compartments[index]);
+        let areas = edge.exchange.iter().filter_map(|&address| tables.region_at(address));
+        // Whoever can reach an end's own memory is listed for that, and learns no more here.
+        let others = areas.flat_map(|area| holders(area.key));
+        let others = others.filter(|other| !ends.iter().any(|end| other.reaches(end)));
+        let others = Vec::from_iter(BTreeSet::from_iter(names(others)));
+        if !others.is_empty() {
+            let ([caller, callee], who) = (ends.map(|end| &end.name), listed(&others));
+            let text =
+                format!("{who} can read and change what `{caller}`'s calls to `{callee}` carry.");
+            facts.push(fact("shared-exchange", &others, text));
+        }
+    }
+    for pool in tables.regions.iter().filter(|region| region.kind == RegionKind::Packets) {
+        let holders = names(holders(pool.key));
+        let text = format!("{} can read and change every packet in the pool.", listed(&holders));
+        facts.push(fact("packet-pool", &holders, text));
+    }
+    facts
+}
+
+/// Trampolines whose code disagrees with the tables. The build writes none.
+fn wrong_keys(layout: &Layout) -> Vec<Trusted> {
+    let mut facts = Vec::new();
+    for caller in &layout.compartments {
+        for gate in &caller.gates {
+            let callee = layout.compartments.iter().find(|it| it.name == gate.callee);
+            let callee = callee.expect("a gate's callee comes from the table");
+            let unwalled = gate.pkru.is_empty() && caller.pkru == callee.pkru;
+            if !unwalled && gate.pkru != [callee.pkru, caller.pkru] {
+                let ends = [&*caller.name, &*callee.name];
+                let text = format!(
+                    "The gate `{}` does not switch between the keys of {}.",
+                    gate.path(),
+                    listed(&ends)
+                );
+                facts.push(fact("wrong-keys", &ends, text));
+            }
+        }
+    }
+    facts
+}

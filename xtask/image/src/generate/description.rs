@@ -1,0 +1,22 @@
+//! Writes what an audit needs to know and the monitor's tables do not say.
+
+use audit::description::{Described, Description, SECTION};
+
+use crate::plan::Plan;
+
+pub fn description(plan: &Plan) -> String {
+    let compartments = plan.compartments.iter().map(|compartment| Described {
+        components: compartment.components.clone(),
+        isolation: compartment.isolation.to_string(),
+        allocator: compartment.allocator.to_string(),
+        hardening: Vec::new(),
+    });
+    let platform = plan.profile.machine.platform.as_str();
+    let json = Description::new(platform, compartments.collect()).to_json();
+    // In octal, since a hexadecimal escape would swallow the digits after it.
+    let escaped = json.bytes().map(|byte| match byte {
+        b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    });
+    format!(".section {SECTION}, \"\", @progbits\n.ascii \"{}\"\n", escaped.collect::<String>())
+}

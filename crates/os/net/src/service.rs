@@ -17,6 +17,8 @@ use crate::types::NetError;
 const SETTING_BYTES: usize = 64;
 /// The memory to plan for where there is no monitor to ask, as in a host test.
 const ASSUMED_MEMORY_BYTES: u64 = 256 << 20;
+/// How soon to try again to start, unless a gate has done so first.
+const START_RETRY_NS: u64 = crate::clock::SECOND_NS;
 
 static STACK: Mutex<Option<Stack<Driver>>> = Mutex::new(None);
 
@@ -40,12 +42,18 @@ pub(crate) fn with_stack<T>(
 pub fn serve() -> ! {
     let mut look_at_device = true;
     loop {
-        let turn = match started(&mut STACK.lock()) {
-            Ok(stack) => {
-                if look_at_device {
-                    stack.link.device.wake();
-                }
-                stack.poll(monitor::now_ns())
+        let turn = started(&mut STACK.lock()).map(|stack| {
+            if look_at_device {
+                stack.link.device.wake();
+            }
+            stack.poll(monitor::now_ns())
+        });
+        let turn = match turn {
+            Ok(turn) => turn,
+            // `netdev` or `random` has failed, which is no reason for this side to.
+            Err(NetError::Fault(_) | NetError::NetworkUnreachable) => {
+                let _ = sched::wait(Bells::NET_WORK, monitor::now_ns() + START_RETRY_NS);
+                continue;
             }
             Err(error) => panic!("cannot start the network: {error}"),
         };

@@ -61,7 +61,8 @@ pub fn run(process: &Process, input: &Watchers) -> ! {
         }
         let deadline_ns = process.alarm.get().map_or(FOREVER, |alarm| alarm.deadline_ns);
         let deadline_ns = deadline_ns.min(recovery::deadline_ns());
-        let rung = sched::wait(bells, deadline_ns).expect("a boot thread may wait");
+        // A wait that fails has ended for no reason, as any may.
+        let rung = sched::wait(bells, deadline_ns).unwrap_or(Bells::NONE);
         recovery::catch_up();
         if rung.contains(Bells::NET_READY) {
             network::expect_events();

@@ -31,7 +31,8 @@ pub fn start() -> ! {
     if app.entry != NONE
         && let Err(error) = launch(app, &process, &input)
     {
-        panic!("cannot start the application: errno {}", error.number());
+        monitor::log(format_args!("cannot start the application: errno {}", error.number()));
+        monitor::exit(abi::boot::STATUS_REFUSED);
     }
     housekeeper::run(&process, &input)
 }

@@ -51,6 +51,11 @@ impl Bells {
     pub(crate) fn indices(self) -> impl Iterator<Item = usize> {
         ones(self.0)
     }
+
+    /// Those that a gate's caller may ring. With `TERMINATE`, any caller could end the application.
+    pub(crate) fn for_callers(self) -> Self {
+        Self(self.0 & !Self::TERMINATE.0)
+    }
 }
 
 impl BitOr for Bells {

@@ -123,8 +123,8 @@ pub fn patiently<T>(mut call: impl FnMut() -> Result<T, NetError>) -> Result<T, 
             if crashes == MAX_CRASHES_PER_CALL {
                 return Err(error);
             }
-        } else if error == CRASHED && now_ns < give_up_ns {
-            // The end of a pause ends every wait.
+        } else if error == CRASHED && now_ns < give_up_ns && monitor::restarts_anywhere() > 0 {
+            // The end of a pause ends every wait. Before any restart, the answer was forged.
             sched::wait(Bells::NONE, give_up_ns).or(Err(error))?;
             Thread::current().inspect(|thread| thread.come_back(now_ns));
             network::expect_events();

@@ -6,7 +6,7 @@ use abi::boot::{STATUS_FAULT, report as key};
 use abi::layout::{APP_SPACE, STACK_GUARD_BYTES};
 use abi::plan::{Compartment, RegionKind};
 
-use crate::chain::{self, Set};
+use crate::chain::{self, Link, Set};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::{self, Cause, record};
 use crate::traps::{Access, Event};
@@ -133,10 +133,31 @@ fn ending(event: Event) -> (Cause, u8) {
     }
 }
 
-fn record_backtrace(Place { rip, rbp }: Place) {
+fn record_backtrace(thread: usize, Place { rip, rbp }: Place) {
     Machine::with_all_keys(|| {
-        chain::backtrace(threads::current(), rip, rbp).for_each(|frame| record(key::FRAME, frame))
+        chain::backtrace(thread, rip, rbp).for_each(|frame| record(key::FRAME, frame))
     });
+}
+
+/// Records where a thread is held up, from the last wall that it crossed.
+fn record_waiting(thread: usize) {
+    record(key::THREAD, thread);
+    // Compartments that share stacks lead back to a call that has been passed.
+    let (mut last, mut entered) = (None, Set::EMPTY);
+    let mut is_new = |link: &Link| {
+        let with = entered.with(link.to);
+        core::mem::replace(&mut entered, with) != with
+    };
+    threads::each_origin(|origin| {
+        if origin.thread == thread {
+            last = Machine::with_all_keys(|| {
+                origin.links().take_while(&mut is_new).filter_map(|link| link.call).last()
+            });
+        }
+    });
+    if let Some(call) = last {
+        record_backtrace(thread, Place { rip: call.crossing.entered, rbp: 0 });
+    }
 }
 
 /// Restarts those of `suspects` that may be, and returns them. If there are none, the run ends.
@@ -195,7 +216,7 @@ fn carry_on(restarted: Set) -> Exit {
 /// One of `suspects`, or else the monitor, has met `event` on the running thread.
 pub fn faulted(suspects: Set, event: Event, place: Place) -> Exit {
     let message = describe(suspects, event, Some(place.rip));
-    record_backtrace(place);
+    record_backtrace(threads::current(), place);
     carry_on(restart_or_halt(
         suspects,
         matches!(event, Event::Overrun { .. }),
@@ -207,6 +228,9 @@ pub fn faulted(suspects: Set, event: Event, place: Place) -> Exit {
 /// The watchdog has found against a compartment that is not the one running.
 pub fn faulted_elsewhere(culprit: &'static Compartment, event: Event) {
     let suspects = Set::EMPTY.with(culprit);
+    if let Event::Overrun { thread, .. } = event {
+        record_waiting(thread);
+    }
     restart_or_halt(
         suspects,
         matches!(event, Event::Overrun { .. }),
@@ -228,7 +252,7 @@ pub fn halt(culprit: Option<&'static Compartment>, event: Event, rip: u64) -> ! 
 
 pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallFrame) -> Exit {
     record(key::THREAD, threads::current());
-    record_backtrace(Place { rip: frame.rip, rbp: frame.rbp });
+    record_backtrace(threads::current(), Place { rip: frame.rip, rbp: frame.rbp });
     let message = format_args!("panic in {}: {text}", culprit.name.as_str());
     carry_on(restart_or_halt(
         Set::EMPTY.with(culprit),

@@ -32,6 +32,8 @@ struct Thread {
     arguments: Option<[u64; 2]>,
     /// The compartment that made it. `None` for one of the plan's.
     creator: Option<u64>,
+    /// How long the machine had idled when its creator crashed, if that was before it ran.
+    orphaned_idle_ns: Option<u64>,
     origin: Origin,
     fs_base: u64,
     controls: Controls,
@@ -74,11 +76,14 @@ pub fn evict(crashed: &'static Compartment) {
             continue;
         }
         // What the crashed compartment chose for a thread to do must not outlive it. The scheduler
-        // ends the thread if it has been admitted. One that is still here a restart later was not.
+        // ends the thread if it has been admitted. One that is still here after the machine has
+        // idled was not. Sooner than that, its index may be in the run queue and cannot be reused.
+        let idle_ns = Machine::public().idle_ns.load(Relaxed);
         let scheduler = &plan().scheduler;
         if thread.compartment.index == crashed.index && scheduler.compartment != NONE {
             thread.aim(index, scheduler, [Trap::Orphaned as u64, 0]);
-        } else {
+            thread.orphaned_idle_ns = Some(idle_ns);
+        } else if thread.orphaned_idle_ns != Some(idle_ns) {
             // Its memory stays mapped if this fails, and is mapped afresh for the next thread.
             let _ = stacks::close(index);
             *slot = None;
@@ -163,6 +168,7 @@ fn make(
         frame: CallFrame::default(),
         arguments: None,
         creator,
+        orphaned_idle_ns: None,
         origin: Origin::new(index, compartment),
         restarts: 0,
         fs_base: 0,

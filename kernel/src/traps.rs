@@ -42,6 +42,7 @@ pub enum Event {
     /// A call has taken longer than `call-timeout`.
     Overrun {
         compartment: u64,
+        thread: usize,
     },
     /// `--inject-fault` is due.
     Injected {
@@ -136,7 +137,7 @@ pub fn raise(
         return exit;
     }
     let suspects = match event {
-        Event::Overrun { compartment: index } | Event::Injected { compartment: index } => {
+        Event::Overrun { compartment: index, .. } | Event::Injected { compartment: index } => {
             Set::EMPTY.with(compartment(index))
         }
         // Between a WRPKRU and its checks only these can happen, and PKRU is the culprit's choice.

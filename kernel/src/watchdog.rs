@@ -56,6 +56,15 @@ pub fn start() {
     ARMED.fetch_or(plan().compartments.iter().any(Compartment::restartable), Relaxed);
 }
 
+/// Counts the interval to the next injected fault from `up_ns`, when `restarted` runs again.
+/// Otherwise one slow restart would shorten the next run, and its pause the one after, for good.
+pub fn note_restart(restarted: &Compartment, up_ns: u64) {
+    let index = restarted.index as usize;
+    if let interval_ns @ 1.. = INJECT_INTERVAL_NS[index].load(Relaxed) {
+        INJECT_DUE_NS[index].store(up_ns.saturating_add(interval_ns), Relaxed);
+    }
+}
+
 pub fn armed() -> bool {
     ARMED.load(Relaxed)
 }
@@ -100,7 +109,9 @@ pub fn check(now_ns: u64) -> Verdict {
     if watch_ns >= NEXT_SCAN_NS.load(Relaxed) {
         NEXT_SCAN_NS.store(watch_ns + interval_ns, Relaxed);
         match Machine::with_all_keys(|| scan(watch_ns)) {
-            Err(late) => return Verdict::Crash(late, Event::Overrun { compartment: late.index }),
+            Err((late, thread)) => {
+                return Verdict::Crash(late, Event::Overrun { compartment: late.index, thread });
+            }
             Ok(true) => {}
             Ok(false) => return Verdict::Quiet { for_ns },
         }
@@ -111,8 +122,8 @@ pub fn check(now_ns: u64) -> Verdict {
     }
 }
 
-/// Whether any timed call is under way, or else the compartment that has overrun.
-fn scan(watch_ns: u64) -> Result<bool, &'static Compartment> {
+/// Whether any timed call is under way, or else the compartment that has overrun, and its thread.
+fn scan(watch_ns: u64) -> Result<bool, (&'static Compartment, usize)> {
     let late = |callee: &Compartment, since_ns: u64| {
         callee.call_timeout_ns != 0 && watch_ns.saturating_sub(since_ns) > callee.call_timeout_ns
     };
@@ -125,14 +136,16 @@ fn scan(watch_ns: u64) -> Result<bool, &'static Compartment> {
             && !origin.severed.contains(origin.base)
             && late(origin.base, LAST_YIELD_NS.load(Relaxed))
         {
-            overrun = Some(origin.base);
+            overrun = Some((origin.base, origin.thread));
         }
         // A call to a compartment that has been restarted is only finishing further on.
         let calls = origin.calls().filter(|call| !origin.severed.contains(call.callee()));
         for call in calls.filter(|call| call.callee().call_timeout_ns != 0) {
             under_way = true;
             // The innermost is kept, since it may be what holds up the others.
-            overrun = late(call.callee(), call.started_ns()).then(|| call.callee()).or(overrun);
+            if late(call.callee(), call.started_ns()) {
+                overrun = Some((call.callee(), origin.thread));
+            }
         }
     });
     overrun.map_or(Ok(under_way), Err)

@@ -32,6 +32,12 @@ pub fn trampoline(caller: &str, gate: &str) -> String {
     bound(caller, &format!("{CALL}{gate}"))
 }
 
+/// The caller's compartment and the gate, if `symbol` is a [`trampoline`].
+pub fn split_trampoline(symbol: &str) -> Option<(String, &str)> {
+    let (caller, what) = symbol.strip_prefix("caisson.in.")?.split_once('.')?;
+    Some((caller.replace('_', "-"), what.strip_prefix("call.")?))
+}
+
 pub fn edge(index: usize) -> String {
     format!("caisson.edges.e{index}")
 }

@@ -12,11 +12,13 @@ mod preflight;
 mod process;
 mod qemu;
 mod relay;
+mod report;
 mod settings;
 mod signals;
 mod supervise;
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Write};
 
 use profile::Platform;
@@ -32,6 +34,8 @@ pub use self::preflight::preflight;
 use self::qemu::Qemu;
 pub use self::qemu::kvm_support;
 pub use self::relay::raise_descriptor_limit;
+use self::report::Explainer;
+pub use self::report::{Frame, Location};
 use self::settings::Settings;
 use self::signals::Signals;
 use self::supervise::{Guest, supervise};
@@ -62,6 +66,8 @@ fn launch(options: &Options) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
     let (mut network, link) = Connection::new(options)?;
     let settings = Settings::new(options)?.to_file()?;
+    // A build may put another image at the path before this one faults.
+    let image = File::open(&options.image).during(format!("open {}", options.image.display()))?;
     let signals = Signals::catch().during("catch signals")?;
     let (mut guest, report): (Box<dyn Guest>, _) = match (options.platform, link) {
         (Platform::Qemu, link) => {
@@ -73,7 +79,9 @@ fn launch(options: &Options) -> Result<Outcome, Error> {
             (Box::new(guest), report)
         }
     };
-    supervise(&mut *guest, report, &mut network, signals, options.timeout).during("watch the guest")
+    let action = "watch the guest";
+    let explainer = Explainer::start(image, guest.printer()).during(action)?;
+    supervise(&mut *guest, report, explainer, &mut network, signals, options.timeout).during(action)
 }
 
 /// Says what the monitor could not.

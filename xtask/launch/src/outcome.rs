@@ -1,5 +1,6 @@
 //! Who ended a run and why, read from the monitor's report.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -7,6 +8,7 @@ use abi::boot::{records, report};
 use serde::Serialize;
 
 use crate::error::{During, Error};
+use crate::report::Frame;
 
 pub(crate) const STATUS_USAGE: u8 = 2;
 pub(crate) const STATUS_TIMEOUT: u8 = 124;
@@ -33,6 +35,12 @@ pub struct Outcome {
     pub thread: Option<u64>,
     #[serde(flatten)]
     pub fault: Option<Fault>,
+    /// Of the fault or panic that ended the run, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backtrace: Vec<Frame>,
+    /// How often each compartment was restarted, for those that were.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub restarts: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crossings: Vec<Crossings>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -59,6 +67,8 @@ pub struct Fault {
     pub kind: String,
     pub access: Option<String>,
     pub address: Option<String>,
+    /// The static or function that holds `address`, and the offset there.
+    pub symbol: Option<String>,
     pub owner: Option<String>,
     pub region: Option<String>,
     pub instruction: Option<String>,
@@ -92,6 +102,8 @@ impl Outcome {
             compartment: None,
             thread: None,
             fault: None,
+            backtrace: Vec::new(),
+            restarts: BTreeMap::new(),
             crossings: Vec::new(),
             heaps: Vec::new(),
         }
@@ -125,6 +137,7 @@ impl Outcome {
                 kind,
                 access: text(report::ACCESS),
                 address: address(report::ADDRESS),
+                symbol: None,
                 owner: text(report::OWNER),
                 region: text(report::REGION),
                 instruction: address(report::INSTRUCTION),

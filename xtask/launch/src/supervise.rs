@@ -5,7 +5,6 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use abi::boot::{records, report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Signal};
@@ -13,14 +12,17 @@ use rustix::process::{self, Signal};
 use crate::network::Connection;
 use crate::outcome::{EndedBy, Outcome, STATUS_FAILED, STATUS_KILLED, STATUS_TIMEOUT};
 use crate::process::Process;
+use crate::report::{Explainer, Report};
 use crate::signals::Signals;
 
 /// How long a guest has to exit by itself once its time is up.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
 /// Signals this close together count as one: `timeout` signals a process and then its group.
 const SAME_SIGNAL_WINDOW: Duration = Duration::from_millis(50);
-/// A guest that reports more than this is killed.
-const MAX_REPORT_BYTES: usize = 4 << 20;
+/// How much of the report is read before signals and the clock get a look.
+const BATCH_BYTES: u64 = 64 << 10;
+
+pub(crate) type Printer = Box<dyn Fn(&str) + Send>;
 
 /// A started image, on whichever platform.
 pub(crate) trait Guest {
@@ -28,6 +30,10 @@ pub(crate) trait Guest {
     /// Called once, when the monitor reports that it takes requests.
     fn ready(&mut self) -> io::Result<()> {
         Ok(())
+    }
+    /// Writes a notice, after all that the guest has written to standard error.
+    fn printer(&self) -> Printer {
+        Box::new(|text| crate::notice(format_args!("{text}")))
     }
     /// Sends the application SIGTERM.
     fn terminate(&mut self);
@@ -46,13 +52,14 @@ struct Ending {
 pub(crate) fn supervise(
     guest: &mut dyn Guest,
     mut stream: UnixStream,
+    mut explainer: Explainer,
     network: &mut Connection,
     mut signals: Signals,
     timeout: Option<Duration>,
 ) -> io::Result<Outcome> {
     stream.set_nonblocking(true)?;
     let mut deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut report = Vec::new();
+    let (mut report, mut batch) = (Report::default(), Vec::new());
     let mut ending = Ending::default();
     let (mut ready, mut reporting) = (false, true);
     loop {
@@ -66,16 +73,20 @@ pub(crate) fn supervise(
         }
         let ended = !watched[0].revents().is_empty();
 
-        let room = (MAX_REPORT_BYTES - report.len()) as u64;
-        let read = (&mut stream).take(room).read_to_end(&mut report);
-        reporting = read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        if ended {
+        batch.clear();
+        let read = (&mut stream).take(BATCH_BYTES).read_to_end(&mut batch);
+        let more = batch.len() as u64 == BATCH_BYTES;
+        reporting = more || read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        report.extend(&batch, |incident| explainer.survived(incident));
+        if ended && more {
+            continue;
+        } else if ended {
             break;
         }
-        if report.len() == MAX_REPORT_BYTES {
+        if report.overflowed {
             guest.process().signal(Signal::KILL);
         }
-        if !ready && records(&report).any(|(key, _)| key == report::READY.as_bytes()) {
+        if !ready && report.ready {
             ready = true;
             guest.ready()?;
             network.open()?;
@@ -100,7 +111,11 @@ pub(crate) fn supervise(
         }
     }
     let status = guest.process().wait()?;
-    Ok(conclude(Outcome::from_report(&report), &ending, status))
+    let (reported, fatal) = report.ending().unzip();
+    let mut outcome = conclude(reported, &ending, status);
+    explainer.finish(fatal.flatten(), &mut outcome);
+    outcome.restarts = report.restarts;
+    Ok(outcome)
 }
 
 /// Ctrl-Z: the guest is in another session, so the launcher stops and continues it with itself.

@@ -1,5 +1,6 @@
 //! Starts an image in QEMU.
 
+mod diagnostics;
 mod machine;
 mod streams;
 
@@ -16,12 +17,13 @@ use abi::boot::request;
 use rustix::process::Signal;
 use rustix::stdio;
 
+use self::diagnostics::Diagnostics;
 use self::machine::{Backend, Machine};
 use crate::error::{During, Error};
 use crate::network::Link;
 use crate::options::{Accelerator, Options};
 use crate::process::{Passed, Process};
-use crate::supervise::Guest;
+use crate::supervise::{Guest, Printer};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 /// Names a CPU model, with any features to add or drop, as QEMU's `-cpu` takes it.
@@ -45,6 +47,7 @@ pub(crate) struct Qemu {
     process: Process,
     stdio: Arc<UnixStream>,
     requests: Arc<UnixStream>,
+    diagnostics: Arc<Diagnostics>,
     copiers: Vec<JoinHandle<()>>,
 }
 
@@ -91,11 +94,17 @@ impl Qemu {
             spawned => spawned.during(format!("run {PROGRAM}")),
         }?;
         let requests = Arc::new(report.0.try_clone().during("make a socket for QEMU")?);
-        let mut qemu = Self { process, stdio: Arc::new(console.0), requests, copiers: Vec::new() };
+        let (stdio, diagnostics) = (Arc::new(console.0), Arc::new(Diagnostics::new(diagnostics.0)));
+        let mut qemu = Self {
+            process,
+            stdio,
+            requests,
+            diagnostics: diagnostics.clone(),
+            copiers: Vec::new(),
+        };
 
         let action = "copy the guest's output";
-        qemu.copy(move |_, _| streams::copy_output(&diagnostics.0, stdio::stderr(), || ()))
-            .during(action)?;
+        qemu.copy(move |_, _| diagnostics.copy()).during(action)?;
         qemu.copy(|console, requests| {
             // A guest cannot get SIGPIPE from here, and might otherwise print for ever.
             let closed = || streams::request(requests, request::TERMINATE, "");
@@ -123,6 +132,11 @@ impl Guest for Qemu {
 
     fn ready(&mut self) -> io::Result<()> {
         self.copy(streams::copy_input)
+    }
+
+    fn printer(&self) -> Printer {
+        let diagnostics = self.diagnostics.clone();
+        Box::new(move |text| diagnostics.notice(format_args!("{text}")))
     }
 
     fn terminate(&mut self) {

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::{process, stdio, termios};
 
-const CHUNK_BYTES: usize = 64 << 10;
+pub(super) const CHUNK_BYTES: usize = 64 << 10;
 /// How often a background job looks whether it has got the terminal.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
@@ -37,7 +37,7 @@ pub(super) fn copy_output(mut from: &UnixStream, to: BorrowedFd<'_>, closed: imp
 }
 
 /// Whoever shares a standard stream may have made it non-blocking.
-fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
+pub(super) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
     while !bytes.is_empty() {
         match rustix::io::write(to, bytes) {
             Ok(length) => bytes = &bytes[length..],

@@ -23,6 +23,8 @@ pub struct Component {
     pub package: String,
     /// The absolute folder of its manifest.
     pub folder: PathBuf,
+    /// The first source file of its library.
+    pub root_file: PathBuf,
     pub kind: Kind,
     /// The components that it depends on, directly or through library crates, by name.
     pub calls: Vec<String>,
@@ -43,8 +45,10 @@ pub struct Component {
     pub no_restart: Option<String>,
     /// It keeps objects for its callers, which nothing would free if one of them were restarted.
     pub handles: bool,
-    /// Its gates that cannot return a fault.
+    /// Its gates that cannot return a fault. Empty unless the profile asks to restart it.
     pub infallible_gates: Vec<String>,
+    /// The calls that the fuzzer must not make.
+    pub fuzz_limits: Vec<crate::FuzzLimit>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

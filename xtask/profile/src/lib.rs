@@ -8,6 +8,8 @@ mod assertions;
 mod catalog;
 mod document;
 mod error;
+mod fuzz_limits;
+mod infallible;
 mod layers;
 pub mod limits;
 mod manifest;
@@ -26,6 +28,7 @@ pub use assertions::{Assertion, Claim, Party};
 pub use catalog::{Catalog, Component, Kind};
 pub use document::Origins;
 pub use error::Error;
+pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
 pub use model::{
     APP, Address, Allocator, App, Compartment, Insecure, Isolation, Machine, Network, OnFault,

@@ -17,6 +17,9 @@ pub const MAX_PORTS: usize = 256;
 pub const MAX_ASSERTED_NAMES: usize = 2 * MAX_COMPARTMENTS * MAX_COMPARTMENTS;
 /// How many crates are read in search of components.
 pub const MAX_CRATES: usize = 1024;
+/// How much Rust is searched for infallible gates, in each component that is to be restarted.
+pub const MAX_SOURCE_BYTES: u64 = 16 << 20;
+pub const MAX_SOURCE_FILES: usize = 4096;
 
 pub const MEMORY: SizeRange = SizeRange { least: 8 << 20, most: 64 << 30, step: 1 << 20 };
 pub const HEAP: SizeRange = SizeRange { least: 64 << 10, most: 64 << 30, step: 4 << 10 };

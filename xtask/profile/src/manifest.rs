@@ -57,10 +57,12 @@ impl Reader {
             return Err(error.help("an image links libraries: put the code in src/lib.rs"));
         }
         let library_name = library.and_then(|library| library.get("name"));
+        let root_file = library.and_then(|library| library.get("path")).map(Node::text);
         let mut component = Component {
             name: component_name(crate_name(library_name.unwrap_or(package_name))?),
             package: crate_name(package_name)?.to_owned(),
             folder: folder.to_owned(),
+            root_file: folder.join(root_file.transpose()?.unwrap_or("src/lib.rs")),
             kind: assumed,
             ..Component::default()
         };
@@ -127,7 +129,7 @@ fn applies(target: &str) -> bool {
 }
 
 // Names and paths from a manifest are written into generated code, so their alphabet is checked.
-fn is_identifier(text: &str) -> bool {
+pub(crate) fn is_identifier(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
@@ -159,6 +161,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "tls",
         "no-restart",
         "handles",
+        "fuzz",
     ])?;
     let kind = metadata.read("kind", |node| match node.text()? {
         "os" => Ok(Kind::Os),
@@ -174,6 +177,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.tls = metadata.read("tls", Node::boolean)?.unwrap_or_default();
     component.no_restart = metadata.read("no-restart", Node::text)?.map(str::to_owned);
     component.handles = metadata.read("handles", Node::boolean)?.unwrap_or_default();
+    component.fuzz_limits = metadata.read("fuzz", crate::fuzz_limits::read)?.unwrap_or_default();
     component.start = metadata.read("start", function)?;
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;

@@ -8,7 +8,10 @@ use crate::catalog::{Builder, component_name};
 use crate::document::Node;
 use crate::schema::Written;
 use crate::words::{self, quoted};
-use crate::{APP, Address, App, Catalog, Error, Kind, Network, Origins, Profile, placement};
+use crate::{
+    APP, Address, App, Catalog, Error, Kind, Network, OnFault, Origins, Profile, infallible,
+    placement,
+};
 
 /// The application that runs a profile's own C files.
 const C_PROGRAM: &str = "c-program";
@@ -42,7 +45,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         (_, None) => (Vec::new(), None),
     };
     let (args, env) = (written.app.args, written.app.env);
-    let profile = Profile {
+    let mut profile = Profile {
         name,
         app: App { component, sources, cflags: cflags.unwrap_or_default(), args, env },
         machine: written.machine,
@@ -55,6 +58,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
     };
     check_app_heap(&profile, &document)?;
     check_network(&profile)?;
+    find_infallible_gates(&mut profile)?;
     Ok(profile)
 }
 
@@ -131,6 +135,19 @@ fn compiler_flags(list: &Node) -> Result<Vec<String>, Error> {
         });
     }
     Ok(flags)
+}
+
+/// Only a restart depends on them, so no other profile pays for reading sources.
+fn find_infallible_gates(profile: &mut Profile) -> Result<(), Error> {
+    for chosen in profile.compartments.iter().filter(|it| it.on_fault == OnFault::Restart) {
+        for name in &chosen.components {
+            let gates = infallible::gates(&profile.catalog.components[name].root_file);
+            let key = ["compartment", &chosen.name, "on-fault"];
+            let gates = gates.map_err(|error| profile.error_at(&key, error.message()))?;
+            profile.catalog.components.entry(name.clone()).or_default().infallible_gates = gates;
+        }
+    }
+    Ok(())
 }
 
 fn check_app_heap(profile: &Profile, document: &Node) -> Result<(), Error> {

@@ -97,3 +97,6 @@ impl Plan {
             .map(|(_, other)| format!("it shares the packet pool with `{}`", other.name))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -59,6 +59,7 @@ fn every_key_reaches_the_profile() {
         heap_bytes: Some(32 << 20),
         stack_bytes: Some(128 << 10),
         allocator: Allocator::LinkedList,
+        ..Compartment::default()
     };
     assert_eq!(profile.compartments[3], wire);
 }

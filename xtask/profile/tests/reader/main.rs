@@ -5,6 +5,7 @@ mod catalog;
 mod extends;
 mod fuzz;
 mod keys;
+mod recovery;
 
 use std::fs;
 use std::path::PathBuf;

@@ -150,6 +150,28 @@ fn the_audit_follows_the_code(platform: Platform) {
 }
 
 #[test]
+fn the_audit_shows_restarts_and_a_third_holder_of_an_exchange_key() {
+    let run = Run::shipped("redis-mpk3", Platform::Linux)
+        .set("compartment.network.on-fault=restart")
+        .set("compartment.network.max-restarts=3")
+        .set("compartment.network.call-timeout=2s");
+    let (found, mut image) = (audit(&run), fs::read(run.build()).unwrap());
+    let [network, scheduler] = [2, 3].map(|index| &found["compartments"][index]);
+    assert_eq!([&network["restart"]["max_restarts"], &network["call_timeout_ms"]], [3, 2000]);
+    assert_eq!(trusted(&found, "shared-exchange"), json!([]));
+
+    // The scheduler's row has its index and then its PKRU, which gets the key of another edge.
+    let areas = with(&network["regions"], "kind", "exchange");
+    let area = areas.iter().find(|area| area["shared_with"] == json!(["system"])).unwrap();
+    let pkru = number(&scheduler["pkru"]);
+    let row = find(&image, &[3, pkru].map(u64::to_le_bytes).concat());
+    let wider = pkru & !(3 << (2 * area["key"].as_u64().unwrap()));
+    image[row + 8..][..8].copy_from_slice(&wider.to_le_bytes());
+    let widened = serde_json::from_str(&printed(audit_bytes(&image).0)).unwrap();
+    assert_eq!(trusted(&widened, "shared-exchange"), json!([["scheduler"], ["scheduler"]]));
+}
+
+#[test]
 fn a_file_that_is_no_image_of_this_version_is_refused() {
     let image = fs::read(Run::shipped("redis-mpk", Platform::Linux).build()).unwrap();
     let mut newer = image.clone();

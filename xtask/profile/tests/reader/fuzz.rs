@@ -7,12 +7,14 @@ use profile::{Profile, limits};
 use crate::keys::EVERY_KEY;
 use crate::{BASE, Checkout};
 
-const CHILD: &str = "extends = \"base\"\n[compartment.other]\ncomponents = [\"net\", \"sched\"]\n";
+const CHILD: &str = "extends = \"base\"\n[compartment.other]\ncomponents = [\"net\", \"sched\"]\n\
+    on-fault = \"restart\"\nmax-restarts = 3\ncall-timeout = \"50ms\"\n";
 
 /// Separated by spaces.
 const TOKENS: &str = "[ ] { } \" ' = . , # \n \r \t \0 \u{feff} \u{202e} é 界 \\u0000 \"\"\" [] {} \
     0 -1 1e999 99999999999999999999 true 1979-05-27 app system monitor net sched hello components \
-    extends compartment component path sources heap none ept dhcp 64KiB 64GiB";
+    extends compartment component path sources heap none ept dhcp 64KiB 64GiB \
+    on-fault restart max-restarts call-timeout 20ms 1h 1e308s 4294967296 assert";
 
 /// SplitMix64.
 struct Random(u64);

@@ -102,12 +102,54 @@ fn a_loopback_service_cannot_be_reached_from_the_wire() {
     }
 }
 
+/// Makes an IP frame an echo request, or an error about a packet that went the other way.
+fn disguise_as_icmp(frame: &mut Frame, dice: &mut Dice) {
+    const HEADERS_BYTES: usize = ETHERNET_HEADER_LEN + 20;
+    let mut quoted = frame[ETHERNET_HEADER_LEN..].to_vec();
+    quoted[12..20].rotate_left(4);
+    if let Some(ports) = quoted.get_mut(20..24) {
+        ports.rotate_left(2);
+    }
+    quoted.truncate(dice.below(64));
+    frame.truncate(HEADERS_BYTES);
+    frame.extend([[3, 3, 8, 11][dice.below(4)], dice.below(5) as u8, 0, 0, 0, 0, 0, 0]);
+    frame.extend(quoted);
+    let total_bytes = frame.len() - ETHERNET_HEADER_LEN;
+    let mut ip = Ipv4Packet::new_unchecked(&mut frame[ETHERNET_HEADER_LEN..]);
+    ip.set_total_len(total_bytes as u16);
+    ip.set_next_header(IpProtocol::Icmp);
+}
+
+/// The seeds of a fuzz test that takes `steps` with each. `caisson fuzz packets` sets the variables.
+fn seeds(steps: u64) -> impl Iterator<Item = u64> {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (first, runs): (u64, u64) =
+        (setting("CAISSON_FUZZ_SEED", 1), setting("CAISSON_FUZZ_RUNS", 32_000));
+    let seeds = (0..runs.div_ceil(steps)).map(move |index| first.wrapping_add(index));
+    seeds.inspect(|seed| std::println!("seed {seed}"))
+}
+
+/// One of a seed's generators, whose state must not be zero.
+fn dice_for(seed: u64, multiplier: u64) -> Dice {
+    Dice(seed.wrapping_mul(multiplier).max(1))
+}
+
 fn mangle(frame: &mut Frame, dice: &mut Dice) {
     /// Where a frame has TCP's sequence and acknowledgement numbers, and its flags.
     const NUMBERS: [usize; 2] = [38, 42];
     const FLAGS: usize = 47;
-    match dice.below(24) {
+    const WINDOW: usize = 48;
+    const EDGES: [u8; 6] = [0, 1, 0x0f, 0x7f, 0x80, 0xff];
+    match dice.below(32) {
         0 => frame.truncate(dice.below(frame.len())),
+        6 => {
+            // DHCP's options, like TCP's in a SYN, are at the end.
+            let position = frame.len() - 1 - dice.below(frame.len().min(48));
+            let bytes = 1 + dice.below(4);
+            frame[position..].iter_mut().take(bytes).for_each(|it| *it = EDGES[dice.below(6)]);
+        }
+        7 if tcp_of(frame).is_some() => frame[WINDOW..][..2].fill(EDGES[dice.below(6)]),
+        8 if ip_of(frame).is_some() => disguise_as_icmp(frame, dice),
         1 | 2 => {
             let position = dice.below(frame.len().min(70));
             frame[position] = dice.below(256) as u8;
@@ -155,10 +197,15 @@ fn act(
 
 #[test]
 fn mangled_traffic_neither_panics_nor_leaks() {
-    for seed in 1..=8 {
+    const STEPS: u64 = 4000;
+    for seed in seeds(STEPS) {
         let mut world = World::new();
-        let (mut dice, mut wire_dice) = (Dice(seed * 7919), Dice(seed * 104_729));
+        let (mut dice, mut wire_dice) = (dice_for(seed, 7919), dice_for(seed, 104_729));
+        let mut stale = vec![0; 60];
         world.passes = Box::new(move |frame| {
+            if wire_dice.below(32) == 0 {
+                core::mem::swap(frame, &mut stale);
+            }
             mangle(frame, &mut wire_dice);
             true
         });
@@ -166,7 +213,7 @@ fn mangled_traffic_neither_panics_nor_leaks() {
         let listeners =
             [listen(&mut world.client, reverse, 4), listen(&mut world.server, SERVICE, 4)];
         let mut sockets = [Vec::new(), Vec::new()];
-        for _ in 0..4000 {
+        for _ in 0..STEPS {
             act(&mut world.client, listeners[0], SERVICE, &mut sockets[0], &mut dice);
             act(&mut world.server, listeners[1], reverse, &mut sockets[1], &mut dice);
             world.now_ns += dice.below(50) as u64 * MILLISECOND_NS;
@@ -185,4 +232,38 @@ fn mangled_traffic_neither_panics_nor_leaks() {
         );
         assert_eq!(world.deadline_ns(), NEVER);
     }
+}
+
+#[test]
+fn mangled_traffic_from_a_lease_server_panics_nothing() {
+    const EXCHANGES: u64 = 40;
+    const STEPS_PER_EXCHANGE: u64 = 100;
+    let mut leases = 0;
+    for seed in seeds(EXCHANGES * STEPS_PER_EXCHANGE) {
+        for exchange in 0..EXCHANGES {
+            let addressing = Addressing::Dhcp { gateway: None, dns: None };
+            let mut world = World::with_server(host(SERVER, addressing, MEMORY_BYTES));
+            let socket = addressing::open_lease_server(&mut world);
+            let mut dice = dice_for(seed, 7919 + 2 * exchange);
+            let mut honest = core::mem::replace(&mut world.passes, Box::new(|_| true));
+            world.passes = Box::new(move |frame| {
+                for _ in 0..12 {
+                    if ip_of(frame).is_some_and(|ip| ip.dst_addr().is_broadcast())
+                        && frame[6..12] == *hardware(CLIENT).as_bytes()
+                    {
+                        mangle(frame, &mut dice);
+                    }
+                }
+                honest(frame)
+            });
+            for _ in 0..4 {
+                addressing::serve_leases(&mut world, socket);
+                leases += u32::from(world.server.configuration().address != 0);
+                let socket = world.server.open(ME, Protocol::Tcp).unwrap();
+                let _ = world.server.connect(ME, socket, Endpoint::new(CLIENT, 80));
+                world.pass(30 * SECOND_NS);
+            }
+        }
+    }
+    assert!(leases > 0, "no lease survives the mangling");
 }

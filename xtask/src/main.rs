@@ -37,6 +37,11 @@ enum Verb {
     Test(verbs::test::Arguments),
     /// Measure gates and applications beside their baselines
     Bench(verbs::bench::Arguments),
+    /// Play a hostile caller and a hostile callee at each gate
+    #[command(mut_arg("profile", |profile| {
+        profile.help("A shipped profile's name, or a path [default: a workload for every component]")
+    }))]
+    Fuzz(Box<verbs::fuzz::Arguments>),
     /// Show what this machine has and lacks
     Doctor(verbs::doctor::Arguments),
 }
@@ -55,6 +60,7 @@ fn main() -> ExitCode {
         Verb::Audit(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Bench(arguments) => arguments.execute(setup),
+        Verb::Fuzz(arguments) => arguments.execute(setup),
         Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|failure| {

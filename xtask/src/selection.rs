@@ -21,4 +21,12 @@ impl Selection {
         profile.machine.platform = self.platform.unwrap_or(profile.machine.platform);
         Ok(profile)
     }
+
+    /// Like [`Self::load`], for a verb that has a profile and a platform of its own.
+    pub fn load_or(&self, profile: &str, platform: Platform) -> Result<Profile, profile::Error> {
+        let chosen = self.profile.as_deref().or(Some(profile));
+        let mut profile = profile::load(crate::root(), chosen, &self.overrides)?;
+        profile.machine.platform = self.platform.unwrap_or(platform);
+        Ok(profile)
+    }
 }

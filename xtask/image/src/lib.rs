@@ -8,6 +8,7 @@
 mod assertions;
 mod compile;
 mod floats;
+mod fuzz;
 mod generate;
 mod link;
 mod plan;
@@ -59,11 +60,14 @@ pub fn build(request: &Request) -> Result<Image> {
         compile::Compiler { root, store: &store, tools: &tools::Tools::find()?, progress };
     let monitor = compiler.object(&generate::unit::monitor(root, plan), None)?;
     let mut objects = Vec::new();
-    for compartment in &plan.compartments {
-        let program = program.as_ref().filter(|_| compartment.name == profile::APP);
-        objects
-            .push(compiler.object(&generate::unit::compartment(root, plan, compartment), program)?);
+    // The application comes last, since a fuzzer in it is generated from the other objects.
+    for compartment in plan.compartments.iter().rev() {
+        let is_app = compartment.name == profile::APP;
+        let fuzzer = (plan.fuzzed && is_app).then(|| fuzz::driver(plan, &objects)).transpose()?;
+        let unit = generate::unit::compartment(root, plan, compartment, fuzzer.as_deref());
+        objects.push(compiler.object(&unit, program.as_ref().filter(|_| is_app))?);
     }
+    objects.reverse();
     let path = link::image(request, &compiler, &monitor, &objects)?;
     assertions::check(&plan.profile.assertions, &path)?;
     Ok(Image { path })

@@ -34,6 +34,8 @@ pub struct Options {
     pub trace: bool,
     /// Prints the report's tables, which the image must have been built to give.
     pub stats: bool,
+    /// Orders for the gate fuzzer, in an image that has it.
+    pub fuzz: Vec<String>,
     /// A later entry replaces an earlier one for the same compartment.
     pub injections: Vec<Injection>,
 }
@@ -58,6 +60,7 @@ impl Options {
             gdb: false,
             trace: false,
             stats: false,
+            fuzz: Vec::new(),
             injections: Vec::new(),
         }
     }

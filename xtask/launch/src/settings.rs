@@ -52,6 +52,9 @@ impl Settings {
             settings
                 .push(Setting::InjectFault, format!("{compartment}:{}", interval.as_nanos()))?;
         }
+        for order in &options.fuzz {
+            settings.push(Setting::Fuzz, order)?;
+        }
         if options.trace {
             settings.push(Setting::Trace, "")?;
         }

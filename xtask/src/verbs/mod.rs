@@ -5,5 +5,6 @@ pub mod bench;
 pub mod build;
 pub mod check;
 pub mod doctor;
+pub mod fuzz;
 pub mod run;
 pub mod test;

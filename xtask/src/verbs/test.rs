@@ -92,6 +92,7 @@ fn lints() -> Result<Vec<Stage>, Failure> {
         Stage { name: "shellcheck".into(), command: shellcheck },
         cargo("clippy", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
         clippy_in_image("components", &packages),
+        clippy_in_image("the gate fuzzer", &["--package", "caisson-gates", "--features", "fuzz"]),
     ];
     for platform in PLATFORMS {
         let selection = ["--package", KERNEL, "--features", platform];

@@ -24,7 +24,8 @@ fn calls() -> [Call; 2] {
 
 fn unit_names(profile: &Profile) -> [String; 3] {
     let plan = Plan::new(profile).unwrap();
-    [0, 1, 2].map(|index| unit::compartment(Path::new("/"), &plan, &plan.compartments[index]).name)
+    [0, 1, 2]
+        .map(|index| unit::compartment(Path::new("/"), &plan, &plan.compartments[index], None).name)
 }
 
 #[test]

@@ -68,7 +68,13 @@ pub fn monitor(root: &Path, plan: &Plan) -> Unit {
     Unit::new("the monitor".into(), Table::from_iter(dependencies), source, exports)
 }
 
-pub fn compartment(root: &Path, plan: &Plan, compartment: &Compartment) -> Unit {
+/// `fuzzer` is source that defines `fuzz`, which runs before the application does.
+pub fn compartment(
+    root: &Path,
+    plan: &Plan,
+    compartment: &Compartment,
+    fuzzer: Option<&str>,
+) -> Unit {
     let allocator = match compartment.allocator {
         Allocator::Talc => "Talc",
         Allocator::LinkedList => "LinkedList",
@@ -78,6 +84,11 @@ pub fn compartment(root: &Path, plan: &Plan, compartment: &Compartment) -> Unit 
     let mut dependencies =
         Table::from_iter(["heap", "mem", "monitor"].map(|name| library(root, name)));
     let mut exports = Vec::new();
+    if plan.fuzzed {
+        dependencies.extend([dependency("gates", "caisson-gates", &root.join("gates"), &["fuzz"])]);
+        source += "\nuse gates as _;\n";
+        source += fuzzer.unwrap_or_default();
+    }
 
     let members = &compartment.components;
     let linked: BTreeSet<_> =
@@ -99,7 +110,7 @@ pub fn compartment(root: &Path, plan: &Plan, compartment: &Compartment) -> Unit 
             &member.folder,
             &[],
         )]);
-        source += &entries(member);
+        source += &entries(member, if fuzzer.is_some() { "fuzz();\n    " } else { "" });
         exports.extend([
             format!("{}{name}.", symbol::ENTRY),
             symbol::START.to_owned() + &name,
@@ -110,7 +121,7 @@ pub fn compartment(root: &Path, plan: &Plan, compartment: &Compartment) -> Unit 
 }
 
 /// The functions through which the monitor enters a member. Its manifest names them by identifier.
-fn entries(member: &Component) -> String {
+fn entries(member: &Component, before_main: &str) -> String {
     let name = member.crate_name();
     let function = |prefix: &str, kind: &str, parameters: &str, body: String| {
         let symbol = format!("{prefix}{name}");
@@ -120,7 +131,8 @@ fn entries(member: &Component) -> String {
     };
     let start = member.start.as_ref().map(|start| format!("member_{name}::{start}()"));
     let main = member.main.as_ref().map(|main| {
-        format!("let status: i32 = member_{name}::{main}();\n    monitor::exit(status as u8)")
+        let run = format!("let status: i32 = member_{name}::{main}();");
+        format!("{before_main}{run}\n    monitor::exit(status as u8)")
     });
     let trap = member.trap.as_ref().map(|trap| format!("member_{name}::{trap}(trap, detail)"));
     let start = main.or(start).map(|body| function(symbol::START, "start", "", body));

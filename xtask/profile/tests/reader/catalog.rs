@@ -85,6 +85,10 @@ fn a_bad_declaration_is_refused_at_its_line_in_the_manifest() {
         ("rigths = []", "did you mean `rights`?"),
         ("rights = ['net_device']", "did you mean `net-device`?"),
         ("traffic = 101", "from 0 to 100"),
+        ("fuzz.wait = {}", "needs a `why`"),
+        ("fuzz.'a b' = { why = 'w' }", "is not a name in Rust"),
+        ("fuzz.wait = { why = 'w', below = 1 }", "both `parameter` and `below`"),
+        ("fuzz.wait = { why = 'w', parameter = 'p', below = 1, except = [0] }", "no value"),
         ("main = 'main(); evil'", "is not the path of a function"),
         ("upstream = 'redis'\nmain = 'main'", "keep one"),
     ] {

@@ -1,0 +1,29 @@
+//! `boot PLATFORM IMAGE RESULT network|alone [ARGUMENT..]` launches an image that is already built.
+//!
+//! The tool runs only what it has built itself, and some tests run a copy that they have altered.
+
+use std::env;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use launch::Options;
+use profile::{Platform, Profile};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+fn main() -> ExitCode {
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    let [platform, image, result, link, arguments @ ..] = &words[..] else {
+        panic!("too few arguments: {words:?}");
+    };
+    let options = Options {
+        image: image.into(),
+        platform: if platform == "linux" { Platform::Linux } else { Platform::Qemu },
+        arguments: [&"test".into()].into_iter().chain(arguments).cloned().collect(),
+        network: (link == "network").then(Default::default),
+        timeout: Some(TIMEOUT),
+        result: Some(result.into()),
+        ..Options::from_profile(&Profile::default())
+    };
+    launch::run(&options).unwrap_or_else(|error| panic!("cannot launch: {error}")).status.into()
+}

@@ -1,0 +1,175 @@
+//! A rogue component tries each guard. What comes of it is the tables of docs/security.md, which
+//! `UPDATE_DOCS=1` rewrites.
+
+mod elf;
+mod image;
+mod rows;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::{env, fs};
+
+use harness::{Platform, Run, root};
+
+use self::image::{Image, Outcome};
+use self::rows::{Control, Row};
+use crate::layout::{NONE, SHARED, SWITCHED};
+
+harness::on_each_platform!(each_guard_holds_as_the_manual_says);
+
+const ISOLATIONS: [&str; 3] = [NONE, SHARED, SWITCHED];
+const THROUGH: &str = "**Gets through**";
+
+const IN_RUST: &str = r#"
+    app.path = "{tests}/components/examiner"
+    compartment.rogue.components = ["rogue", "accomplice"]
+    compartment.victim.components = ["victim"]
+    compartment.stranger.components = ["stranger"]
+"#;
+
+struct Suite {
+    /// For each of [`ISOLATIONS`].
+    in_rust: [Image; 3],
+    in_c: [Image; 3],
+    keeping_registers: Image,
+    /// Every row is run before the test fails, so that one failure does not hide another.
+    problems: RefCell<Vec<String>>,
+}
+
+impl Suite {
+    fn build(platform: Platform) -> Self {
+        let walled = |run: Run, names: &[&str], isolation| {
+            let wall =
+                |run: Run, name| run.set(&format!("compartment.{name}.isolation={isolation}"));
+            names.iter().fold(run, wall)
+        };
+        let rust = |isolation| {
+            walled(
+                Run::profile(IN_RUST, platform),
+                &["app", "rogue", "victim", "stranger"],
+                isolation,
+            )
+        };
+        let c = |isolation| {
+            walled(Run::program("containment.c", platform), &["app", "system"], isolation)
+        };
+        let build = |run: Run| Image::build(&run, platform);
+        Self {
+            in_rust: ISOLATIONS.map(rust).map(build),
+            in_c: ISOLATIONS.map(c).map(build),
+            keeping_registers: build(rust(SWITCHED).set("machine.insecure-keep-registers=true")),
+            problems: RefCell::default(),
+        }
+    }
+
+    fn complain(&self, row: &Row, problem: String) {
+        self.problems.borrow_mut().push(format!("{}: {problem}", row.what));
+    }
+
+    /// Makes the row's tries under one isolation, until one gets through.
+    fn cell(&self, row: &Row, image: &Image, isolation: &str) -> String {
+        if row.needs_walls && isolation == NONE {
+            return "Nothing to aim at".into();
+        }
+        let granted = row.granted.map(|grant| image.patched(grant));
+        let image = granted.as_ref().unwrap_or(image);
+        let must_hold = isolation == SWITCHED && !matches!(row.control, Control::KnownLimit);
+        let mut ways = BTreeSet::new();
+        for attempt in (row.tries)(&image.elf) {
+            match image.attempt(&attempt) {
+                (Outcome::Held(way), _) if !(must_hold && way.ends_with("misnamed")) => {
+                    ways.extend((!way.is_empty()).then_some(way));
+                }
+                (Outcome::Through, _) if !must_hold => return THROUGH.into(),
+                (_, transcript) => {
+                    self.complain(
+                        row,
+                        format!("not shown to hold under {isolation}: {transcript}"),
+                    );
+                    return THROUGH.into();
+                }
+            }
+        }
+        assert!(!ways.is_empty(), "{}: nothing was tried", row.what);
+        Vec::from_iter(ways).join("; ")
+    }
+
+    /// Shows that the row's tries can succeed, and says how.
+    fn control(&self, row: &Row, [none, shared, switched]: &[Image; 3]) -> &'static str {
+        let (words, image, patch) = match row.control {
+            Control::KnownLimit => return "[A known limit](#what-is-not-covered)",
+            Control::NoWall => ("`none`", none, None),
+            Control::SharedStack => ("`mpk-shared-stack`", shared, None),
+            Control::KeepRegisters => ("`insecure-keep-registers`", &self.keeping_registers, None),
+            Control::UncheckedField => ("The same byte as a `u8`", switched, None),
+            Control::Unwalled(words, patch) => (words, none, Some(patch)),
+            Control::Switched(words, patch) => (words, switched, Some(patch)),
+        };
+        let granted = row.granted.map(|grant| image.patched(grant));
+        let image = granted.as_ref().unwrap_or(image);
+        let patched = patch.map(|patch| image.patched(patch));
+        let mut failures = Vec::new();
+        for mut attempt in (row.tries)(&image.elf) {
+            attempt
+                .arguments
+                .extend(matches!(row.control, Control::UncheckedField).then(|| "1".into()));
+            match patched.as_ref().unwrap_or(image).attempt(&attempt) {
+                (Outcome::Through, _) if row.searches => return words,
+                (Outcome::Through, _) => {}
+                (_, transcript) => failures.push(transcript),
+            }
+        }
+        if let Some(transcript) = failures.first() {
+            self.complain(row, format!("it fails even with the control {words}: {transcript}"));
+        }
+        words
+    }
+
+    fn line(&self, row: &Row) -> String {
+        let images = if row.in_c { &self.in_c } else { &self.in_rust };
+        let cells = match row.absent {
+            Some(why) => format!("n/a | n/a | n/a | {why}"),
+            None => {
+                let cells =
+                    [0, 1, 2].map(|index| self.cell(row, &images[index], ISOLATIONS[index]));
+                format!("{} | {}", cells.join(" | "), self.control(row, images))
+            }
+        };
+        format!("| {} | {cells} |\n", row.what)
+    }
+}
+
+fn each_guard_holds_as_the_manual_says(platform: Platform) {
+    if !platform.has_keys() || !platform.has_network() {
+        return;
+    }
+    let suite = Suite::build(platform);
+    let mut table = format!("| Attempt | `{NONE}` | `{SHARED}` | `{SWITCHED}` | Control |\n");
+    table += "| --- | --- | --- | --- | --- |\n";
+    table.extend(rows::rows(platform).iter().map(|row| suite.line(row)));
+    let problems = suite.problems.into_inner();
+    assert!(problems.is_empty(), "{table}\n{}", problems.join("\n"));
+    compare_with_manual(platform, &table);
+}
+
+fn compare_with_manual(platform: Platform, table: &str) {
+    static EDITING: Mutex<()> = Mutex::new(());
+    let editing = EDITING.lock().unwrap();
+    let path = root().join("docs/security.md");
+    let manual = fs::read_to_string(&path).unwrap();
+    let [begin, end] =
+        ["begin", "end"].map(|edge| format!("<!-- {edge} {} -->\n", platform.name()));
+    let (before, rest) = manual.split_once(&begin).expect("the manual has the first marker");
+    let (written, after) = rest.split_once(&end).expect("the manual has the second marker");
+    if env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(&path, [before, &begin, table, &end, after].concat()).unwrap();
+    }
+    drop(editing);
+    let changed: Vec<_> = table.lines().filter(|line| !written.contains(line)).collect();
+    assert!(
+        written == table,
+        "docs/security.md is out of date; UPDATE_DOCS=1 rewrites it. It lacks:\n{}",
+        changed.join("\n")
+    );
+}

@@ -105,6 +105,7 @@ pub fn reset(crashed: &'static Compartment) {
     let pause_ns = doublings
         .map_or(0, |doublings| (FIRST_PAUSE_NS << doublings.min(16)).min(LONGEST_PAUSE_NS));
     history.up_ns = clock::now_ns() + pause_ns;
+    crate::watchdog::note_restart(crashed, history.up_ns);
     public.paused[index].store(pause_ns, Relaxed);
     // A pause ends with the same bell, so that callers know to try again.
     events::ring(bell::RESTARTED);

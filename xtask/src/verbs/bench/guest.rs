@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use image::Plan;
-use launch::{Options, Subnet};
+use launch::{Injection, Options, Subnet};
 use profile::{Address, Platform, Profile};
 
 use super::process::pinned;
@@ -23,6 +23,7 @@ pub struct Guest {
     launcher: PathBuf,
     profile: String,
     image: PathBuf,
+    injection: Option<&'static str>,
 }
 
 impl Guest {
@@ -30,13 +31,19 @@ impl Guest {
     pub fn build(profile: &str) -> Result<Self, Failure> {
         let launcher = std::env::current_exe().map_err(Failure::during("find this program"))?;
         let image = build::image(&Plan::new(&load(profile)?)?, false)?;
-        Ok(Self { launcher, profile: profile.to_owned(), image })
+        Ok(Self { launcher, profile: profile.to_owned(), image, injection: None })
+    }
+
+    /// Has a compartment crashed as by `run --inject-fault`.
+    pub fn injecting(self, injection: &'static str) -> Self {
+        Self { injection: Some(injection), ..self }
     }
 
     /// Runs the image on `cpu`. Further arguments follow the profile's.
     pub fn command(&self, cpu: usize) -> Command {
         let mut command = pinned(&self.launcher, cpu);
-        command.args(["bench", "--launch", &self.profile]).arg(&self.image);
+        command.arg("bench").args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
+        command.args(["--launch", &self.profile]).arg(&self.image);
         command
     }
 }
@@ -48,10 +55,16 @@ pub fn load(profile: &str) -> Result<Profile, profile::Error> {
 }
 
 /// What [`Guest::command`] does. Gives the run's exit status.
-pub fn launch(profile: &OsStr, image: &OsStr, arguments: &[OsString]) -> Result<u8, Failure> {
+pub fn launch(
+    profile: &OsStr,
+    image: &OsStr,
+    arguments: &[OsString],
+    injections: &[Injection],
+) -> Result<u8, Failure> {
     let mut options = Options::from_profile(&load(&profile.to_string_lossy())?);
     options.image = image.into();
     options.arguments.extend_from_slice(arguments);
+    options.injections = injections.into();
     options.ports.clear();
     if let Some(network) = &mut options.network {
         network.address = Address::Static(SUBNET.guest, SUBNET.prefix);

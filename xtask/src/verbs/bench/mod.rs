@@ -7,6 +7,7 @@ mod guest;
 mod machine;
 mod process;
 mod redis;
+mod restart;
 mod server;
 mod statistics;
 mod table;
@@ -31,7 +32,7 @@ struct Benchmark {
     run: fn(&Machine, usize) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 2] = [gates::BENCHMARK, redis::BENCHMARK];
+const BENCHMARKS: [Benchmark; 3] = [gates::BENCHMARK, redis::BENCHMARK, restart::BENCHMARK];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,8 +45,10 @@ pub struct Arguments {
     #[command(flatten)]
     format: Format,
     /// How a benchmark starts an image that it has built: see [`guest::launch`].
-    #[arg(long, hide = true, num_args = 2.., exclusive = true)]
+    #[arg(long, hide = true, num_args = 2.., conflicts_with_all = ["name", "rounds"])]
     launch: Vec<std::ffi::OsString>,
+    #[arg(long, hide = true, requires = "launch")]
+    inject_fault: Vec<launch::Injection>,
 }
 
 #[derive(Serialize)]
@@ -58,7 +61,9 @@ impl Arguments {
     /// Gives the exit status, which a missed target does not change.
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         match &self.launch[..] {
-            [profile, image, arguments @ ..] => guest::launch(profile, image, arguments),
+            [profile, image, arguments @ ..] => {
+                guest::launch(profile, image, arguments, &self.inject_fault)
+            }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }
     }

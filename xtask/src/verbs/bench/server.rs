@@ -1,7 +1,7 @@
 //! A server in a network namespace of its own, and what its clients cost it.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -80,10 +80,29 @@ impl Server {
             }
             Ok(Load { output, server_cpu_time })
         });
-        load.map_err(|cause| self.process.abandon(&format!("{cause}\nThe server's last words:")))
+        load.map_err(|cause| self.abandon(&cause))
+    }
+
+    /// Ends the server, and adds its last words to `cause`.
+    pub fn abandon(&mut self, cause: &io::Error) -> io::Error {
+        self.process.abandon(&format!("{cause}\nThe server's last words:"))
+    }
+
+    /// Makes `client` start in the server's namespace.
+    pub fn enter<'a>(&self, client: &'a mut Command) -> io::Result<&'a mut Command> {
+        self.namespace.enter(client)
+    }
+
+    /// Connects from this process. `timeout` bounds that, and each read and write.
+    pub fn connect(&self, port: u16, timeout: Duration) -> io::Result<TcpStream> {
+        let stream = TcpStream::from(self.namespace.tcp_socket()?);
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        rustix::net::connect(&stream, &SocketAddrV4::new(self.address, port))?;
+        Ok(stream)
     }
 
     fn run(&self, client: &mut Command, limit: Duration) -> io::Result<String> {
-        Process::spawn(self.namespace.enter(client)?)?.output(limit)
+        Process::spawn(self.enter(client)?)?.output(limit)
     }
 }

@@ -28,6 +28,13 @@ impl Summary {
     }
 }
 
+/// The figure that `percent` of the samples do not exceed. There must be a sample.
+pub fn percentile(samples: &[f64], percent: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    quantile(&sorted, percent / 100.0)
+}
+
 /// Interpolates between the two nearest samples.
 fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     let place = fraction * (sorted.len() - 1) as f64;
@@ -54,6 +61,12 @@ mod tests {
         assert_eq!(quartiles(&[7.0]), [7.0, 7.0, 7.0]);
         assert_eq!(quartiles(&[5.0, 1.0, 4.0, 2.0, 3.0]), [2.0, 3.0, 4.0]);
         assert_eq!(quartiles(&[4.0, 1.0, 3.0, 2.0]), [1.75, 2.5, 3.25]);
+    }
+
+    #[test]
+    fn the_hundredth_percentile_is_the_worst() {
+        let samples: Vec<_> = (0..=100).rev().map(f64::from).collect();
+        assert_eq!([99.0, 100.0].map(|percent| percentile(&samples, percent)), [99.0, 100.0]);
     }
 
     #[test]

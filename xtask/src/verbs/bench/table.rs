@@ -7,12 +7,13 @@ use serde::Serialize;
 
 use super::statistics::Summary;
 
-/// A bound on the median ratio to the baseline.
+/// A bound on the median ratio to the baseline, or on every sample.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    EachAtMost(f64),
 }
 
 #[derive(Serialize)]
@@ -61,9 +62,16 @@ impl Row {
         let met = target.map(|target| match target {
             Target::AtMost(bound) => ratio.median <= bound,
             Target::AtLeast(bound) => ratio.median >= bound,
+            Target::EachAtMost(bound) => samples.iter().all(|&sample| sample <= bound),
         });
         let row = Self::new(name, samples);
         Self { baseline: Some(baseline), ratio: Some(ratio), target, met, ..row }
+    }
+
+    /// A row with no baseline, whose every sample is to be at most `bound`.
+    pub fn bounded(name: &'static str, samples: &[f64], bound: f64) -> Self {
+        let row = Self::compared((name, samples), (name, samples), Some(Target::EachAtMost(bound)));
+        Self { baseline: None, ratio: None, ..row }
     }
 
     pub fn with_context(mut self, heading: &'static str, samples: &[f64]) -> Self {
@@ -75,6 +83,7 @@ impl Row {
         let target = match self.target {
             Some(Target::AtMost(bound)) => format!("at most {bound:.2}"),
             Some(Target::AtLeast(bound)) => format!("at least {bound:.2}"),
+            Some(Target::EachAtMost(bound)) => format!("each at most {bound}"),
             None => String::new(),
         };
         let mut cells = vec![
@@ -138,6 +147,8 @@ mod tests {
         assert_eq!(row(90.0, Some(Target::AtLeast(0.9))).met, Some(true));
         assert_eq!(row(89.99, Some(Target::AtLeast(0.9))).met, Some(false));
         assert_eq!(row(90.0, None).met, None);
+        assert_eq!(Row::bounded("outage", &[1.0, 100.0, 1.0], 100.0).met, Some(true));
+        assert_eq!(Row::bounded("outage", &[1.0, 100.1, 1.0], 100.0).met, Some(false));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use abi::plan::{Compartment, NONE};
 use crate::memory::{self, app_protection, app_range, borrow, borrow_mut};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::Text;
-use crate::{events, faults, plan, report, settings, threads};
+use crate::{callbacks, events, faults, plan, report, settings, threads};
 
 /// The longest text that a compartment may log or panic with.
 const MAX_LINE_BYTES: u64 = 512;
@@ -57,7 +57,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::Entropy => Rights::ENTROPY,
         Call::DeviceAddress | Call::Submit | Call::Reap => Rights::NET_DEVICE,
         Call::Panic | Call::Log | Call::Setting | Call::GrowHeap | Call::Memory => Rights::empty(),
-        Call::Relay | Call::CreateThread => Rights::empty(),
+        Call::Relay | Call::CreateThread | Call::Callback => Rights::empty(),
     }
 }
 
@@ -104,6 +104,7 @@ fn dispatch(
         Call::CreateThread => threads::create(caller, a, b)? as u64,
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
+        Call::Callback => done(callbacks::count(caller, a, b != 0)?),
         Call::Wait => events::wait(a),
         Call::Revive => return threads::revive().map(Outcome::Leave),
         Call::ReadContext => {

@@ -9,7 +9,7 @@ use abi::layout::{APP_SPACE, MAX_COMPARTMENTS};
 use abi::plan::{Compartment, Crossing, NONE, RegionKind};
 
 use crate::platform::{Machine, Platform};
-use crate::{compartment, memory, plan, stacks};
+use crate::{callbacks, compartment, memory, plan, stacks};
 
 /// How many calls from one stack are looked at. A compartment can make its list a loop.
 const MAX_NESTED_CALLS: usize = 16;
@@ -212,7 +212,11 @@ impl Origin {
         }
         let Some(last) = self.links().last() else { return Set::EMPTY.with(self.base) };
         let looped = self.links().skip_while(|link| link.from.stacks != last.to.stacks);
-        looped.chain([last]).flat_map(|link| [link.from, link.to]).collect()
+        looped
+            .chain([last])
+            .flat_map(|link| [link.from, link.to])
+            .chain(callbacks::openers(last.to))
+            .collect()
     }
 }
 

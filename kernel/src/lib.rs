@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod callbacks;
 mod calls;
 mod chain;
 mod clock;

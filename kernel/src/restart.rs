@@ -134,6 +134,8 @@ pub fn end_pauses(now_ns: u64) -> u64 {
 pub fn unwind(crashed: &'static Compartment) -> Option<Exit> {
     Controls::DEFAULT.load();
     crate::cpu::scrub();
+    // The crashed compartment will not close the calls back that it had open.
+    crate::callbacks::Counts::NONE.load();
     Machine::with_all_keys(|| stacks::reclaim_exchange(crashed, threads::current(), false));
     let (call, base) = threads::with_origin(|origin| {
         (Machine::with_all_keys(|| origin.unwind(crashed)), origin.base)

@@ -10,6 +10,7 @@ use abi::plan::{Compartment, Entry, NONE};
 use spin::Mutex;
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::callbacks::Counts;
 use crate::chain::Origin;
 use crate::cpu::{self, Controls};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
@@ -35,6 +36,7 @@ struct Thread {
     /// How long the machine had idled when its creator crashed, if that was before it ran.
     orphaned_idle_ns: Option<u64>,
     origin: Origin,
+    callbacks: Counts,
     fs_base: u64,
     controls: Controls,
     /// The application's registers at the last trap.
@@ -97,7 +99,7 @@ impl Thread {
         self.compartment = compartment(entry.compartment);
         let own = stacks::of(self.compartment);
         self.frame = entering(entry.address, stacks::first_top(own, index));
-        self.fs_base = stacks::fs_base(own, index);
+        (self.fs_base, self.callbacks) = (stacks::fs_base(own, index), Counts::NONE);
         (self.arguments, self.origin) = (Some(arguments), Origin::new(index, self.compartment));
     }
 
@@ -108,6 +110,7 @@ impl Thread {
             Controls::DEFAULT.load();
             cpu::scrub();
         }
+        self.callbacks.load();
         let [first, second] = self.arguments.take().unwrap_or_default();
         Exit::Compartment {
             compartment: self.compartment,
@@ -170,6 +173,7 @@ fn make(
         creator,
         orphaned_idle_ns: None,
         origin: Origin::new(index, compartment),
+        callbacks: Counts::NONE,
         restarts: 0,
         fs_base: 0,
         controls: Controls::DEFAULT,
@@ -229,6 +233,7 @@ pub fn switch(
     match old {
         Some(old) if !retire => {
             (old.compartment, old.frame) = (caller, *frame);
+            old.callbacks.save();
             (old.fs_base, old.controls) = (fs_base, controls);
         }
         _ => {

@@ -28,6 +28,8 @@ pub struct Side<'a> {
     /// A call to it may find it paused after a crash, or be timed.
     pub restartable: bool,
     pub timed: bool,
+    /// Some edge calls back into it.
+    pub called_back: bool,
 }
 
 /// The stacks that a compartment runs on.
@@ -46,6 +48,8 @@ pub struct Crossing<'a> {
     pub callee: Side<'a>,
     pub mechanism: Isolation,
     pub edge: usize,
+    /// The caller may make this call while the callee waits on the caller.
+    pub calls_back: bool,
     /// `COMPONENT.GATE`.
     pub gate: &'a str,
     /// Not zero, and different for each crossing in an image.
@@ -134,6 +138,9 @@ pub fn prelude() -> String {
         ("FRAME_FS_BASE", offset_of!(GateFrame, fs_base) as u64),
         ("FRAME_MXCSR", offset_of!(GateFrame, mxcsr) as u64),
         ("FRAME_X87_CONTROL", offset_of!(GateFrame, x87_control) as u64),
+        ("FRAME_CALLBACKS", offset_of!(GateFrame, callbacks) as u64),
+        ("PUBLIC_CALLBACKS", offset_of!(Public, callbacks) as u64),
+        ("MONITOR_CALLBACK", abi::call::Call::Callback as u64),
         ("FRAME_STARTED", offset_of!(GateFrame, started_ns) as u64),
         ("FRAME_SAVED", offset_of!(GateFrame, saved) as u64),
         ("CRASHED_REPLY", CRASHED_REPLY),

@@ -33,6 +33,10 @@ impl Backend for Mpk {
                 .flag("callee_floats", callee.floats)
                 .flag("pauses", callee.restartable)
                 .flag("timed", callee.timed)
+                .flag("called_back", callee.called_back)
+                .flag("calls_back", crossing.calls_back)
+                .with("edge_index", crossing.edge)
+                .with("monitor", symbol::bound(caller.name, symbol::MONITOR))
                 .flag("restore_tls", caller.holds_tls)
                 .flag("clear", !crossing.keep_registers)
         };

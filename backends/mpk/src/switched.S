@@ -60,19 +60,36 @@ end_function caisson.clear_other_vectors
     .subsection 0
 .endm
 
+// Tells the monitor that a call back opens or closes. Keeps a call's arguments and its result.
+.macro count_callback monitor, edge_index, opens
+    .irp register, rax,rdi,rsi,rdx,rcx,r8
+    push \register
+    .endr
+    mov edi, MONITOR_CALLBACK
+    mov esi, \edge_index
+    mov edx, \opens
+    call \monitor
+    .irp register, r8,rcx,rdx,rsi,rdi,rax
+    pop \register
+    .endr
+.endm
+
 .section .rodata.caisson.default_controls, "a"
 .p2align 3
 caisson.default_controls:
     .long DEFAULT_MXCSR, DEFAULT_X87_CONTROL
 
 // A gate between sides that trust nothing of each other. The frame is an `abi::frame::GateFrame`.
-.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, caller, callee, caller_floats, callee_floats, pauses, timed, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
+.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, caller, callee, caller_floats, callee_floats, pauses, timed, called_back, calls_back, edge_index, monitor, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
     // The caller arrives with its own keys and stack. Anyone else faults on the caller's memory.
     function \name
     count \counter
     .if \pauses
     cmp qword ptr [rip + caisson.public + PUBLIC_PAUSED + 8 * \callee], 0
     jne .Lpaused\@
+    .endif
+    .if \calls_back
+    count_callback \monitor, \edge_index, 1
     .endif
     .irp register, rbp,rbx,r12,r13,r14,r15
     push \register
@@ -89,6 +106,10 @@ caisson.default_controls:
     .if \restore_tls
     rdfsbase rax
     mov [rsp + FRAME_FS_BASE], rax
+    .endif
+    .if \called_back
+    movzx eax, word ptr [rip + caisson.public + PUBLIC_CALLBACKS + 2 * \callee]
+    mov [rsp + FRAME_CALLBACKS], ax
     .endif
     .if \timed
     mov rax, [rip + caisson.public + PUBLIC_WATCH]
@@ -148,6 +169,12 @@ caisson.default_controls:
     // Protects the caller from a return that is forged, repeated or meant for another call.
     cmp qword ptr [rsp + FRAME_TAG], \tag
     jne .Lunexpected\@
+    .if \called_back
+    // Protects a third compartment that has called back into the callee, and is still waiting.
+    movzx eax, word ptr [rip + caisson.public + PUBLIC_CALLBACKS + 2 * \callee]
+    cmp ax, [rsp + FRAME_CALLBACKS]
+    ja 9f
+    .endif
     mov rax, [rsp + FRAME_PREVIOUS_TOP]
     mov [rbp + rbx * 8], rax
     cld
@@ -164,6 +191,9 @@ caisson.default_controls:
     .irp register, r15,r14,r13,r12,rbx,rbp
     pop \register
     .endr
+    .if \calls_back
+    count_callback \monitor, \edge_index, 0
+    .endif
     ret
 9:  ud2
 .Lunexpected\@:

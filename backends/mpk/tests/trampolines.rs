@@ -77,12 +77,14 @@ impl Gate {
             floats: false,
             restartable: false,
             timed: false,
+            called_back: false,
         };
         let crossing = Crossing {
             caller: side("near", 2, 0),
             callee: side("far", 3, switched.into()),
             mechanism,
             edge: 0,
+            calls_back: false,
             gate: "far.answer",
             tag: 1,
             counted: false,

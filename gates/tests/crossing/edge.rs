@@ -25,6 +25,7 @@ impl Wall {
             caller_exchange: area,
             callee_exchange: area,
             exchange_used: used.as_mut_ptr(),
+            calls_back: 0,
         };
         Self { edge, _slot: slot, _used: used }
     }

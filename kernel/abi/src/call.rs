@@ -34,6 +34,8 @@ numbered! {
         Submit,
         Reap,
         Revive,
+        /// Made only by trampolines: a call back along this edge opens (1) or closes (0).
+        Callback,
     }
 }
 

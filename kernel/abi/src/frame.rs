@@ -9,7 +9,9 @@ pub struct GateFrame {
     pub previous_top: u64,
     pub fs_base: u64,
     pub mxcsr: u32,
-    pub x87_control: u32,
+    pub x87_control: u16,
+    /// The callee's count in [`crate::public::Public::callbacks`] as the call began, if it has one.
+    pub callbacks: u16,
     /// [`crate::public::Public::watch_ns`] as the call began, if the callee has a timeout.
     pub started_ns: u64,
     /// `r15`, `r14`, `r13`, `r12` and `rbx`.

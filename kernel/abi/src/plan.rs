@@ -227,6 +227,8 @@ pub struct Edge {
     pub callee_exchange: u64,
     /// For each thread, how much of its slot is in use. In the caller's own memory.
     pub exchange_used: *mut u32,
+    /// Not zero if the caller may use it while the callee waits on the caller.
+    pub calls_back: u64,
 }
 
 /// Two words that the monitor fills with one random value, each readable by one side of a wall.

@@ -1,7 +1,7 @@
 //! The page that the monitor writes and every compartment reads: all per-CPU state.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicU16, AtomicU64};
 
 use crate::layout::MAX_COMPARTMENTS;
 
@@ -26,6 +26,8 @@ pub struct Public {
     /// Advances with each tick and with idling, and so stands still while the host stops the machine.
     pub watch_ns: AtomicU64,
     pub clock: Clock,
+    /// For each compartment, how many calls back into it the running thread has open.
+    pub callbacks: [AtomicU16; MAX_COMPARTMENTS],
     /// Not zero for a compartment that has crashed again and again, until it may next be called.
     pub paused: [AtomicU64; MAX_COMPARTMENTS],
     pub restarts_anywhere: AtomicU64,

@@ -74,7 +74,7 @@ impl Suite {
         }
         let granted = row.granted.map(|grant| image.patched(grant));
         let image = granted.as_ref().unwrap_or(image);
-        let must_hold = isolation == SWITCHED && !matches!(row.control, Control::KnownLimit);
+        let must_hold = isolation == SWITCHED;
         let mut ways = BTreeSet::new();
         for attempt in (row.tries)(&image.elf) {
             match image.attempt(&attempt) {
@@ -98,7 +98,6 @@ impl Suite {
     /// Shows that the row's tries can succeed, and says how.
     fn control(&self, row: &Row, [none, shared, switched]: &[Image; 3]) -> &'static str {
         let (words, image, patch) = match row.control {
-            Control::KnownLimit => return "[A known limit](#what-is-not-covered)",
             Control::NoWall => ("`none`", none, None),
             Control::SharedStack => ("`mpk-shared-stack`", shared, None),
             Control::KeepRegisters => ("`insecure-keep-registers`", &self.keeping_registers, None),

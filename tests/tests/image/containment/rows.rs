@@ -23,11 +23,9 @@ pub enum Control {
     /// A copy of the image with no walls, or of that with switched stacks, altered as described.
     Unwalled(&'static str, fn(&mut Elf)),
     Switched(&'static str, fn(&mut Elf)),
-    /// None is needed: switched stacks do not stop it, as docs/security.md explains.
-    KnownLimit,
 }
 
-use Control::{KeepRegisters, KnownLimit, NoWall, SharedStack, Switched, UncheckedField, Unwalled};
+use Control::{KeepRegisters, NoWall, SharedStack, Switched, UncheckedField, Unwalled};
 
 const RING_0: Control = Unwalled("Left in ring 0", Elf::stay_in_ring_0);
 const WRITABLE_CODE: Control =
@@ -168,7 +166,7 @@ fn calls(_: Platform) -> Vec<Row> {
         row("Return past its caller, to its caller's caller", NoWall, |_| {
             [ask!(ReturnPastCaller, 0)]
         }),
-        row("Called back, answer its own outer call first", KnownLimit, |_| {
+        row("Called back, answer its own outer call first", NoWall, |_| {
             [ask!(ReturnFromOuterCall, 0)]
         }),
         row("Call with its stack pointer in the callee's memory", NoWall, |elf| {

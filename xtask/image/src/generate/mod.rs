@@ -87,6 +87,7 @@ fn crossing<'a>(
             floats: floats.iter().enumerate().any(|(other, &floats)| floats && trusted(other)),
             restartable: own.max_restarts != 0,
             timed: own.call_timeout_ms.is_some(),
+            called_back: plan.edges.iter().any(|edge| edge.callee == index && edge.calls_back),
         }
     };
     let edge = &plan.edges[call.edge];
@@ -95,6 +96,7 @@ fn crossing<'a>(
         callee: side(edge.callee),
         mechanism: edge.mechanism,
         edge: call.edge,
+        calls_back: edge.calls_back,
         gate: &call.gate,
         tag,
         counted,

@@ -237,6 +237,7 @@ fn edges(plan: &Plan) -> Vec<String> {
                 } else {
                     word(0)
                 },
+                calls_back: hex(edge.calls_back),
             })
     });
     rows.collect()

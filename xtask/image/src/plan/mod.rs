@@ -86,6 +86,8 @@ pub struct Edge {
     pub mechanism: Isolation,
     /// No key is left for its exchange space, so the monitor copies what it carries.
     pub relayed: bool,
+    /// The caller may use it while the callee waits on the caller, so the monitor counts its calls.
+    pub calls_back: bool,
     /// Where the caller and the callee see its exchange space.
     #[serde(skip)]
     pub(crate) exchange: [u64; 2],
@@ -186,7 +188,8 @@ impl Plan {
     /// off would reach every compartment that shared a key or a stack with the application.
     fn wall_off_supervised_app(&mut self) {
         let switched = |it: &Compartment| it.isolation == Isolation::MpkSwitchedStack;
-        if self.compartments.iter().any(|it| it.rights.contains(Rights::SUPERVISE) && switched(it)) {
+        if self.compartments.iter().any(|it| it.rights.contains(Rights::SUPERVISE) && switched(it))
+        {
             self.compartments[0].isolation = Isolation::MpkSwitchedStack;
         }
     }
@@ -206,9 +209,20 @@ impl Plan {
             components.dedup();
             let mechanism =
                 self.compartments[caller].isolation.max(self.compartments[callee].isolation);
-            Edge { caller, callee, components, mechanism, relayed: false, exchange: [0; 2] }
+            Edge {
+                caller,
+                callee,
+                components,
+                mechanism,
+                relayed: false,
+                calls_back: false,
+                exchange: [0; 2],
+            }
         });
         self.edges = edges.collect();
+        for index in 0..self.edges.len() {
+            self.edges[index].calls_back = self.calls_back(&self.edges[index]);
+        }
 
         // A switched gate restores its caller's TLS itself. Past any other, that falls to the callee.
         while let Some(edge) = self.edges.iter().find(|edge| {
@@ -219,6 +233,24 @@ impl Plan {
         }) {
             self.compartments[edge.callee].holds_tls = true;
         }
+    }
+
+    /// Whether a switched callee can be entered by `edge` in the course of a call that it made, and
+    /// has another caller, which it could then answer out of turn.
+    fn calls_back(&self, edge: &Edge) -> bool {
+        let [caller, callee] = [edge.caller, edge.callee].map(|index| &self.compartments[index]);
+        let reached =
+            callee.components.iter().flat_map(|member| self.profile.catalog.reachable_from(member));
+        let mut reached =
+            reached.filter(|name| caller.components.iter().any(|member| member == name));
+        callee.isolation == Isolation::MpkSwitchedStack
+            && self
+                .edges
+                .iter()
+                .any(|other| other.callee == edge.callee && other.caller != edge.caller)
+            && reached.any(|name| {
+                self.component(name).calls.iter().any(|it| edge.components.contains(it))
+            })
     }
 
     fn assign_keys(&mut self) -> Result<Keys, Error> {

@@ -52,7 +52,8 @@ fn start(settings: &'static [u8]) -> ! {
         report::say(Stream::Error, format_args!("caisson: warning: this image was built with {}", warning.as_str()));
     }
     let first = threads::start();
-    report::record(boot::report::READY, "");
+    report::record(boot::report::READY, clock::now_ns());
+    Machine::settle_wall_clock();
     Machine::leave(first)
 }
 

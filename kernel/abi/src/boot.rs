@@ -78,11 +78,14 @@ pub mod request {
     pub const TERMINATE: &str = "terminate";
     /// Standard input ends after this many bytes in all.
     pub const INPUT_END: &str = "input-end";
+    /// The monotonic clock began this many nanoseconds after 1970. Sent in answer to `ready`, as
+    /// `launch-time` is early by however long QEMU took to start.
+    pub const BOOT_TIME: &str = "boot-time";
 }
 
 /// Keys of the report that the monitor writes as a run ends. Numbers are decimal.
 pub mod report {
-    /// Written once at boot, with an empty value: the monitor now takes requests.
+    /// Written once at boot, with the monotonic time in nanoseconds: the monitor now takes requests.
     pub const READY: &str = "ready";
     /// `exit`, `signal`, `fault`, `panic`, `out-of-memory` or `refused`.
     pub const CAUSE: &str = "cause";

@@ -76,6 +76,8 @@ pub trait Platform {
     fn reference_ns() -> u64;
     /// Nanoseconds since 1970. Asked once, after [`crate::clock`] has started.
     fn wall_clock_ns() -> u64;
+    /// Corrects the public boot time once `ready` is reported, before any compartment reads it.
+    fn settle_wall_clock() {}
     fn entropy(bytes: &mut [u8]);
 
     /// Passes what has arrived to [`crate::events`], first idling up to `timeout_ns` for something

@@ -25,8 +25,8 @@ const MAX_REPORT_BYTES: usize = 4 << 20;
 /// A started image, on whichever platform.
 pub(crate) trait Guest {
     fn process(&mut self) -> &mut Process;
-    /// Called once, when the monitor reports that it takes requests.
-    fn ready(&mut self) -> io::Result<()> {
+    /// Called once, when the monitor reports that it takes requests, and what its clock read then.
+    fn ready(&mut self, _uptime: Option<Duration>) -> io::Result<()> {
         Ok(())
     }
     /// Sends the application SIGTERM.
@@ -75,9 +75,13 @@ pub(crate) fn supervise(
         if report.len() == MAX_REPORT_BYTES {
             guest.process().signal(Signal::KILL);
         }
-        if !ready && records(&report).any(|(key, _)| key == report::READY.as_bytes()) {
+        if !ready
+            && let Some((_, value)) =
+                records(&report).find(|(key, _)| *key == report::READY.as_bytes())
+        {
             ready = true;
-            guest.ready()?;
+            let uptime_ns = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+            guest.ready(uptime_ns.map(Duration::from_nanos))?;
             network.open()?;
         }
 

@@ -33,6 +33,11 @@ const RTC_FIELDS: [u8; 7] = [0x32, 9, 8, 7, 4, 2, 0];
 /// The launcher's time is believed when it is this close to the RTC's.
 const AGREEMENT_NS: u64 = 2 * SECOND_NS;
 
+/// How long the boot waits for the launcher's more exact time.
+const ANSWER_PATIENCE_NS: u64 = SECOND_NS;
+
+static BOOT_TIME: Once<u64> = Once::new();
+
 struct Hpet {
     registers: Registers,
     period_fs: u32,
@@ -74,6 +79,25 @@ pub fn wall_clock_ns() -> u64 {
         .map(|launch_ns| launch_ns.saturating_add(since_reset_ns))
         .filter(|refined_ns| refined_ns.abs_diff(rtc_ns) <= AGREEMENT_NS)
         .map_or(rtc_ns, |refined_ns| refined_ns.max(rtc_ns))
+}
+
+/// Waits for the launcher's answer to `ready`, if there is a launcher.
+pub fn await_boot_time() {
+    if crate::settings::number(Setting::LaunchTime).is_none() {
+        return;
+    }
+    let deadline_ns = crate::clock::now_ns() + ANSWER_PATIENCE_NS;
+    while !BOOT_TIME.is_completed() && crate::clock::now_ns() < deadline_ns {
+        super::serial::serve_requests();
+    }
+    if let Some(&boot_time_ns) = BOOT_TIME.get() {
+        memory::public().boot_time_ns.store(boot_time_ns, Relaxed);
+    }
+}
+
+/// An answer that comes after compartments have started is not used.
+pub fn note_boot_time(boot_time_ns: u64) {
+    BOOT_TIME.call_once(|| boot_time_ns);
 }
 
 fn rtc_seconds() -> u64 {

@@ -80,6 +80,10 @@ impl Platform for Qemu {
         clocks::reference_ns()
     }
 
+    fn settle_wall_clock() {
+        clocks::await_boot_time();
+    }
+
     fn wall_clock_ns() -> u64 {
         clocks::wall_clock_ns()
     }

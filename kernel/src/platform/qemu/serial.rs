@@ -83,11 +83,16 @@ pub fn serve_requests() {
 }
 
 fn serve(key: &[u8], value: &[u8]) {
+    let number = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
     if key == request::TERMINATE.as_bytes() {
         crate::events::terminate();
     } else if key == request::INPUT_END.as_bytes()
-        && let Some(total_bytes) = str::from_utf8(value).ok().and_then(|text| text.parse().ok())
+        && let Some(total_bytes) = number
     {
         virtio::console::end_input_at(total_bytes);
+    } else if key == request::BOOT_TIME.as_bytes()
+        && let Some(boot_time_ns) = number
+    {
+        super::clocks::note_boot_time(boot_time_ns);
     }
 }

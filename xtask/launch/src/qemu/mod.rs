@@ -11,6 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use abi::boot::request;
 use rustix::process::Signal;
@@ -121,7 +122,11 @@ impl Guest for Qemu {
         &mut self.process
     }
 
-    fn ready(&mut self) -> io::Result<()> {
+    fn ready(&mut self, uptime: Option<Duration>) -> io::Result<()> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        if let Some(boot_time) = uptime.and_then(|uptime| now.checked_sub(uptime)) {
+            streams::request(&self.requests, request::BOOT_TIME, &boot_time.as_nanos().to_string());
+        }
         self.copy(streams::copy_input)
     }
 

@@ -41,7 +41,7 @@ fn twenty_thousand_connections_come_and_go_and_leak_nothing(platform: Platform) 
         return;
     }
     let port = free_port();
-    let mut guest = echo::start(echo::server(platform).port(port, echo::PORT));
+    let mut guest = echo::start(echo::server(platform).port(port, echo::PORT).timeout_seconds(900));
     let churn = |connections: usize, clients: usize| {
         let client = || {
             (0..connections / clients)

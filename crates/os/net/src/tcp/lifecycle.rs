@@ -22,6 +22,9 @@ const CONNECT_TIMEOUT_NS: u64 = 127 * SECOND_NS;
 /// How long a connection may take to end after its owner has closed it. It is then reset.
 const LINGER_NS: u64 = 120 * SECOND_NS;
 
+/// How much of what is queued on a connection is sent at once when its owner gives it up.
+const PARTING_SEGMENTS: usize = 16;
+
 impl<D: Device> Stack<D> {
     pub(super) fn stream(&mut self, handle: Handle) -> Option<&mut Stream> {
         match &mut self.table.entries.at_mut(handle)?.kind {
@@ -192,6 +195,13 @@ impl<D: Device> Stack<D> {
 
     /// Leaves a connection to end by itself: with a FIN after what was written, or with a `reset`.
     pub fn abandon_stream(&mut self, handle: Handle, reset: bool) {
+        // A reset, now or when more arrives, drops what is queued. Linux has sent it by this point,
+        // and servers rely on that to say why they hang up.
+        let live = self.stream(handle).and_then(|stream| stream.live());
+        if live.is_some_and(|connection| connection.socket().send_queue() > 0) {
+            let mut segments = PARTING_SEGMENTS;
+            self.serve_stream(handle, &mut segments);
+        }
         self.release_port(handle);
         self.table.forget_events(handle);
         let Some(Entry { kind: Kind::Stream(stream), holder, .. }) =

@@ -16,6 +16,7 @@ pub enum Need {
     C,
     Qemu,
     RedisClient,
+    Baselines,
     Lint,
     ImageTests,
 }
@@ -27,6 +28,7 @@ impl Need {
             Self::C => "to fetch and build C applications",
             Self::Qemu => "to run on qemu",
             Self::RedisClient => "to talk to Redis",
+            Self::Baselines => "to compare with programs on the host",
             Self::Lint => "to check format and lints",
             Self::ImageTests => "to run the whole-image tests",
         }
@@ -66,7 +68,9 @@ pub const TOOLS: &[Tool] = {
         tool("rustfmt", Need::Lint, Rustup { program: "cargo-fmt", package: "rustfmt" }),
         tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
         tool("shellcheck", Need::Lint, Packages(&["shellcheck"])),
-        tool("redis-server", Need::ImageTests, Packages(&["redis-server"])),
+        tool("redis-server", Need::Baselines, Packages(&["redis-server"])),
+        tool("taskset", Need::Baselines, Packages(&["util-linux"])),
+        tool("setpriv", Need::Baselines, Packages(&["util-linux"])),
         tool("tclsh", Need::ImageTests, Packages(&["tcl"])),
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),

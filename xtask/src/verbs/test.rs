@@ -40,7 +40,7 @@ impl Arguments {
         let mut needs = vec![Need::Rust, Need::C];
         needs.extend(lint.then_some(Need::Lint));
         if image {
-            needs.extend([Need::Qemu, Need::RedisClient, Need::ImageTests]);
+            needs.extend([Need::Qemu, Need::RedisClient, Need::Baselines, Need::ImageTests]);
         }
         host::require(&needs, setup)?;
 
@@ -132,7 +132,8 @@ fn image_packages() -> io::Result<Vec<String>> {
         return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
     }
     let Workspace { workspace_root, mut packages } = serde_json::from_slice(&output.stdout)?;
-    let places = ["crates", "gates/Cargo.toml", "kernel/abi"].map(|p| workspace_root.join(p));
+    let places = ["benches", "crates", "gates/Cargo.toml", "kernel/abi", "tests/components"]
+        .map(|p| workspace_root.join(p));
     packages.retain(|package| places.iter().any(|place| package.manifest_path.starts_with(place)));
     Ok(packages.into_iter().map(|package| package.name).collect())
 }

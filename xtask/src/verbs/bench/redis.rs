@@ -15,7 +15,7 @@ use crate::output::Progress;
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "redis",
     // `redis-benchmark` comes with the client, and `redis-server` is among the tests' tools.
-    needs: &[Need::Rust, Need::C, Need::RedisClient, Need::ImageTests],
+    needs: &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines],
     default_rounds: 30,
     run,
 };

@@ -49,7 +49,10 @@ fn start(settings: &'static [u8]) -> ! {
     memory::reserve_arena();
     draw_secrets();
     for warning in plan().warnings.iter() {
-        report::say(Stream::Error, format_args!("caisson: warning: this image was built with {}", warning.as_str()));
+        report::say(
+            Stream::Error,
+            format_args!("caisson: warning: this image was built with {}", warning.as_str()),
+        );
     }
     let first = threads::start();
     report::record(boot::report::READY, clock::now_ns());

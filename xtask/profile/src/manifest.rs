@@ -148,7 +148,8 @@ fn function(node: &Node) -> Result<String, Error> {
 
 /// Applies `[package.metadata.caisson]`.
 fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
-    metadata.only_keys(&["kind", "rights", "start", "trap", "traffic", "main", "upstream", "tls"])?;
+    metadata
+        .only_keys(&["kind", "rights", "start", "trap", "traffic", "main", "upstream", "tls"])?;
     let kind = metadata.read("kind", |node| match node.text()? {
         "os" => Ok(Kind::Os),
         "app" => Ok(Kind::App),

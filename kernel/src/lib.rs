@@ -64,7 +64,8 @@ fn start(settings: &'static [u8]) -> ! {
         );
     }
     let first = threads::start();
-    report::record(boot::report::READY, "");
+    report::record(boot::report::READY, clock::now_ns());
+    Machine::settle_wall_clock();
     Machine::leave(first)
 }
 

@@ -27,8 +27,8 @@ pub(crate) type Printer = Box<dyn Fn(&str) + Send>;
 /// A started image, on whichever platform.
 pub(crate) trait Guest {
     fn process(&mut self) -> &mut Process;
-    /// Called once, when the monitor reports that it takes requests.
-    fn ready(&mut self) -> io::Result<()> {
+    /// Called once, when the monitor reports that it takes requests, and what its clock read then.
+    fn ready(&mut self, _uptime: Option<Duration>) -> io::Result<()> {
         Ok(())
     }
     /// Writes a notice, after all that the guest has written to standard error.
@@ -88,7 +88,7 @@ pub(crate) fn supervise(
         }
         if !ready && report.ready {
             ready = true;
-            guest.ready()?;
+            guest.ready(report.uptime)?;
             network.open()?;
         }
 

@@ -5,6 +5,7 @@ mod explainer;
 mod symbols;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use abi::boot::{records, report};
 use abi::layout::MAX_COMPARTMENTS;
@@ -59,6 +60,8 @@ pub(crate) struct Report {
     /// Where the unfinished record at the end of `pending` starts.
     whole_bytes: usize,
     pub ready: bool,
+    /// What the guest's clock read when it became ready.
+    pub uptime: Option<Duration>,
     /// The guest has passed a limit, and nothing more is taken.
     pub overflowed: bool,
     pub restarts: BTreeMap<String, u64>,
@@ -79,7 +82,10 @@ impl Report {
             }
             let (key, value) =
                 records(&self.pending[self.whole_bytes..]).next().unwrap_or_default();
-            self.ready |= key == report::READY.as_bytes();
+            if key == report::READY.as_bytes() {
+                let uptime_ns = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+                (self.ready, self.uptime) = (true, uptime_ns.map(Duration::from_nanos));
+            }
             if key == report::RESTARTED.as_bytes() {
                 *self.restarts.entry(String::from_utf8_lossy(value).into()).or_default() += 1;
                 Incident::read(&self.pending).map(&mut survived);

@@ -111,8 +111,11 @@ impl Gate {
         fs::write(folder.path().join("gates.S"), assembly).unwrap();
         fs::write(folder.path().join("child.rs"), include_str!("child/program.rs")).unwrap();
         let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
-        let built =
-            rustc.args(["--edition=2024", "child.rs"]).current_dir(&folder).output().unwrap();
+        let built = rustc
+            .args(["--edition=2024", "-Crelocation-model=static", "child.rs"])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
         Self(folder)
     }

@@ -109,6 +109,7 @@ fn test_runs_every_stage_in_order() {
         "shellcheck .ci/run",
         "cargo clippy --workspace --all-targets -- -D warnings",
         "cargo clippy --package part --target ",
+        "cargo clippy --package caisson-gates --features fuzz",
         "cargo clippy --package caisson-kernel --features linux",
         "cargo clippy --package caisson-kernel --features qemu",
         "cargo test --workspace --exclude caisson-tests",

@@ -179,8 +179,15 @@ caisson.default_controls:
     mov [rbp + rbx * 8], rax
     cld
     .if \restore_tls
-    mov rax, [rsp + FRAME_FS_BASE]
-    wrfsbase rax
+    mov rcx, [rsp + FRAME_FS_BASE]
+    .if \set_tls == 0
+    // Reading the base costs a tenth of writing it, and only a hostile callee has changed it.
+    rdfsbase rax
+    cmp rax, rcx
+    je .Lsame_tls\@
+    .endif
+    wrfsbase rcx
+.Lsame_tls\@:
     .endif
     .if \caller_floats
     load_controls rsp+FRAME_MXCSR, rsp+FRAME_STARTED

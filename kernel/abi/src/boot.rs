@@ -57,6 +57,8 @@ numbered! {
         InjectFault,
         /// An order for the gate fuzzer, in an image that has it.
         Fuzz,
+        /// A host folder: `ro:GUEST` or `rw:GUEST`. Folders are numbered in this order, from 0.
+        Mount,
     }
 }
 
@@ -74,6 +76,7 @@ impl Setting {
             Self::LaunchTime => "launch-time",
             Self::InjectFault => "inject-fault",
             Self::Fuzz => "fuzz",
+            Self::Mount => "mount",
         }
     }
 }

@@ -71,6 +71,8 @@ bitflags! {
         const NET_DEVICE = 1 << 5;
         /// Reach the packet pool.
         const PACKETS = 1 << 6;
+        /// Reach the host folders that the run has mounted.
+        const HOST_FILES = 1 << 7;
     }
 
     /// How memory may be used. Writable and executable at once is refused.

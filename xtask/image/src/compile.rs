@@ -89,7 +89,10 @@ impl Compiler<'_> {
         // The unit comes first, so that its `memcpy` and kin take the place of libc's.
         linker.arg(archive);
         if let Some(program) = program {
-            linker.arg("--undefined=_start").args(&program.inputs);
+            linker.args(&program.inputs);
+        }
+        if unit.is_c_program {
+            linker.arg("--undefined=_start");
             entries.push("_start".into());
         }
         run(&mut linker)?;

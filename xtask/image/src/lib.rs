@@ -10,7 +10,9 @@ mod compile;
 mod floats;
 mod fuzz;
 mod generate;
+mod hardening;
 mod link;
+mod native;
 mod plan;
 mod store;
 mod strays;
@@ -42,18 +44,8 @@ pub struct Image {
 pub fn build(request: &Request) -> Result<Image> {
     let Request { root, plan, progress, .. } = *request;
     let folder = root.join("target/caisson");
-    let app = &plan.profile.app;
-    let program = plan.app().upstream.as_deref().map(|recipe| {
-        let cache = &folder.join("upstream");
-        upstream::build(&upstream::Request {
-            cache,
-            recipe,
-            sources: &app.sources,
-            cflags: &app.cflags,
-            progress,
-        })
-    });
-    let program = program.transpose()?;
+    let c_code = plan.compartments.iter().map(|it| native::c_code(request, &folder, it));
+    let c_code = c_code.collect::<Result<Vec<_>>>()?;
 
     let store = Store::lock(folder, progress)?;
     let compiler =
@@ -61,11 +53,11 @@ pub fn build(request: &Request) -> Result<Image> {
     let monitor = compiler.object(&generate::unit::monitor(root, plan), None)?;
     let mut objects = Vec::new();
     // The application comes last, since a fuzzer in it is generated from the other objects.
-    for compartment in plan.compartments.iter().rev() {
+    for (compartment, c_code) in plan.compartments.iter().zip(&c_code).rev() {
         let is_app = compartment.name == profile::APP;
         let fuzzer = (plan.fuzzed && is_app).then(|| fuzz::driver(plan, &objects)).transpose()?;
         let unit = generate::unit::compartment(root, plan, compartment, fuzzer.as_deref());
-        objects.push(compiler.object(&unit, program.as_ref().filter(|_| is_app))?);
+        objects.push(compiler.object(&unit, c_code.as_ref())?);
     }
     objects.reverse();
     let path = link::image(request, &compiler, &monitor, &objects)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use profile::{Network, Platform, Port, Profile};
+use profile::{Destination, Mount, MountKind, Network, Platform, Port, Profile};
 
 /// Everything that is decided at launch. Start from [`Options::from_profile`].
 #[derive(Clone, Debug)]
@@ -21,6 +21,10 @@ pub struct Options {
     pub memory_bytes: u64,
     /// `None` if the image has no `net` component. `--ip` sets its `address`.
     pub network: Option<Network>,
+    /// All that the guest may reach outside.
+    pub allow: Vec<Destination>,
+    /// The host folders that the guest sees, sorted by their place in it.
+    pub mounts: Vec<Mount>,
     /// Must be empty when there is a `tap`.
     pub ports: Vec<Port>,
     /// An existing TAP device to use in place of a private network.
@@ -52,6 +56,13 @@ impl Options {
             environment: app.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             memory_bytes: profile.machine.memory_bytes,
             network: components.any(|name| name == "net").then_some(profile.network),
+            allow: profile.allow.clone(),
+            mounts: profile
+                .mounts
+                .iter()
+                .filter(|it| it.kind == MountKind::Host)
+                .cloned()
+                .collect(),
             ports: profile.machine.ports.clone(),
             tap: None,
             timeout: None,

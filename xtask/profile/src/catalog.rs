@@ -59,6 +59,11 @@ pub enum Kind {
 }
 
 impl Component {
+    /// Whether it holds C, and so brings a C library into its compartment.
+    pub fn has_c(&self) -> bool {
+        self.upstream.is_some()
+    }
+
     /// The name of its library as Rust spells it.
     pub fn crate_name(&self) -> String {
         self.name.replace('-', "_")

@@ -10,7 +10,7 @@ use crate::limits::MAX_ANCESTORS;
 use crate::schema::{APP_SOURCES, Written};
 use crate::source::Source;
 use crate::words::{self, quoted};
-use crate::{APP, Error, SYSTEM};
+use crate::{APP, Error, SYSTEM, mount};
 
 const DEFAULT_FILE: &str = "caisson.toml";
 
@@ -147,6 +147,10 @@ fn inherit(parent: &mut Node, mut child: Node) {
         (section(parent, "compartment"), section(&mut child, "compartment"))
     {
         move_components(inherited, own);
+    }
+    let own_mounts = child.table_mut().and_then(|table| table.get_mut("mount"));
+    if let (Some(inherited), Some(own)) = (parent.get("mount"), own_mounts) {
+        mount::inherit(inherited, own);
     }
     merge(parent, child);
 }

@@ -6,6 +6,7 @@
 
 mod assertions;
 mod catalog;
+mod destination;
 mod document;
 mod error;
 mod fuzz_limits;
@@ -14,6 +15,7 @@ mod layers;
 pub mod limits;
 mod manifest;
 mod model;
+mod mount;
 mod placement;
 mod port;
 mod resolve;
@@ -26,14 +28,16 @@ use std::path::Path;
 
 pub use assertions::{Assertion, Claim, Party};
 pub use catalog::{Catalog, Component, Kind};
+pub use destination::Destination;
 pub use document::Origins;
 pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
 pub use model::{
-    APP, Address, Allocator, App, Compartment, Insecure, Isolation, Machine, Network, OnFault,
-    Platform, Profile, SYSTEM,
+    APP, Address, Allocator, App, Compartment, Hardening, Insecure, Isolation, Machine, Network,
+    OnFault, Platform, Profile, SYSTEM,
 };
+pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};
 pub use size::{SizeRange, format_size, parse_size};
 

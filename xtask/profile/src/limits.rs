@@ -13,6 +13,8 @@ pub const MAX_ANCESTORS: usize = 32;
 /// The length of a compartment's name.
 pub const MAX_NAME_BYTES: usize = 48;
 pub const MAX_PORTS: usize = 256;
+pub const MAX_MOUNTS: usize = 64;
+pub const MAX_DESTINATIONS: usize = 1024;
 /// Enough to say of each pair of compartments that neither can call the other.
 pub const MAX_ASSERTED_NAMES: usize = 2 * MAX_COMPARTMENTS * MAX_COMPARTMENTS;
 /// How many crates are read in search of components.

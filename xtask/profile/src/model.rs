@@ -1,6 +1,6 @@
 //! The values that a profile resolves to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use abi::call::Rights;
 use serde::{Serialize, Serializer};
 
-use crate::{Assertion, Catalog, Component, Error, Origins, Port, words};
+use crate::{Assertion, Catalog, Component, Destination, Error, Mount, Origins, Port, words};
 
 /// The name of the compartment that holds the application.
 pub const APP: &str = "app";
@@ -25,6 +25,10 @@ pub struct Profile {
     pub app: App,
     pub machine: Machine,
     pub network: Network,
+    /// All that the guest may reach outside.
+    pub allow: Vec<Destination>,
+    /// Sorted by their place in the guest, so a mount comes before those beneath it.
+    pub mounts: Vec<Mount>,
     /// `app`, then `system`, then the rest by name. Only `system` may be empty.
     pub compartments: Vec<Compartment>,
     /// Every component that could be named, whether or not it is in the image.
@@ -67,6 +71,10 @@ impl Profile {
     pub fn components(&self) -> impl Iterator<Item = &Component> {
         let names = self.compartments.iter().flat_map(|compartment| &compartment.components);
         names.filter_map(|name| self.catalog.components.get(name))
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.components().any(|component| component.name == "vfs")
     }
 
     /// Whether anything in the image drives a network device.
@@ -168,6 +176,9 @@ pub struct Compartment {
     pub heap_bytes: Option<u64>,
     pub stack_bytes: Option<u64>,
     pub allocator: Allocator,
+    pub hardening: BTreeSet<Hardening>,
+    /// That of its C library, if it is not the same.
+    pub libc_hardening: Option<BTreeSet<Hardening>>,
     pub on_fault: OnFault,
     pub max_restarts: Option<u32>,
     pub call_timeout: Option<Duration>,
@@ -274,6 +285,19 @@ words! {
         #[default]
         Halt = "halt",
         Restart = "restart",
+    }
+    unsupported = [];
+}
+
+words! {
+    /// A check that the compilers build into a compartment's code.
+    pub enum Hardening {
+        #[default]
+        Asan = "asan",
+        Ubsan = "ubsan",
+        Cfi = "cfi",
+        SafeStack = "safestack",
+        StackProtector = "stack-protector",
     }
     unsupported = [];
 }

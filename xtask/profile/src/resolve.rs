@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::catalog::{Builder, component_name};
 use crate::document::Node;
+use crate::mount::WrittenMount;
 use crate::schema::Written;
 use crate::words::{self, quoted};
 use crate::{
@@ -44,12 +45,17 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         (_, Some(cflags)) => return Err(cflags.key_at.error("`cflags` applies only to `sources`")),
         (_, None) => (Vec::new(), None),
     };
+    let mounts = written.mounts.iter().map(WrittenMount::resolve);
+    let mut mounts = mounts.collect::<Result<Vec<_>, _>>()?;
+    mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
     let (args, env) = (written.app.args, written.app.env);
     let mut profile = Profile {
         name,
         app: App { component, sources, cflags: cflags.unwrap_or_default(), args, env },
         machine: written.machine,
         network: written.network,
+        allow: written.allow,
+        mounts,
         compartments,
         catalog,
         insecure: written.insecure,
@@ -58,6 +64,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
     };
     check_app_heap(&profile, &document)?;
     check_network(&profile)?;
+    check_mounts(&profile)?;
     find_infallible_gates(&mut profile)?;
     Ok(profile)
 }
@@ -161,6 +168,14 @@ fn check_app_heap(profile: &Profile, document: &Node) -> Result<(), Error> {
     }
 }
 
+fn check_mounts(profile: &Profile) -> Result<(), Error> {
+    if profile.mounts.is_empty() || profile.has_files() {
+        return Ok(());
+    }
+    let message = format!("`{}` does not use files, so it sees no mount", profile.app.component);
+    Err(profile.error_at(&["mount"], message))
+}
+
 fn check_network(profile: &Profile) -> Result<(), Error> {
     if !profile.has_network() {
         let message = format!("`{}` does not use the network", profile.app.component);
@@ -168,7 +183,7 @@ fn check_network(profile: &Profile) -> Result<(), Error> {
             let message = format!("{message}, so there is no port to forward");
             return Err(profile.error_at(&["machine", "ports"], message));
         }
-        if profile.network != Network::default() {
+        if profile.network != Network::default() || !profile.allow.is_empty() {
             let message = format!("{message}, so [network] has no effect");
             return Err(profile.error_at(&["network"], message));
         }

@@ -1,15 +1,18 @@
 //! The keys of a profile and the type of each: all that can be checked in one file alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use crate::assertions::{self, WrittenAssertion};
 use crate::document::Node;
-use crate::limits::{self, CALL_TIMEOUT, MAX_NAME_BYTES, MAX_PORTS, MAX_RESTARTS};
+use crate::limits::{
+    self, CALL_TIMEOUT, MAX_DESTINATIONS, MAX_NAME_BYTES, MAX_PORTS, MAX_RESTARTS,
+};
 use crate::model::{Word, is_unicast};
+use crate::mount::{self, WrittenMount};
 use crate::words::{self, quoted};
-use crate::{Compartment, Error, Insecure, Machine, Network, Port};
+use crate::{Compartment, Destination, Error, Hardening, Insecure, Machine, Network, Port};
 
 const VERSION: i64 = 1;
 
@@ -35,9 +38,10 @@ const TOP: Keys = Keys {
         "network",
         "component",
         "compartment",
+        "mount",
         "assert",
     ],
-    unsupported: &["mount"],
+    unsupported: &[],
 };
 const ASSERT: Keys =
     Keys { home: "under [assert]", valid: &["cannot-call", "only-device"], unsupported: &[] };
@@ -60,8 +64,8 @@ const MACHINE: Keys = Keys {
 };
 const NETWORK: Keys = Keys {
     home: "under [network]",
-    valid: &["address", "gateway", "dns"],
-    unsupported: &["allow"],
+    valid: &["address", "gateway", "dns", "allow"],
+    unsupported: &[],
 };
 const COMPONENT: Keys =
     Keys { home: "under [component.NAME]", valid: &["path"], unsupported: &["provider"] };
@@ -73,11 +77,13 @@ const COMPARTMENT: Keys = Keys {
         "heap",
         "stack",
         "allocator",
+        "hardening",
+        "libc-hardening",
         "on-fault",
         "max-restarts",
         "call-timeout",
     ],
-    unsupported: &["hardening", "libc-hardening"],
+    unsupported: &[],
 };
 
 impl Keys {
@@ -106,6 +112,8 @@ pub(crate) struct Written<'a> {
     pub machine: Machine,
     pub insecure: Insecure,
     pub network: Network,
+    pub allow: Vec<Destination>,
+    pub mounts: Vec<WrittenMount<'a>>,
     /// Each `[component.NAME]`.
     pub components: Vec<&'a Node>,
     pub compartments: Vec<WrittenCompartment<'a>>,
@@ -141,11 +149,14 @@ impl<'a> Written<'a> {
         let each = |key| document.read(key, Node::entries).map(Option::unwrap_or_default);
         let app = document.read("app", app)?.unwrap_or_default();
         let (machine, insecure) = document.read("machine", machine)?.unwrap_or_default();
+        let (network, allow) = document.read("network", network)?.unwrap_or_default();
         Ok(Self {
             app,
             machine,
             insecure,
-            network: document.read("network", network)?.unwrap_or_default(),
+            network,
+            allow,
+            mounts: document.read("mount", mount::read)?.unwrap_or_default(),
             components: each("component")?.into_iter().map(component).collect::<Result<_, _>>()?,
             compartments: (each("compartment")?.into_iter().map(compartment))
                 .collect::<Result<_, _>>()?,
@@ -234,7 +245,14 @@ fn ports(list: &Node) -> Result<Vec<Port>, Error> {
     Ok(ports)
 }
 
-fn network(table: &Node) -> Result<Network, Error> {
+fn destinations(list: &Node) -> Result<Vec<Destination>, Error> {
+    if let Some(excess) = list.items()?.get(MAX_DESTINATIONS) {
+        return Err(excess.error(format!("more destinations than the limit of {MAX_DESTINATIONS}")));
+    }
+    list.items()?.iter().map(|item| item.parsed("destination", str::parse)).collect()
+}
+
+fn network(table: &Node) -> Result<(Network, Vec<Destination>), Error> {
     NETWORK.check(table)?;
     let host = |node: &Node| {
         node.parsed("address", |text| {
@@ -243,11 +261,12 @@ fn network(table: &Node) -> Result<Network, Error> {
         })
     };
     let address = table.read("address", |node| node.parsed("address", str::parse))?;
-    Ok(Network {
+    let network = Network {
         address: address.unwrap_or_default(),
         gateway: table.read("gateway", host)?,
         dns: table.read("dns", host)?,
-    })
+    };
+    Ok((network, table.read("allow", destinations)?.unwrap_or_default()))
 }
 
 /// Refuses a key written straight under `[component]` or `[compartment]`, with no name between.
@@ -275,12 +294,18 @@ fn compartment(table: &Node) -> Result<WrittenCompartment<'_>, Error> {
         heap_bytes: table.read("heap", |size| size.parsed("size", |t| limits::HEAP.parse(t)))?,
         stack_bytes: table.read("stack", |size| size.parsed("size", |t| limits::STACK.parse(t)))?,
         allocator: table.read("allocator", word)?.unwrap_or_default(),
+        hardening: table.read("hardening", hardenings)?.unwrap_or_default(),
+        libc_hardening: table.read("libc-hardening", hardenings)?,
         on_fault: table.read("on-fault", word)?.unwrap_or_default(),
         max_restarts: table.read("max-restarts", max_restarts)?,
         call_timeout: table.read("call-timeout", |node| node.parsed("duration", call_timeout))?,
     };
     let members = table.read("components", Node::items)?.unwrap_or_default();
     Ok(WrittenCompartment { table, members, settings })
+}
+
+fn hardenings(list: &Node) -> Result<BTreeSet<Hardening>, Error> {
+    list.items()?.iter().map(word).collect()
 }
 
 fn max_restarts(node: &Node) -> Result<u32, Error> {

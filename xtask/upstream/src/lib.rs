@@ -32,6 +32,8 @@ pub struct Request<'a> {
     pub sources: &'a [PathBuf],
     /// Flags for the program, which override the defaults. musl is built without them.
     pub cflags: &'a [String],
+    /// Flags for musl.
+    pub libc_flags: &'a [String],
     pub progress: &'a dyn Fn(&str),
 }
 
@@ -70,7 +72,7 @@ pub fn build(request: &Request) -> Result<Built> {
     let cache = Cache::at(request.cache)?;
     let workshop = Workshop::new(&cache, Toolchain::find()?)?;
 
-    let musl = workshop.build(&MUSL, None, &[], progress)?;
+    let musl = workshop.build(&MUSL, None, request.libc_flags, progress)?;
     let (entries, program) = match recipe {
         Some(recipe) => {
             let entry = workshop.build(recipe, Some(&musl), cflags, progress)?;

@@ -34,7 +34,14 @@ fn try_build(
 ) -> anyhow::Result<(Built, Vec<String>)> {
     let steps = RefCell::new(Vec::new());
     let progress = &|step: &str| steps.borrow_mut().push(step.to_owned());
-    let built = upstream::build(&Request { cache: &cache(), recipe, sources, cflags, progress })?;
+    let built = upstream::build(&Request {
+        cache: &cache(),
+        recipe,
+        sources,
+        cflags,
+        libc_flags: &[],
+        progress,
+    })?;
     Ok((built, steps.into_inner()))
 }
 

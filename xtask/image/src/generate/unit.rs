@@ -20,6 +20,8 @@ pub struct Unit {
     pub label: String,
     pub manifest: String,
     pub source: String,
+    /// It is entered at the `_start` of its C library.
+    pub is_c_program: bool,
     /// The symbols that stay global. One that ends in a dot stands for all that start with it.
     exports: Vec<String>,
 }
@@ -33,7 +35,7 @@ impl Unit {
             .expect("it has a package")
             .insert("name".into(), name.clone().into());
         manifest.insert("dependencies".into(), dependencies.into());
-        Self { name, label, manifest: manifest.to_string(), source, exports }
+        Self { name, label, manifest: manifest.to_string(), source, is_c_program: false, exports }
     }
 
     pub fn exports(&self, symbol: &str) -> bool {
@@ -117,7 +119,10 @@ pub fn compartment(
             symbol::TRAP.to_owned() + &name,
         ]);
     }
-    Unit::new(format!("compartment `{}`", compartment.name), dependencies, source, exports)
+    Unit {
+        is_c_program: compartment.name == profile::APP && plan.profile.app_is_c(),
+        ..Unit::new(format!("compartment `{}`", compartment.name), dependencies, source, exports)
+    }
 }
 
 /// The functions through which the monitor enters a member. Its manifest names them by identifier.

@@ -6,7 +6,7 @@ mod recovery;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use abi::call::Rights;
@@ -15,7 +15,7 @@ use abi::plan::RegionKind;
 use arena::Arena;
 pub use arena::{Region, Stacks};
 use backend_mpk::keys::{self, Exchange, Keys, Tenant, Traffic};
-use profile::{Allocator, Component, Error, Isolation, OnFault, Profile};
+use profile::{Allocator, Component, Error, Hardening, Isolation, OnFault, Profile};
 use serde::Serialize;
 
 /// Heaps are backed as they grow, so a generous limit costs nothing.
@@ -52,6 +52,9 @@ pub struct Compartment {
     pub components: Vec<String>,
     pub isolation: Isolation,
     pub allocator: Allocator,
+    pub hardening: BTreeSet<Hardening>,
+    /// That of its C library. Empty if it has none.
+    pub libc_hardening: BTreeSet<Hardening>,
     pub key: u8,
     pub pkru: u32,
     pub heap_bytes: u64,
@@ -344,13 +347,18 @@ impl Compartment {
     fn new(profile: &Profile, chosen: &profile::Compartment) -> Self {
         let is_app = chosen.name == profile::APP;
         let members = || chosen.components.iter().map(|name| &profile.catalog.components[name]);
-        let needs_tls = members().any(|member| member.tls || member.upstream.is_some());
+        let needs_tls = members().any(|member| member.tls || member.has_c());
         let own_rights = if is_app { Rights::APPLICATION } else { Rights::empty() };
         Self {
             name: chosen.name.clone(),
             components: chosen.components.clone(),
             isolation: chosen.isolation,
             allocator: chosen.allocator,
+            hardening: chosen.hardening.clone(),
+            libc_hardening: match members().any(Component::has_c) {
+                true => chosen.libc_hardening.as_ref().unwrap_or(&chosen.hardening).clone(),
+                false => BTreeSet::new(),
+            },
             key: 0,
             pkru: 0,
             heap_bytes: chosen.heap_bytes.unwrap_or(DEFAULT_HEAP_BYTES),

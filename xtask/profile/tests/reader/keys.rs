@@ -122,14 +122,10 @@ fn a_bad_value_is_refused_at_its_line() {
 fn what_this_version_lacks_is_refused_as_such() {
     let checkout = Checkout::new();
     for line in [
-        "[[mount]]",
         "app.binary = 'prog'",
         "machine.platform = 'xen'",
-        "network.allow = []",
         "component.netdev.provider = 'virtio'",
         "compartment.system.isolation = 'ept'",
-        "compartment.system.hardening = ['asan']",
-        "compartment.system.libc-hardening = []",
     ] {
         let text = format!("app.component = 'server'\n{line}\n");
         checkout.refuses(&text, 2, "is not supported by this version");

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::command;
 use crate::fetch::STALL_SECONDS;
@@ -33,8 +33,8 @@ pub fn download(name: &str, file_name: &str, scratch: &Path) -> Result<PathBuf> 
     fs::write(root.join("apt.conf"), NO_HOOKS)?;
     copy_sources(&root.join("sources"))?;
 
-    let apt_get = |arguments: &[&str]| {
-        let mut apt = Command::new("apt-get");
+    let apt = |program: &str, arguments: &[&str]| {
+        let mut apt = Command::new(program);
         apt.current_dir(&root).args(["-qq", "-c", "apt.conf"]);
         apt.args(["-o", "Dir::Etc::SourceList=/dev/null", "-o", "Acquire::Retries=1"]);
         apt.args(["-o", &format!("Acquire::http::Timeout={STALL_SECONDS}")]);
@@ -50,14 +50,29 @@ pub fn download(name: &str, file_name: &str, scratch: &Path) -> Result<PathBuf> 
         command::run(apt)
     };
     // One mirror that is down fails the update, though another may have the package.
-    let updated = apt_get(&["update"]);
-    let fetched = apt_get(&["source", "--download-only", "--tar-only", "--only-source", name]);
+    let updated = apt("apt-get", &["update"]);
+    let records = apt("apt-cache", &["showsrc", "--only-source", name]).unwrap_or_default();
     let file = root.join(file_name);
-    if !file.is_file() {
-        updated.and(fetched)?;
+    let mut failure = anyhow!("this distribution has another version of {name}, or none");
+    // Revisions share the tarball, but not every suite's folder on a mirror holds it.
+    for version in versions_with(&records, file_name) {
+        let wanted = format!("{name}={version}");
+        let fetched =
+            apt("apt-get", &["source", "--download-only", "--tar-only", "--only-source", &wanted]);
+        if file.is_file() {
+            return Ok(file);
+        }
+        failure = fetched.err().unwrap_or(failure);
     }
-    ensure!(file.is_file(), "this distribution has another version of {name}");
-    Ok(file)
+    updated.and(Err(failure))
+}
+
+/// The versions, among the `records` of a source package, that are made from `file_name`.
+fn versions_with<'a>(records: &'a str, file_name: &'a str) -> impl Iterator<Item = &'a str> {
+    records
+        .split("\n\n")
+        .filter(move |record| record.split_whitespace().any(|word| word == file_name))
+        .filter_map(|record| record.lines().find_map(|line| line.strip_prefix("Version: ")))
 }
 
 fn copy_sources(to: &Path) -> Result<()> {
@@ -126,6 +141,15 @@ fn convert_stanzas(text: &str, releases: &[&str]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_revisions_of_the_pinned_tarball_are_tried() {
+        let records = "Version: 1:2-1\nFiles:\n 0a 9 z_2.orig.tar.gz\n\n\
+                       Version: 1:3-1\nFiles:\n 0b 9 z_3.orig.tar.gz\n\n\
+                       Standards-Version: 4\nVersion: 1:2-2\nFiles:\n 0a 9 z_2.orig.tar.gz\n";
+        let versions: Vec<_> = versions_with(records, "z_2.orig.tar.gz").collect();
+        assert_eq!(versions, ["1:2-1", "1:2-2"]);
+    }
 
     #[test]
     fn one_line_sources_keep_their_options_and_lose_vendors() {

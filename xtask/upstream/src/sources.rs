@@ -135,6 +135,9 @@ impl Compiler<'_> {
     fn clang(&self, file: &Path) -> Command {
         let mut prefix_map = OsStr::new("-ffile-prefix-map=").to_owned();
         prefix_map.extend([self.musl.folder.as_os_str(), "=musl".as_ref()]);
+        let linux_headers = &self.workshop.linux_headers.folder;
+        let mut linux_map = OsStr::new("-ffile-prefix-map=").to_owned();
+        linux_map.extend([linux_headers.as_os_str(), "=linux".as_ref()]);
         let mut clang = command::hermetic(&self.workshop.toolchain.clang, &self.folder);
         clang
             .args(workshop::FLAGS)
@@ -142,13 +145,17 @@ impl Compiler<'_> {
             .arg(prefix_map)
             .arg("-isystem")
             .arg(self.musl.file("include"))
+            .args([linux_map.as_os_str(), "-idirafter".as_ref(), linux_headers.as_os_str()])
             .args(self.cflags)
             .arg(file);
         clang
     }
 
     fn file_key(&self, file: &Path) -> Key {
-        self.workshop.key(Some(self.musl), self.cflags).with(file.as_os_str().as_bytes())
+        self.workshop
+            .key(Some(self.musl), self.cflags)
+            .with(&self.workshop.linux_headers.key)
+            .with(file.as_os_str().as_bytes())
     }
 
     fn rule_key(&self, file: &Path) -> Key {

@@ -4,18 +4,20 @@
 //! see the cache's path or a flag: they get the relative path of a script that adds both. That also
 //! keeps the cache's path out of the objects.
 
-use std::ffi::OsStr;
-use std::fs;
+mod headers;
+mod probe;
+
+use std::ffi::{OsStr, OsString};
 use std::num::NonZero;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
 use crate::cache::{Cache, Entry, Key};
-use crate::recipes::{Recipe, Step};
-use crate::{Progress, Toolchain, command, fetch};
+use crate::recipes::{MUSL, Recipe, Step};
+use crate::{MissingTool, Progress, Toolchain, command, fetch};
 
 /// Flags for all C. They follow a makefile's own, and so override them.
 pub const FLAGS: &[&str] = &[
@@ -36,11 +38,15 @@ pub const FLAGS: &[&str] = &[
 ];
 
 const COMPILER_SCRIPT: &str = r#"exec "$CAISSON_CLANG" "$@" -ffile-compilation-dir="$CAISSON_FOLDER" -isystem "${0%/*}/musl/include""#;
+/// The folder exists only for a recipe that has probes.
+const LINUX_HEADERS_WORDS: &str = r#"-idirafter "${0%/*}/linux""#;
 const ARCHIVER_SCRIPT: &str = r#"exec "$CAISSON_AR" "$@""#;
 
 pub struct Workshop<'a> {
     pub cache: &'a Cache,
     pub toolchain: Toolchain,
+    /// A folder to search after musl's, with `linux/` and `asm/`.
+    pub linux_headers: Entry,
     /// Covers what every result depends on.
     key: Key,
 }
@@ -52,7 +58,7 @@ impl<'a> Workshop<'a> {
             .with_all(FLAGS)
             .with_all([COMPILER_SCRIPT, ARCHIVER_SCRIPT])
             .with(format!("{:?}", command::FIXED));
-        Ok(Self { cache, toolchain, key })
+        Ok(Self { cache, toolchain, linux_headers: headers::linux(cache)?, key })
     }
 
     /// The start of the key of anything that is compiled against `musl` with `cflags`.
@@ -68,19 +74,28 @@ impl<'a> Workshop<'a> {
         progress: Progress,
     ) -> Result<Entry> {
         let package = &recipe.package;
-        let key = self.key(musl, cflags).with(format!("{recipe:?}"));
+        let mut key = self.key(musl, cflags).with(format!("{recipe:?}"));
+        if recipe.has_probes() {
+            key = key.with(&self.linux_headers.key).with_all(probe::KEY_FIELDS);
+        }
         self.cache.entry(&package.to_string(), &key, progress, |scratch, output| {
+            require_tools(recipe)?;
             let tarball = fetch::tarball(self.cache, package, progress)?;
-            progress(&format!("Compiling {package}"));
             let top = scratch.join("source");
             fetch::unpack(&tarball, &top)?;
             prepare(recipe, &top)?;
+            if recipe.has_probes() {
+                let plain_musl = self.build(&MUSL, None, &[], progress)?;
+                symlink(&self.linux_headers.folder, scratch.join("linux"))?;
+                probe::install(scratch, &self.toolchain, &plain_musl)?;
+            }
             write_scripts(scratch, cflags)?;
             if let Some(musl) = musl {
                 symlink(&musl.folder, scratch.join("musl"))?;
             }
+            progress(&format!("Compiling {package}"));
             for step in recipe.steps {
-                command::run(self.command(recipe, step, &top))
+                self.run(recipe, step, &top, progress)
                     .with_context(|| format!("cannot build {package}"))?;
             }
             for made in recipe.outputs.iter().map(Path::new) {
@@ -91,35 +106,61 @@ impl<'a> Workshop<'a> {
         })
     }
 
-    fn command(&self, recipe: &Recipe, step: &Step, top: &Path) -> Command {
-        let (program, folder) = match step {
-            Step::Script { .. } => (OsStr::new("sh"), ""),
-            Step::Make { folder, .. } => (self.toolchain.make.as_os_str(), *folder),
+    fn run(&self, recipe: &Recipe, step: &Step, top: &Path, progress: Progress) -> Result<()> {
+        let start = |program: &OsStr, folder: &str| {
+            let mut command = command::hermetic(program, &top.join(folder));
+            command
+                .env("CAISSON_CLANG", &self.toolchain.clang)
+                .env("CAISSON_AR", &self.toolchain.ar)
+                .env("CAISSON_FOLDER", format!("{}/{folder}", recipe.package));
+            command
         };
-        let up = "../".repeat(1 + Path::new(folder).components().count());
-        let tools = [
-            ("CC", format!("sh {up}clang")),
-            ("AR", format!("sh {up}ar")),
-            ("ARCHIVER", format!("sh {up}ar")),
-            ("RANLIB", format!("sh {up}ar s")),
-        ];
-        let mut command = command::hermetic(program, &top.join(folder));
-        command
-            .env("CAISSON_CLANG", &self.toolchain.clang)
-            .env("CAISSON_AR", &self.toolchain.ar)
-            .env("CAISSON_FOLDER", format!("{}/{folder}", recipe.package));
+        let mut command = start("sh".as_ref(), "");
         match step {
+            Step::Unpack { package, folder } => {
+                let tarball = fetch::tarball(self.cache, package, progress)?;
+                return fetch::unpack(&tarball, &top.join(folder));
+            }
+            Step::Host { script, .. } => command.args(["-e", "-c", script]),
             Step::Script { file, arguments } => {
-                command.envs(tools).arg(format!("./{file}")).args(*arguments)
+                command.envs(tools("")).arg(format!("./{file}")).args(*arguments)
+            }
+            Step::Configure { file, arguments } => {
+                let mut path = OsString::from(format!("../{}/bin:", probe::FOLDER));
+                path.extend(env::var_os("PATH"));
+                command.envs(tools("")).env("CC", format!("sh ../{}/clang", probe::FOLDER));
+                command.env("PATH", path).arg(format!("./{file}")).args(*arguments)
             }
             // Only its command line overrides what a makefile assigns.
-            Step::Make { arguments, .. } => command
-                .args(["--silent", &format!("--jobs={}", jobs())])
-                .args(tools.map(|(name, value)| format!("{name}={value}")))
-                .args(*arguments),
+            Step::Make { folder, arguments } => {
+                command = start(self.toolchain.make.as_os_str(), folder);
+                command
+                    .args(["--silent", &format!("--jobs={}", jobs())])
+                    .args(tools(folder).map(|(name, value)| format!("{name}={value}")))
+                    .args(*arguments)
+            }
         };
-        command
+        command::run(command).map(drop)
     }
+}
+
+/// The variables that name the compiler and the archiver to a step that runs in `folder`.
+fn tools(folder: &str) -> [(&'static str, String); 4] {
+    let up = "../".repeat(1 + Path::new(folder).components().count());
+    [
+        ("CC", format!("sh {up}clang")),
+        ("AR", format!("sh {up}ar")),
+        ("ARCHIVER", format!("sh {up}ar")),
+        ("RANLIB", format!("sh {up}ar s")),
+    ]
+}
+
+fn require_tools(recipe: &Recipe) -> Result<(), MissingTool> {
+    let mut needs = recipe.steps.iter().flat_map(|step| match step {
+        Step::Host { tools, .. } => *tools,
+        _ => &[],
+    });
+    needs.find(|need| Toolchain::locate(need.tool).is_none()).map_or(Ok(()), |need| Err(*need))
 }
 
 /// How many compilers run at once.
@@ -140,7 +181,8 @@ fn prepare(recipe: &Recipe, top: &Path) -> Result<()> {
 fn write_scripts(scratch: &Path, cflags: &[String]) -> Result<()> {
     let flags = FLAGS.iter().copied().chain(cflags.iter().map(String::as_str));
     let flags: Vec<_> = flags.map(quote).collect();
-    fs::write(scratch.join("clang"), format!("{COMPILER_SCRIPT} {}\n", flags.join(" ")))?;
+    let script = format!("{COMPILER_SCRIPT} {LINUX_HEADERS_WORDS} {}\n", flags.join(" "));
+    fs::write(scratch.join("clang"), script)?;
     Ok(fs::write(scratch.join("ar"), ARCHIVER_SCRIPT)?)
 }
 

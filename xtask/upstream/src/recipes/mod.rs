@@ -1,14 +1,16 @@
 //! How to build each upstream project. A new one is a file here and a line in [`PROGRAMS`].
 
 mod musl;
+mod nginx;
 mod redis;
 
 use anyhow::{Context, Result};
 pub use musl::MUSL;
 
+use crate::MissingTool;
 use crate::fetch::Package;
 
-pub const PROGRAMS: &[Recipe] = &[redis::REDIS];
+pub const PROGRAMS: &[Recipe] = &[redis::REDIS, nginx::NGINX];
 
 /// A recipe is plain data, so that all of it goes into the cache key. Paths are relative to the
 /// top of the unpacked source.
@@ -38,9 +40,32 @@ pub enum Step {
         folder: &'static str,
         arguments: &'static [&'static str],
     },
+    /// Like `Script`, for a script that links and runs test programs. Its `CC` builds them without
+    /// the program's flags, and its `uname` describes the guest. A recipe with such a step also has
+    /// the `<linux/...>` and `<asm/...>` headers, in every step.
+    Configure {
+        file: &'static str,
+        arguments: &'static [&'static str],
+    },
+    /// Runs shell commands in the top folder with the build machine's own tools, and none of those
+    /// variables, to generate source. `tools` are the programs that it needs on `PATH`.
+    #[allow(dead_code)]
+    Host {
+        script: &'static str,
+        tools: &'static [MissingTool],
+    },
+    /// Puts the source of a library that the project bundles into `folder`.
+    Unpack {
+        package: Package,
+        folder: &'static str,
+    },
 }
 
 impl Recipe {
+    pub fn has_probes(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Configure { .. }))
+    }
+
     pub fn named<'a>(
         name: &str,
         recipes: impl Iterator<Item = &'a Self> + Clone,

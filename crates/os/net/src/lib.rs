@@ -7,6 +7,8 @@
 //! No work is spent on an idle socket. Segments find theirs by a keyed hash, only sockets with
 //! something to send get a turn, and timers are kept in a heap.
 //!
+//! A Rust caller that reads in small pieces can use a [`Reader`], which makes fewer gate calls.
+//!
 //! A restart loses every socket. An owner that has kept a [`Blueprint`] gets it back with [`restore`].
 //!
 //! Missing: IPv6, multicast, raw sockets, urgent data, IP fragments and path MTU discovery.
@@ -35,6 +37,7 @@ mod neighbors;
 mod options;
 mod ports;
 mod queue;
+mod reader;
 mod secret;
 mod service;
 mod settings;
@@ -49,5 +52,6 @@ mod udp;
 
 pub use api::*;
 pub use blueprint::{Blueprint, Role};
+pub use reader::Reader;
 pub use service::serve;
 pub use types::*;

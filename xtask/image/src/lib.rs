@@ -7,6 +7,7 @@
 
 mod assertions;
 mod compile;
+mod embed;
 mod floats;
 mod fuzz;
 mod generate;
@@ -57,9 +58,11 @@ pub fn build(request: &Request) -> Result<Image> {
         let is_app = compartment.name == profile::APP;
         let fuzzer = (plan.fuzzed && is_app).then(|| fuzz::driver(plan, &objects)).transpose()?;
         let unit = generate::unit::compartment(root, plan, compartment, fuzzer.as_deref());
+        let unit = native::complete(request, compartment, c_code.as_ref(), unit)?;
         objects.push(compiler.object(&unit, c_code.as_ref())?);
     }
     objects.reverse();
+    embed::attach(plan, &compiler, &mut objects)?;
     let path = link::image(request, &compiler, &monitor, &objects)?;
     assertions::check(&plan.profile.assertions, &path)?;
     Ok(Image { path })

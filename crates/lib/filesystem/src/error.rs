@@ -35,6 +35,12 @@ pub enum Error {
     Invalid,
     /// `EPERM`
     NotPermitted,
+    /// `EACCES`: the host refuses.
+    Denied,
+    /// `EAGAIN`: another's lock is in the way.
+    WouldBlock,
+    /// `ENOLCK`
+    NoLocks,
     /// `EBUSY`
     Busy,
     /// `EXDEV`
@@ -76,6 +82,9 @@ impl fmt::Display for Error {
             Self::BadHandle => "the file is not open for that",
             Self::Invalid => "invalid argument",
             Self::NotPermitted => "not permitted",
+            Self::Denied => "permission denied",
+            Self::WouldBlock => "the file is locked",
+            Self::NoLocks => "no more locks can be taken",
             Self::Busy => "the directory is in use",
             Self::CrossDevice => "the paths are on different mounts",
             Self::ReadOnly => "the mount is read-only",

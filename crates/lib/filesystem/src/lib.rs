@@ -4,10 +4,12 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod lock;
 mod metadata;
 mod node;
 
 pub use error::Error;
+pub use lock::{LOCK_END, Lock, LockFamily, LockKind};
 pub use metadata::{Changes, DirectoryEntry, Kind, Metadata, Statistics, TimeChange};
 pub use node::{Node, Step};
 

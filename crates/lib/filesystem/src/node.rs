@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::Kind;
 
 /// A file, directory or symbolic link, in a numbering that its file system chooses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Cross)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Cross)]
 pub struct Node(pub u64);
 
 /// Where one component of a path led.

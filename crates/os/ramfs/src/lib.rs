@@ -18,14 +18,17 @@ mod store;
 use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
 use gates::{Caller, Sink, Source, gate};
 use names::New;
-use spin::Mutex;
+use spin::{Mutex, Once};
 use store::Store;
 pub use store::{MAX_NODES, MAX_VOLUMES};
 
 static STORE: Mutex<Store> = Mutex::new(Store::new());
 
+/// Nothing sets the wall clock, so `time` is asked once, and not at each write.
 fn now_ns() -> Result<i64, Error> {
-    Ok(i64::try_from(time::wall_ns()?).unwrap_or(i64::MAX))
+    static WALL_OFFSET_NS: Once<u64> = Once::new();
+    let offset_ns = WALL_OFFSET_NS.try_call_once(time::wall_offset_ns)?;
+    Ok(i64::try_from(offset_ns.saturating_add(monitor::now_ns())).unwrap_or(i64::MAX))
 }
 
 /// The root of the caller's volume with this number, which starts empty.

@@ -15,7 +15,7 @@ use crate::space::{Room, Space};
 pub const MAX_NODES: usize = 1 << 22;
 
 /// For each caller.
-pub const MAX_VOLUMES: u32 = 64;
+pub const MAX_VOLUMES: u32 = 256;
 
 /// Linux's `TMPFS_MAGIC`.
 const MAGIC: u32 = 0x0102_1994;

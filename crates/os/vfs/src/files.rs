@@ -134,7 +134,12 @@ impl Namespace {
     }
 
     /// A file that was opened with `access`, and not just to mark a place.
-    fn opened_for(&self, caller: Caller, file: File, access: OpenFlags) -> Result<OpenFile, Error> {
+    pub(crate) fn opened_for(
+        &self,
+        caller: Caller,
+        file: File,
+        access: OpenFlags,
+    ) -> Result<OpenFile, Error> {
         let open = self.file(caller, file)?;
         let allowed = open.flags.contains(access) && !open.flags.contains(OpenFlags::PATH);
         allowed.then_some(open).ok_or(Error::BadHandle)

@@ -12,7 +12,10 @@
 
 extern crate alloc;
 
+mod boot;
 mod files;
+mod image;
+mod locks;
 mod memory;
 mod names;
 mod namespace;
@@ -21,24 +24,31 @@ mod provider;
 mod resolve;
 
 pub use filesystem::{
-    Changes, DirectoryEntry, Error, Kind, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata,
-    Statistics, TimeChange,
+    Changes, DirectoryEntry, Error, Kind, LOCK_END, Lock, LockFamily, LockKind, MAX_FILE_BYTES,
+    MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Statistics, TimeChange,
 };
 use gates::{Caller, Sink, Source, gate};
+pub use locks::{Conflict, LockOwner, MAX_LOCKS_PER_FILE};
 pub use memory::Memory;
 pub use namespace::{At, MAX_MOUNTS, MAX_OPEN_FILES, Namespace};
-pub use open::{File, OpenFlags, Opened};
+pub use open::{File, Identity, OpenFlags, Opened};
 pub use provider::Provider;
 pub use resolve::MAX_SYMLINKS;
 use spin::Mutex;
 
-static NAMESPACE: Mutex<Option<Namespace>> = Mutex::new(None);
+/// If a mount fails, so does everything: else files meant for the host would end with the run.
+static NAMESPACE: Mutex<Option<Result<Namespace, Error>>> = Mutex::new(None);
 
 fn with<T>(operation: impl FnOnce(&mut Namespace) -> Result<T, Error>) -> Result<T, Error> {
-    match &mut *NAMESPACE.lock() {
-        Some(namespace) => operation(namespace),
-        unset => operation(unset.insert(memory::standard_namespace()?)),
-    }
+    operation(
+        NAMESPACE.lock().get_or_insert_with(boot::namespace).as_mut().map_err(|error| *error)?,
+    )
+}
+
+/// Mounts what the profile and the run ask for, as the first use of any other gate does.
+#[gate]
+pub fn prepare() -> Result<(), Error> {
+    with(|_| Ok(()))
 }
 
 /// Opens `path`. `mode` is for a file that this creates.
@@ -99,6 +109,24 @@ pub fn allocate(
 #[gate]
 pub fn sync(caller: Caller, file: File) -> Result<(), Error> {
     with(|namespace| namespace.sync(caller, file))
+}
+
+/// Takes, changes or gives up a lock, or answers [`Error::WouldBlock`]. No bell says when to try
+/// again. A record lock needs a file that is open for reading if shared, and for writing if not.
+#[gate]
+pub fn lock(caller: Caller, file: File, owner: LockOwner, lock: Lock) -> Result<(), Error> {
+    with(|namespace| namespace.lock(caller, file, owner, lock))
+}
+
+/// A record lock that would keep `owner` from taking `lock`, if there is one.
+#[gate]
+pub fn find_lock(
+    caller: Caller,
+    file: File,
+    owner: LockOwner,
+    lock: Lock,
+) -> Result<Option<Conflict>, Error> {
+    with(|namespace| namespace.find_lock(caller, file, owner, lock))
 }
 
 #[gate]

@@ -1,27 +1,9 @@
-//! `ramfs` as a provider, and the tree that an image starts with.
-
-use alloc::boxed::Box;
+//! `ramfs` as a provider.
 
 use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
 use gates::{Sink, Source};
 
-use crate::{Namespace, OpenFlags, Provider};
-
-const STANDARD_DIRECTORIES: [(&[u8], u32); 5] =
-    [(b"data", 0o755), (b"dev", 0o755), (b"etc", 0o755), (b"proc", 0o555), (b"tmp", 0o1777)];
-
-pub(crate) fn standard_namespace() -> Result<Namespace, Error> {
-    let memory = Memory { volume: 0 };
-    let root = memory.root()?;
-    for (name, mode) in STANDARD_DIRECTORIES {
-        match memory.create_directory(root, name, mode) {
-            // The volume outlives a restart of this component.
-            Ok(()) | Err(Error::Exists) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Namespace::new(Box::new(memory))
-}
+use crate::{OpenFlags, Provider};
 
 /// One of `ramfs`'s trees.
 pub struct Memory {

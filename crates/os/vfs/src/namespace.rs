@@ -7,10 +7,12 @@ use alloc::vec::Vec;
 use filesystem::{Error, Kind, Metadata, Node};
 use gates::{Caller, Handles};
 
+use crate::locks::Locks;
 use crate::open::OpenFile;
 use crate::{File, OpenFlags, Provider};
 
-pub const MAX_MOUNTS: usize = 64;
+/// The root, and those of the profile and of the run together.
+pub const MAX_MOUNTS: usize = ramfs::MAX_VOLUMES as usize;
 
 /// Of all callers together.
 pub const MAX_OPEN_FILES: usize = 1 << 20;
@@ -24,7 +26,7 @@ pub struct At<'a> {
 }
 
 /// A node, and the index of the mount that it is on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub mount: usize,
     pub node: Node,
@@ -38,7 +40,7 @@ impl Place {
 }
 
 pub(crate) struct Mount {
-    provider: Box<dyn Provider>,
+    pub provider: Box<dyn Provider>,
     pub root: Node,
     /// The directory that this mount hides. The root mount has none.
     pub covered: Option<Place>,
@@ -49,12 +51,17 @@ pub(crate) struct Mount {
 pub struct Namespace {
     pub(crate) mounts: Vec<Mount>,
     pub(crate) files: Handles<OpenFile>,
+    pub(crate) locks: Locks,
 }
 
 impl Namespace {
     pub fn new(provider: Box<dyn Provider>) -> Result<Self, Error> {
         let root = Mount { root: provider.root()?, provider, covered: None, read_only: false };
-        Ok(Self { mounts: vec![root], files: Handles::new(MAX_OPEN_FILES) })
+        Ok(Self {
+            mounts: vec![root],
+            files: Handles::new(MAX_OPEN_FILES),
+            locks: Locks::default(),
+        })
     }
 
     /// Shows a provider's tree in place of a directory that is not itself the root of a mount.

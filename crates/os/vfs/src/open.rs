@@ -1,7 +1,7 @@
 //! Opening and closing files.
 
 use bitflags::bitflags;
-use filesystem::{Error, Kind};
+use filesystem::{Error, Kind, Node};
 use gates::{Caller, Cross, Handle};
 
 use crate::namespace::{At, MAX_OPEN_FILES, Namespace, Place};
@@ -15,6 +15,14 @@ pub struct File(pub(crate) Handle);
 pub struct Opened {
     pub file: File,
     pub kind: Kind,
+    pub identity: Identity,
+}
+
+/// Equal for two open handles if they are of one file, through one mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Cross)]
+pub struct Identity {
+    mount: u16,
+    node: Node,
 }
 
 /// How to open a file. Each flag means what Linux's `O_` flag of that name does.
@@ -61,15 +69,17 @@ impl Namespace {
             let found = self.find(at, !flags.contains(OpenFlags::NO_FOLLOW))?;
             self.hold(found.place, found.kind, flags)?
         };
+        let identity = Identity { mount: place.mount as u16, node: place.node };
         match self.files.insert(at.caller, OpenFile { place, kind, flags }) {
-            Ok(handle) => Ok(Opened { file: File(handle), kind }),
+            Ok(handle) => Ok(Opened { file: File(handle), kind, identity }),
             Err(_) => self.provider(place).release(place.node).and(Err(Error::OutOfMemory)),
         }
     }
 
     pub fn close(&mut self, caller: Caller, file: File) -> Result<(), Error> {
         let OpenFile { place, .. } = self.files.remove(caller, file.0).ok_or(Error::BadHandle)?;
-        self.provider(place).release(place.node)
+        let unlocked = self.close_locks(place, file);
+        self.provider(place).release(place.node).and(unlocked)
     }
 
     fn hold_or_create(&self, at: At, flags: OpenFlags, mode: u32) -> Result<(Place, Kind), Error> {

@@ -1,6 +1,8 @@
 //! The interface between `vfs` and a file system.
 
-use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
+use filesystem::{
+    Changes, DirectoryEntry, Error, Lock, LockFamily, Metadata, Node, Statistics, Step,
+};
 use gates::{Sink, Source};
 
 use crate::OpenFlags;
@@ -10,6 +12,8 @@ use crate::OpenFlags;
 /// `vfs` follows symbolic links, crosses mounts and checks access modes. A `name` is one component
 /// of a path, and not `.` or `..`. Methods that write refuse by default, so a read-only file system
 /// needs only the rest.
+///
+/// While a file is held, every path to it must lead to the same node: locks and mappings go by that.
 pub trait Provider: Send {
     fn root(&self) -> Result<Node, Error>;
 
@@ -45,6 +49,18 @@ pub trait Provider: Send {
     fn parent(&self, directory: Node, name: &mut Sink) -> Result<Node, Error>;
 
     fn sync(&self, node: Node) -> Result<(), Error>;
+
+    /// Makes `lock` what the guest as a whole holds on its range of a held file, for a file system
+    /// that others use too. `vfs` has settled matters between the guest's own owners. Answers
+    /// [`Error::WouldBlock`], and changes nothing, if another's lock is in the way.
+    fn lock(&self, _file: Node, _family: LockFamily, _lock: Lock) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A record lock from outside the guest that excludes `lock`.
+    fn find_lock(&self, _file: Node, _lock: Lock) -> Result<Option<Lock>, Error> {
+        Ok(None)
+    }
 
     /// The new file is held.
     fn create_file(&self, _directory: Node, _name: &[u8], _mode: u32) -> Result<Node, Error> {

@@ -117,6 +117,7 @@ impl Process {
     /// Stops the other threads, closes everything and ends the run.
     pub fn end(&self, ending: Ending) -> ! {
         self.is_ending.set(true);
+        self.memory.borrow().write_back_files();
         drop(self.descriptors.take());
         network::close_all_and_flush();
         match ending {

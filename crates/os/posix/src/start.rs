@@ -39,6 +39,7 @@ pub fn start() -> ! {
 
 fn launch(app: &App, process: &Rc<Process>, input: &Rc<Watchers>) -> Result<()> {
     clock::synchronise()?;
+    vfs::prepare()?;
     process.install(ConsoleInput(input.clone()), O_RDONLY)?;
     process.install(ConsoleOutput::new(console::Stream::Output), O_WRONLY)?;
     process.install(ConsoleOutput::new(console::Stream::Error), O_WRONLY)?;

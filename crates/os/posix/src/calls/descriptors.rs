@@ -2,9 +2,9 @@
 
 use linux_raw_sys::{general as linux, ioctl};
 
+use super::locks::record_lock;
 use crate::errno::{EBADF, EINVAL, ENOTTY, Result, require};
 use crate::file::{EventCounter, Object, OpenFile, PipeEnd, Slot};
-use crate::layouts::FileLock;
 use crate::memory::Pointer;
 use crate::socket::InetSocket;
 use crate::thread::Thread;
@@ -110,31 +110,16 @@ pub fn fcntl(thread: &Thread, descriptor: i32, command: u32, argument: u64) -> R
             require(value & linux::FASYNC == 0, EINVAL)?;
             set_flags(&file, linux::O_APPEND | linux::O_NONBLOCK, value)
         }
-        linux::F_GETLK | linux::F_SETLK | linux::F_SETLKW => {
-            record_lock(thread, &file, command, Pointer::new(argument)).map(|()| 0)
+        linux::F_GETLK
+        | linux::F_SETLK
+        | linux::F_SETLKW
+        | linux::F_OFD_GETLK
+        | linux::F_OFD_SETLK
+        | linux::F_OFD_SETLKW => {
+            record_lock(thread, (descriptor, &file), command, Pointer::new(argument)).map(|()| 0)
         }
         linux::F_GETPIPE_SZ => Ok(pipe()?.capacity_bytes() as i32),
         linux::F_SETPIPE_SZ => Ok(pipe()?.resize(value as usize)? as i32),
-        _ => Err(EINVAL),
-    }
-}
-
-/// A record lock excludes only other processes. With one process, each is granted and none is found.
-fn record_lock(
-    thread: &Thread,
-    file: &OpenFile,
-    command: u32,
-    pointer: Pointer<FileLock>,
-) -> Result<()> {
-    let lock = thread.read(pointer)?;
-    require(u32::from(lock.whence) <= linux::SEEK_END, EINVAL)?;
-    match (command, lock.kind.into()) {
-        (linux::F_GETLK, linux::F_RDLCK | linux::F_WRLCK) => {
-            thread.write(pointer, &FileLock { kind: linux::F_UNLCK as u16, ..lock })
-        }
-        (_, linux::F_RDLCK) => file.require_readable(),
-        (_, linux::F_WRLCK) => file.require_writable(),
-        (linux::F_SETLK | linux::F_SETLKW, linux::F_UNLCK) => Ok(()),
         _ => Err(EINVAL),
     }
 }

@@ -9,7 +9,7 @@ use monitor::app::Protection;
 use crate::errno::*;
 use crate::file::{Node, Object};
 use crate::memory::{
-    AddressSpace, Area, Backing, CHUNK_BYTES, Pointer, READ_WRITE, page_range, whole_pages,
+    AddressSpace, Area, Backing, CHUNK_BYTES, Pointer, READ_WRITE, page_range, views, whole_pages,
 };
 use crate::thread::Thread;
 
@@ -67,21 +67,27 @@ pub fn mmap(
     }
 
     let file = thread.file(descriptor)?;
-    let node = file
-        .downcast::<Node>()
-        .filter(|it| it.kind == vfs::Kind::File && !is_shared)
-        .ok_or(ENODEV)?;
+    let node = file.downcast::<Node>().filter(|it| it.kind == vfs::Kind::File).ok_or(ENODEV)?;
     file.require_readable().map_err(|_| EACCES)?;
+    require(offset.saturating_add(range.end - range.start) <= vfs::MAX_FILE_BYTES, EOVERFLOW)?;
+    if is_shared {
+        views::allow(&file, protection)?;
+    }
     // Only the part that the file fills takes memory now, so only that has to fit.
     let filled_bytes = node.status()?.bytes.saturating_sub(offset).min(range.end - range.start);
     require(filled_bytes <= monitor::memory()?.free_bytes, ENOMEM)?;
-    memory.map(range.clone(), Area { protection: READ_WRITE, backing: Backing::File }, true)?;
+    let backing = if is_shared { Backing::SharedFile } else { Backing::File };
+    memory.map(range.clone(), Area { protection: READ_WRITE, backing }, true)?;
     let loaded = (0..filled_bytes).step_by(CHUNK_BYTES).try_for_each(|done| {
         let step_bytes = CHUNK_BYTES.min((filled_bytes - done) as usize);
         node.read_at(offset + done, memory.bytes_mut(Pointer::new(range.start + done), step_bytes)?)
             .map(drop)
     });
-    match loaded.and_then(|()| memory.protect(range.clone(), protection)) {
+    let mut ready = loaded.and_then(|()| memory.protect(range.clone(), protection));
+    if is_shared {
+        ready = ready.and_then(|()| memory.share(range.clone(), file, offset));
+    }
+    match ready {
         Ok(()) => Ok(range.start),
         Err(error) => memory.unmap(range).and(Err(error)),
     }
@@ -116,7 +122,7 @@ pub fn mremap(
         Ok(end) if end == old.end => {}
         Ok(end) if end < old.end => memory.unmap(end..old.end)?,
         // The file that would supply the new pages is not remembered.
-        _ if area.backing == Backing::File => return Err(ENOMEM),
+        _ if matches!(area.backing, Backing::File | Backing::SharedFile) => return Err(ENOMEM),
         Ok(end) if memory.areas().is_free(old.end..end) => memory.map(old.end..end, area, false)?,
         _ if flags == linux::MREMAP_MAYMOVE => return memory.relocate(old, area, new_bytes),
         _ => return Err(ENOMEM),
@@ -160,10 +166,11 @@ pub fn madvise(thread: &Thread, address: u64, bytes: u64, advice: u32) -> Result
     }
 }
 
-/// No mapping is shared with a file, so none has anything to write back.
 pub fn msync(thread: &Thread, address: u64, bytes: u64, flags: u32) -> Result<()> {
     require(flags & !(linux::MS_ASYNC | linux::MS_INVALIDATE | linux::MS_SYNC) == 0, EINVAL)?;
-    mapped_range(&thread.memory(), address, bytes).map(drop)
+    require(flags & linux::MS_ASYNC == 0 || flags & linux::MS_SYNC == 0, EINVAL)?;
+    let memory = thread.memory();
+    memory.write_back(&mapped_range(&memory, address, bytes)?, flags & linux::MS_SYNC != 0)
 }
 
 pub fn brk(thread: &Thread, wanted: u64) -> Result<u64> {

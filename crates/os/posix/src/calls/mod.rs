@@ -5,6 +5,7 @@ mod directories;
 mod futexes;
 mod handler;
 mod identity;
+mod locks;
 mod mappings;
 mod names;
 mod options;

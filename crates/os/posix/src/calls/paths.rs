@@ -9,7 +9,7 @@ use vfs::OpenFlags;
 
 use crate::errno::{EEXIST, EINVAL, ENOENT, ENOTDIR, EOPNOTSUPP, Result, require};
 use crate::file::{Node, OpenFile, Special};
-use crate::memory::Pointer;
+use crate::memory::{Pointer, views};
 use crate::thread::Thread;
 
 pub type PathPointer = Pointer<u8>;
@@ -55,7 +55,11 @@ impl Location {
     }
 
     pub fn open(&self, flags: OpenFlags, mode: u32) -> Result<Node> {
-        Ok(vfs::open(self.base, &self.path, flags, mode)?.into())
+        let node = vfs::open(self.base, &self.path, flags, mode)?.into();
+        if flags.contains(OpenFlags::TRUNCATE) && !flags.contains(OpenFlags::PATH) {
+            views::cut(&node, 0)?;
+        }
+        Ok(node)
     }
 }
 

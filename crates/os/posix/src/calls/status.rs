@@ -216,13 +216,13 @@ pub fn utimensat(
 pub fn truncate(thread: &Thread, path: PathPointer, bytes: i64) -> Result<()> {
     let (bytes, location) = (unsigned(bytes)?, Location::new(thread, HERE, path)?);
     require(location.special().is_none(), EINVAL)?;
-    Ok(vfs::truncate(location.open(OpenFlags::WRITE, 0)?.file, bytes)?)
+    location.open(OpenFlags::WRITE, 0)?.truncate(bytes)
 }
 
 pub fn ftruncate(thread: &Thread, descriptor: i32, bytes: i64) -> Result<()> {
     let (bytes, file) = (unsigned(bytes)?, thread.file(descriptor)?);
     file.require_writable().map_err(|_| EINVAL)?;
-    Ok(vfs::truncate(file.downcast::<Node>().ok_or(EINVAL)?.file, bytes)?)
+    file.downcast::<Node>().ok_or(EINVAL)?.truncate(bytes)
 }
 
 pub fn fallocate(
@@ -241,7 +241,7 @@ pub fn fallocate(
 }
 
 pub fn fsync(thread: &Thread, descriptor: i32) -> Result<()> {
-    Ok(vfs::sync(thread.file(descriptor)?.downcast::<Node>().ok_or(EINVAL)?.file)?)
+    thread.file(descriptor)?.downcast::<Node>().ok_or(EINVAL)?.sync()
 }
 
 pub fn fadvise64(

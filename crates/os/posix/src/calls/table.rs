@@ -89,8 +89,9 @@ calls! {
         __NR_eventfd => plain(descriptors::eventfd),
         __NR_eventfd2 => plain(descriptors::eventfd2),
         __NR_fcntl => plain(descriptors::fcntl)
-            "Duplication, flags, pipe sizes and record locks. No `O_ASYNC`, `F_OFD_*`, owners, \
-             leases or seals.",
+            "Duplication, flags, pipe sizes, and record locks with their `F_OFD_*` forms. No \
+             `O_ASYNC`, owners, leases or seals.",
+        __NR_flock => plain(locks::flock) "Only on what a file system holds, as with record locks.",
         __NR_ioctl => plain(descriptors::ioctl)
             "`FIONBIO`, `FIONREAD`, `FIOCLEX`, `FIONCLEX`, `SIOCOUTQ`, and `TIOCGWINSZ`, which \
              gives zeros.",
@@ -186,8 +187,8 @@ calls! {
     }
     "Memory" {
         __NR_mmap => plain(mappings::mmap)
-            "A file is mapped only privately, by copying it. No `MAP_HUGETLB`, `MAP_32BIT` or \
-             `MAP_GROWSDOWN`. Writable and executable at once is `EACCES`.",
+            "A file is mapped by copying it: see [Files](files.md#mappings). No `MAP_HUGETLB`, \
+             `MAP_32BIT` or `MAP_GROWSDOWN`. Writable and executable at once is `EACCES`.",
         __NR_munmap => plain(mappings::munmap),
         __NR_mprotect => plain(mappings::mprotect) "Not on the linked program's own segments.",
         __NR_mremap => plain(mappings::mremap)

@@ -1,12 +1,14 @@
 //! A process's table of file descriptors.
 
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::O_CLOEXEC;
+use linux_raw_sys::general::{O_CLOEXEC, O_PATH};
+use vfs::{Identity, Lock, LockKind, LockOwner};
 
-use super::OpenFile;
-use crate::errno::{EBADF, EMFILE, EPERM, Result, require};
+use super::{Node, OpenFile};
+use crate::errno::{EBADF, EMFILE, EPERM, Result, require, require_headroom};
 use crate::layouts::Limit;
 
 /// The most that `RLIMIT_NOFILE` can be raised to, which is Linux's default for `fs.nr_open`.
@@ -29,13 +31,22 @@ pub struct Descriptors {
     slots: Vec<Option<Slot>>,
     /// A bit for each slot in use, which makes the search for the lowest free one short.
     used: Vec<u64>,
+    /// The files on which the process may hold record locks, and what `vfs` calls it.
+    locked: BTreeMap<Identity, LockOwner>,
     pub limit: Limit,
 }
 
 impl Default for Descriptors {
     fn default() -> Self {
         let limit = Limit { soft: DEFAULT_DESCRIPTORS, hard: MAX_DESCRIPTORS };
-        Self { slots: Vec::new(), used: Vec::new(), limit }
+        Self { slots: Vec::new(), used: Vec::new(), locked: BTreeMap::new(), limit }
+    }
+}
+
+impl Drop for Descriptors {
+    fn drop(&mut self) {
+        let slots = core::mem::take(&mut self.slots);
+        slots.into_iter().flatten().for_each(|slot| self.end_record_locks(&slot.file));
     }
 }
 
@@ -92,14 +103,36 @@ impl Descriptors {
             self.used.resize(words, 0);
         }
         self.used[index / 64] |= 1 << (index % 64);
-        Ok(self.slots[index].replace(slot).map(|old| old.file))
+        let old = self.slots[index].replace(slot).map(|old| old.file);
+        Ok(old.inspect(|old| self.end_record_locks(old)))
     }
 
     pub fn remove(&mut self, descriptor: i32) -> Result<Rc<OpenFile>> {
         let index = descriptor as usize;
         let slot = self.slots.get_mut(index).and_then(Option::take).ok_or(EBADF)?;
         self.used[index / 64] &= !(1 << (index % 64));
+        self.end_record_locks(&slot.file);
         Ok(slot.file)
+    }
+
+    /// Remembers that the process has taken a record lock on a file.
+    pub fn note_record_lock(&mut self, node: &Node, owner: LockOwner) -> Result<()> {
+        if !self.locked.contains_key(&node.identity) {
+            require_headroom()?;
+            self.locked.insert(node.identity, owner);
+        }
+        Ok(())
+    }
+
+    /// fcntl(2): closing any descriptor of a file ends all the process's record locks on it.
+    fn end_record_locks(&mut self, closed: &OpenFile) {
+        if !self.locked.is_empty()
+            && let Some(node) = closed.downcast::<Node>().filter(|_| !closed.has(O_PATH))
+            && let Some(owner) = self.locked.remove(&node.identity)
+        {
+            // They end whatever the file system says.
+            let _ = node.lock(owner, Lock::whole(LockKind::Unlocked));
+        }
     }
 }
 

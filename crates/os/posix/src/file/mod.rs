@@ -20,7 +20,7 @@ pub use counter::EventCounter;
 pub use descriptors::{Descriptors, Slot};
 pub use epoll::Epoll;
 use linux_raw_sys::general as linux;
-pub use node::{Node, stat_of};
+pub use node::{Node, lock_waiters, stat_of};
 pub use pipe::PipeEnd;
 pub use special::{Special, fill_random};
 
@@ -153,7 +153,7 @@ impl OpenFile {
         if self.has(linux::O_DSYNC)
             && let Some(node) = self.downcast::<Node>()
         {
-            vfs::sync(node.file)?;
+            node.sync()?;
         }
         Ok(())
     }

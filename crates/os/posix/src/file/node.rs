@@ -4,22 +4,38 @@ use core::cell::Cell;
 
 use gates::{Sink, Source};
 use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFREG};
-use vfs::{Error, Kind, Metadata, Opened};
+use vfs::{Error, Identity, Kind, Lock, LockOwner, Metadata, Opened};
 
 use super::Object;
 use crate::errno::*;
+use crate::global::Global;
 use crate::layouts::{NS_PER_SECOND, Stat, Timespec};
+use crate::memory::views;
+use crate::watch::{Events, Watchers};
+
+static LOCK_WAITERS: Global<Option<Watchers>> = Global::new(None);
+
+/// Lends the threads that wait for a lock, on whichever file.
+pub fn lock_waiters<T>(action: impl FnOnce(&Watchers) -> T) -> T {
+    LOCK_WAITERS.with(|waiters| action(waiters.get_or_insert_default()))
+}
+
+fn wake_lock_waiters() {
+    lock_waiters(|waiters| waiters.notify(Events::WRITABLE));
+}
 
 pub struct Node {
     pub file: vfs::File,
     pub kind: Kind,
+    pub identity: Identity,
     /// In a directory, the cookie of the next entry.
     pub offset: Cell<u64>,
+    has_locked: Cell<bool>,
 }
 
 impl From<Opened> for Node {
-    fn from(Opened { file, kind }: Opened) -> Self {
-        Self { file, kind, offset: Cell::new(0) }
+    fn from(Opened { file, kind, identity }: Opened) -> Self {
+        Self { file, kind, identity, offset: Cell::new(0), has_locked: Cell::new(false) }
     }
 }
 
@@ -27,10 +43,32 @@ impl Drop for Node {
     fn drop(&mut self) {
         // The handle is gone either way. `fsync` is the call that reports failed storage.
         let _ = vfs::close(self.file);
+        if self.has_locked.get() {
+            wake_lock_waiters();
+        }
     }
 }
 
 impl Node {
+    /// `EAGAIN` if another's lock is in the way.
+    pub fn lock(&self, owner: LockOwner, lock: Lock) -> Result<()> {
+        vfs::lock(self.file, owner, lock)?;
+        self.has_locked.set(true);
+        // Taking a shared lock can give up an exclusive one.
+        wake_lock_waiters();
+        Ok(())
+    }
+
+    pub fn truncate(&self, size_bytes: u64) -> Result<()> {
+        vfs::truncate(self.file, size_bytes)?;
+        views::cut(self, size_bytes)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        views::write_back(self, views::WHOLE_FILE)?;
+        Ok(vfs::sync(self.file)?)
+    }
+
     fn advance(&self, bytes: &usize) {
         self.offset.update(|offset| offset.saturating_add(*bytes as u64));
     }
@@ -48,17 +86,21 @@ impl Object for Node {
     fn append(&self, data: &[u8]) -> Result<usize> {
         let (bytes, end) = vfs::append(self.file, Source::new(data))?;
         self.offset.set(end);
+        views::reload(self, end.saturating_sub(bytes as u64)..end)?;
         Ok(bytes)
     }
 
     fn read_at(&self, offset: u64, room: &mut [u8]) -> Result<usize> {
+        views::write_back(self, offset..offset.saturating_add(room.len() as u64))?;
         let mut sink = Sink::new(room);
         vfs::read_at(self.file, offset, &mut sink)?;
         Ok(sink.len())
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<usize> {
-        Ok(vfs::write_at(self.file, offset, Source::new(data))?)
+        let bytes = vfs::write_at(self.file, offset, Source::new(data))?;
+        views::reload(self, offset..offset.saturating_add(bytes as u64))?;
+        Ok(bytes)
     }
 
     fn offset(&self) -> Option<&Cell<u64>> {
@@ -121,6 +163,9 @@ impl From<Error> for Errno {
             Error::BadHandle => EBADF,
             Error::Invalid => EINVAL,
             Error::NotPermitted => EPERM,
+            Error::Denied => EACCES,
+            Error::WouldBlock => EAGAIN,
+            Error::NoLocks => ENOLCK,
             Error::Busy => EBUSY,
             Error::CrossDevice => EXDEV,
             Error::ReadOnly => EROFS,

@@ -13,6 +13,8 @@ pub enum Backing {
     Shared,
     /// A private copy of part of a file.
     File,
+    /// A copy that is kept in step with its file: see [`super::views`].
+    SharedFile,
     /// The linked program, which the plan lays out.
     Image,
 }

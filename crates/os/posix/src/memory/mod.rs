@@ -3,7 +3,9 @@
 mod areas;
 mod buffers;
 mod pointer;
+pub mod views;
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Range;
@@ -16,6 +18,7 @@ use monitor::app::{APP_SPACE, Protection, Space};
 pub use pointer::Pointer;
 
 use crate::errno::{EINVAL, ENOMEM, Result, require, require_headroom};
+use crate::file::OpenFile;
 
 /// Linux's default for `vm.max_map_count`.
 const MAX_AREAS: usize = 65_530;
@@ -106,7 +109,9 @@ impl AddressSpace {
     /// Replaces pages, which [`page_range`] has passed, with zeros.
     pub fn map(&mut self, range: Range<u64>, area: Area, overcommit: bool) -> Result<()> {
         self.require_room_in_table()?;
+        self.write_back_before_removal(&range)?;
         self.space.map(range.start, range.end - range.start, area.protection, overcommit)?;
+        views::remove(self.space, &range);
         self.edit().set(range, Some(area));
         Ok(())
     }
@@ -120,15 +125,50 @@ impl AddressSpace {
         {
             self.require_room_in_table()?;
         }
+        self.write_back_before_removal(&range)?;
         self.space.unmap(range.start, range.end - range.start)?;
+        views::remove(self.space, &range);
         self.edit().set(range, None);
         Ok(())
+    }
+
+    /// Keeps mapped pages, which hold a copy of `file` from `offset` on, in step with it.
+    pub fn share(&mut self, range: Range<u64>, file: Rc<OpenFile>, offset: u64) -> Result<()> {
+        let (_, area) = self.areas.at(range.start).ok_or(ENOMEM)?;
+        views::add((self.space, range, area.protection), file, offset)
+    }
+
+    /// Gives files what has been stored in `range`. With `lasting`, also waits for their storage.
+    pub fn write_back(&self, range: &Range<u64>, lasting: bool) -> Result<()> {
+        views::sync(self.space, range, lasting)
+    }
+
+    /// For a process that is ending.
+    pub fn write_back_files(&self) {
+        self.write_back_or_log(&APP_SPACE);
+    }
+
+    fn write_back_before_removal(&self, range: &Range<u64>) -> Result<()> {
+        views::split(self.space, range)?;
+        self.write_back_or_log(range);
+        Ok(())
+    }
+
+    /// For calls that have no way to report failed storage.
+    fn write_back_or_log(&self, range: &Range<u64>) {
+        if let Err(error) = self.write_back(range, false) {
+            let number = error.number();
+            monitor::log(format_args!("stores to a mapped file are lost: errno {number}"));
+        }
     }
 
     pub fn protect(&mut self, range: Range<u64>, protection: Protection) -> Result<()> {
         require(self.areas.all(range.clone(), |_| true), ENOMEM)?;
         self.require_room_in_table()?;
+        views::check(self.space, &range, protection)?;
+        views::split(self.space, &range)?;
         self.space.protect(range.start, range.end - range.start, protection)?;
+        views::protect(self.space, &range, protection);
         self.edit().protect(range, protection);
         Ok(())
     }

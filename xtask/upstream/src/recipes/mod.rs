@@ -3,6 +3,7 @@
 mod musl;
 mod nginx;
 mod redis;
+mod sqlite;
 
 use anyhow::{Context, Result};
 pub use musl::MUSL;
@@ -10,7 +11,7 @@ pub use musl::MUSL;
 use crate::MissingTool;
 use crate::fetch::Package;
 
-pub const PROGRAMS: &[Recipe] = &[redis::REDIS, nginx::NGINX];
+pub const PROGRAMS: &[Recipe] = &[redis::REDIS, nginx::NGINX, sqlite::SQLITE];
 
 /// A recipe is plain data, so that all of it goes into the cache key. Paths are relative to the
 /// top of the unpacked source.
@@ -49,7 +50,6 @@ pub enum Step {
     },
     /// Runs shell commands in the top folder with the build machine's own tools, and none of those
     /// variables, to generate source. `tools` are the programs that it needs on `PATH`.
-    #[allow(dead_code)]
     Host {
         script: &'static str,
         tools: &'static [MissingTool],

@@ -21,6 +21,7 @@ extern crate self as gates;
 
 mod argument;
 mod bulk;
+mod c_call;
 mod cross;
 mod exchange;
 mod fault;

@@ -5,6 +5,9 @@
 
 pub use abi::plan::Edge;
 
+#[cfg(caisson)]
+pub use crate::c_call::CCall;
+pub use crate::c_call::ThreadState;
 pub use crate::exchange::{Inbox, Outbox};
 use crate::{Cross, Fault};
 

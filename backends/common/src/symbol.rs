@@ -5,6 +5,7 @@ pub const ENTRY: &str = "caisson.gate.";
 pub const CALL: &str = "caisson.call.";
 pub const EDGE: &str = "caisson.edge.";
 pub const HOME: &str = "caisson.home.";
+pub const HAS_C: &str = "caisson.has_c.";
 
 /// Prefixes of a component's functions that the monitor enters.
 pub const START: &str = "caisson.start.";

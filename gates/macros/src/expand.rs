@@ -3,7 +3,8 @@
 //! The build binds four symbols. `caisson.home.COMPONENT` is a constant that each link unit defines,
 //! so that link-time optimisation keeps either the body and the entry, or the stub.
 //! `caisson.gate.COMPONENT.GATE` is the entry, `caisson.call.COMPONENT.GATE` the trampoline to it,
-//! and `caisson.edge.COMPONENT` the edge that leads there.
+//! and `caisson.edge.COMPONENT` the edge that leads there. A second constant, `caisson.has_c.COMPONENT`,
+//! says whether the body needs a C library made ready.
 //!
 //! An image for the fuzzer also has a description of the gate, `caisson.gate.COMPONENT.GATE.shape`.
 
@@ -11,7 +12,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{ItemFn, Visibility};
+use syn::{ItemFn, Stmt, Visibility, parse_quote};
 
 use crate::signature::Gate;
 
@@ -30,6 +31,7 @@ pub fn gate(gate: &Gate) -> TokenStream {
     let mut body =
         ItemFn { attrs: Vec::new(), vis: Visibility::Inherited, ..gate.function.clone() };
     body.sig.ident = format_ident!("gate_body");
+    body.block.stmts.insert(0, c_call(&component));
     let attrs = attrs.iter().filter(|attribute| !attribute.path().is_ident("inline"));
 
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
@@ -77,6 +79,20 @@ pub fn gate(gate: &Gate) -> TokenStream {
             }
             gate_body(#caller #(#names),*)
         }
+    }
+}
+
+fn c_call(component: &str) -> Stmt {
+    let (symbol, guard) = (format!("caisson.has_c.{component}"), local("_c_call"));
+    parse_quote! {
+        #[cfg(caisson)]
+        let #guard = {
+            unsafe extern "Rust" {
+                #[link_name = #symbol]
+                safe static GATE_HAS_C: bool;
+            }
+            GATE_HAS_C.then(::gates::wire::CCall::begin)
+        };
     }
 }
 

@@ -28,9 +28,9 @@ pub const MAX_COMPARTMENTS: usize = 64;
 /// Unmapped space below each stack.
 pub const STACK_GUARD_BYTES: u64 = 64 << 10;
 
-/// What lies above the thread pointer, at the very top of a stack: the pointer itself and the
-/// stack protector's canary. Thread-local variables lie below it.
-pub const THREAD_BLOCK_BYTES: u64 = 64;
+/// What lies above the thread pointer, at the very top of a stack: the pointer itself, the
+/// stack protector's canary and the rest of musl's `struct pthread`. Thread-local variables lie below it.
+pub const THREAD_BLOCK_BYTES: u64 = 256;
 
 /// The exchange space of one thread on one edge: the most that its calls can carry at once.
 pub const EXCHANGE_SLOT_BYTES: u64 = 64 << 20;

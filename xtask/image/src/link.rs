@@ -86,7 +86,8 @@ pub fn image(
             let mut linker = compiler.tools.linker();
             linker.current_dir(scratch).args(["--static", "--gc-sections", "-z", "norelro"]);
             linker.args(["--script=../image.ld", "--Map", strays::MAP_FILE]);
-            run(linker.args(script::objects(plan)).arg("-o").arg(output))?;
+            run(linker.args(script::objects(plan)).arg("-o").arg(output))
+                .map_err(|error| crate::native::explain_link_error(plan, error))?;
             refuse_stray_sections(plan, output)
         })
     })

@@ -1,11 +1,26 @@
-//! The C in a compartment.
+//! The C in a compartment, and what its link unit needs for it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use backend::symbol;
+use profile::{Component, Hardening};
+use toml::{Table, Value};
 
-use crate::plan::Compartment;
+use crate::generate::unit::{Unit, dependency};
+use crate::plan::{Compartment, Plan};
+use crate::store::{digest, stamp};
 use crate::{Request, hardening};
+
+const RUNTIME_FOLDER: &str = "crates/lib/c-runtime";
+
+fn members<'a>(
+    plan: &'a Plan,
+    compartment: &'a Compartment,
+) -> impl Iterator<Item = &'a Component> {
+    compartment.components.iter().map(|name| plan.component(name))
+}
 
 /// Builds what is to be linked into the compartment's unit, if anything is.
 pub fn c_code(
@@ -13,18 +28,131 @@ pub fn c_code(
     store: &Path,
     compartment: &Compartment,
 ) -> Result<Option<upstream::Built>> {
-    let Request { plan, progress, .. } = *request;
-    let recipe = plan.app().upstream.as_deref().filter(|_| compartment.name == profile::APP);
-    let (app, flags) = (&plan.profile.app, hardening::CFlags::of(compartment));
-    let program = recipe.map(|recipe| {
-        upstream::build(&upstream::Request {
-            cache: &store.join("upstream"),
+    let Request { root, plan, progress, .. } = *request;
+    let (cache, flags) = (&store.join("upstream"), hardening::CFlags::of(compartment));
+    let cflags = |_caller: &Component, own: &[String]| -> Result<Vec<String>> {
+        Ok([own, &flags.program].concat())
+    };
+    if let Some(recipe) = members(plan, compartment).find_map(|it| it.upstream.as_deref()) {
+        let app = &plan.profile.app;
+        return upstream::build(&upstream::Request {
+            cache,
             recipe,
             sources: &app.sources,
-            cflags: &[&app.cflags[..], &flags.program].concat(),
+            cflags: &cflags(plan.app(), &app.cflags)?,
             libc_flags: &flags.libc,
             progress,
         })
-    });
-    program.transpose()
+        .map(Some);
+    }
+
+    let mut libraries = Vec::new();
+    for member in members(plan, compartment) {
+        let Some(library) = &member.c_library else { continue };
+        libraries.push(upstream::Library {
+            name: &member.name,
+            sources: &library.sources,
+            cflags: cflags(member, &library.cflags)?,
+            tarball: library.tarball.as_ref().map(tarball),
+        });
+    }
+    if libraries.is_empty() {
+        return Ok(None);
+    }
+    let mut built = upstream::build_libraries(cache, &libraries, &flags.libc, progress)?;
+    let script = root.join(RUNTIME_FOLDER).join("constructors.ld");
+    built.key += &stamp(&script)?;
+    built.inputs.push(script);
+    Ok(Some(built))
+}
+
+fn tarball(tarball: &profile::Tarball) -> upstream::Tarball<'_> {
+    let profile::Tarball { name, version, extension, sha256, url, sources, include } = tarball;
+    let package = upstream::Package::<&str> { name, version, extension, sha256, url };
+    upstream::Tarball { package, sources, include }
+}
+
+/// Adds to a compartment's `unit` what users' own code needs: the C library's runtime, and the way
+/// to the checkout's crates.
+pub fn complete(
+    request: &Request,
+    compartment: &Compartment,
+    _c_code: Option<&upstream::Built>,
+    mut unit: Unit,
+) -> Result<Unit> {
+    let Request { root, plan, .. } = *request;
+    let mut dependencies = Table::new();
+    let members = || members(plan, compartment);
+    let linked: BTreeSet<_> =
+        members().flat_map(|member| plan.profile.catalog.reachable_from(&member.name)).collect();
+    for (index, component) in linked.into_iter().map(|name| plan.component(name)).enumerate() {
+        let symbol = symbol::HAS_C.to_owned() + &component.crate_name();
+        let has_c =
+            component.c_library.is_some() && compartment.components.contains(&component.name);
+        unit.source += &format!(
+            "\n#[unsafe(export_name = {symbol:?})]\nstatic HAS_C_{index}: bool = {has_c};\n"
+        );
+    }
+    if members().any(|member| member.c_library.is_some()) {
+        // The sanitizer's runtime has a `malloc` of its own.
+        let features =
+            if compartment.hardening.contains(&Hardening::Asan) { &[][..] } else { &["malloc"] };
+        let folder = root.join(RUNTIME_FOLDER);
+        let (alias, mut entry) = dependency("c_runtime", "caisson-c-runtime", &folder, features);
+        table(&mut entry).insert("default-features".into(), false.into());
+        dependencies.insert(alias, entry);
+        unit.source += "\nuse c_runtime as _;\n";
+    }
+
+    let patches: BTreeMap<_, _> = members().flat_map(|member| &member.patches).collect();
+    let mut manifest: Table = unit.manifest.parse()?;
+    if !patches.is_empty() {
+        let patches =
+            patches.into_iter().map(|(package, folder)| (package.clone(), path_entry(folder)));
+        let registry = ("crates-io".to_owned(), Table::from_iter(patches).into());
+        manifest.insert("patch".into(), Table::from_iter([registry]).into());
+    }
+    table(&mut manifest["dependencies"]).extend(dependencies);
+    unit.name = format!("unit_{}", digest(format!("{manifest}{}", unit.source)));
+    table(&mut manifest["package"]).insert("name".into(), unit.name.clone().into());
+    unit.manifest = manifest.to_string();
+    Ok(unit)
+}
+
+fn table(value: &mut Value) -> &mut Table {
+    value.as_table_mut().expect("a unit's manifest has a table there")
+}
+
+fn path_entry(folder: &Path) -> Value {
+    Table::from_iter([("path".to_owned(), folder.to_string_lossy().as_ref().into())]).into()
+}
+
+/// Says what to do about the linker's `error`, if C uses a symbol that nothing defines.
+pub fn explain_link_error(plan: &Plan, error: anyhow::Error) -> anyhow::Error {
+    let (mut name, mut missing) = (None, BTreeSet::new());
+    let report = error.to_string();
+    for line in report.lines() {
+        if let Some((_, problem)) = line.split_once("error: ") {
+            let undefined =
+                problem.strip_prefix("undefined ").and_then(|it| it.split_once("symbol: "));
+            name = undefined.map(|(_, name)| name).filter(|name| !name.starts_with("caisson."));
+        } else if let (Some(name), Some((before, _))) = (name, line.split_once(".o:(")) {
+            let object = before.rsplit(' ').next();
+            let user = plan.compartments.iter().find(|it| Some(&*it.name) == object);
+            missing.extend(user.map(|user| {
+                format!(
+                    "compartment `{}` uses `{name}`, and nothing in it defines that\n",
+                    user.name
+                )
+            }));
+        }
+    }
+    if missing.is_empty() {
+        return error;
+    }
+    anyhow!(
+        "{}A compartment has only its own C and musl: add the file that defines it to `sources`, \
+         or call another component through a gate.\n\n{report}",
+        String::from_iter(missing)
+    )
 }

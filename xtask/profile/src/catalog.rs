@@ -5,13 +5,23 @@ use std::path::{Path, PathBuf};
 
 use abi::call::Rights;
 
-use crate::Error;
 use crate::limits::MAX_CRATES;
-use crate::manifest::{Manifest, Reader};
+use crate::manifest::{Dependency, Manifest, Reader};
+use crate::{CLibrary, Error};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     pub components: BTreeMap<String, Component>,
+    /// The components' crates and those that they reach by path, by folder.
+    pub crates: BTreeMap<PathBuf, Crate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Crate {
+    /// The first source file of its library.
+    pub root_file: PathBuf,
+    /// The folders of its dependencies, by the names that its source has for them.
+    pub dependencies: BTreeMap<String, PathBuf>,
 }
 
 /// A crate that can be placed in a compartment.
@@ -37,6 +47,10 @@ pub struct Component {
     pub main: Option<String>,
     /// A C application's recipe.
     pub upstream: Option<String>,
+    /// The C that its Rust calls.
+    pub c_library: Option<CLibrary>,
+    /// The folders of the checkout's packages that it or its dependencies ask for by version.
+    pub patches: BTreeMap<String, PathBuf>,
     /// How busy its gates are, from 0 to 100.
     pub traffic: u32,
     /// Its code uses thread-local storage and the floating-point control words, as C does.
@@ -61,7 +75,7 @@ pub enum Kind {
 impl Component {
     /// Whether it holds C, and so brings a C library into its compartment.
     pub fn has_c(&self) -> bool {
-        self.upstream.is_some()
+        self.upstream.is_some() || self.c_library.is_some()
     }
 
     /// The name of its library as Rust spells it.
@@ -101,7 +115,6 @@ impl Catalog {
 }
 
 /// Gathers components and the crates that they depend on.
-#[derive(Default)]
 pub(crate) struct Builder {
     reader: Reader,
     crates: BTreeMap<PathBuf, Manifest>,
@@ -111,7 +124,8 @@ pub(crate) struct Builder {
 
 impl Builder {
     pub fn with_shipped(root: &Path) -> Result<Self, Error> {
-        let mut builder = Self::default();
+        let mut builder =
+            Self { reader: Reader::new(root), crates: BTreeMap::new(), folders: BTreeMap::new() };
         for (parent, kind) in [("crates/os", Kind::Os), ("crates/apps", Kind::App)] {
             let parent = root.join(parent);
             let entries = parent.canonicalize().and_then(|parent| parent.read_dir());
@@ -167,38 +181,64 @@ impl Builder {
 
     pub fn finish(mut self) -> Result<Catalog, Error> {
         let mut pending: Vec<_> =
-            self.crates.values().flat_map(|manifest| manifest.dependencies.clone()).collect();
+            self.crates.values().flat_map(Manifest::folders).cloned().collect();
         while let Some(folder) = pending.pop() {
             if !self.crates.contains_key(&folder) {
                 let manifest = self.reader.read(&folder, Kind::Os)?;
                 if manifest.declared == Some(Kind::Os) {
                     self.register(&manifest.component)?;
                 }
-                pending.extend_from_slice(&manifest.dependencies);
+                pending.extend(manifest.folders().cloned());
                 self.remember(&folder, manifest)?;
             }
         }
         let components = self.folders.iter().map(|(name, folder)| {
             let manifest = &self.crates[folder];
-            (name.clone(), Component { calls: self.calls(manifest), ..manifest.component.clone() })
+            let (calls, patches) = (self.calls(manifest), self.patches(manifest));
+            (name.clone(), Component { calls, patches, ..manifest.component.clone() })
         });
-        Ok(Catalog { components: components.collect() })
+        let crates = self.crates.iter().map(|(folder, it)| (folder.clone(), self.describe(it)));
+        Ok(Catalog { components: components.collect(), crates: crates.collect() })
+    }
+
+    fn describe(&self, manifest: &Manifest) -> Crate {
+        let named = manifest.dependencies.iter().map(|Dependency { folder, alias, .. }| {
+            let name = alias.as_ref().unwrap_or(&self.crates[folder].component.name);
+            (name.replace('-', "_"), folder.clone())
+        });
+        Crate { root_file: manifest.component.root_file.clone(), dependencies: named.collect() }
+    }
+
+    fn patches(&self, top: &Manifest) -> BTreeMap<String, PathBuf> {
+        let (mut seen, mut patches) = (BTreeSet::new(), BTreeMap::new());
+        let mut pending: Vec<_> = top.dependencies.iter().collect();
+        while let Some(Dependency { folder, by_version, .. }) = pending.pop() {
+            let manifest = &self.crates[folder];
+            if *by_version {
+                patches.insert(manifest.component.package.clone(), folder.clone());
+            }
+            if seen.insert(folder) {
+                pending.extend(&manifest.dependencies);
+            }
+        }
+        patches
     }
 
     /// The first component on each path of dependencies that leads from `caller`.
     fn calls(&self, caller: &Manifest) -> Vec<String> {
         let mut seen = BTreeSet::from([&caller.component.folder]);
-        let mut pending: Vec<_> = caller.dependencies.iter().collect();
+        let mut pending: Vec<_> = caller.folders().collect();
         let mut calls = Vec::new();
         while let Some(folder) = pending.pop() {
             if !seen.insert(folder) {
                 continue;
             }
-            let Manifest { component, dependencies, .. } = &self.crates[folder];
+            let manifest = &self.crates[folder];
+            let component = &manifest.component;
             if component.kind == Kind::Os && self.folders.get(&component.name) == Some(folder) {
                 calls.push(component.name.clone());
             } else {
-                pending.extend(dependencies);
+                pending.extend(manifest.folders());
             }
         }
         calls.sort();

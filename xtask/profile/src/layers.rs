@@ -48,15 +48,23 @@ pub(crate) fn stack(
     Ok((name, document))
 }
 
-/// A bare word is a shipped profile if there is one by that name. Anything else is a path.
+/// A bare word is a shipped profile if there is one by that name. Anything else is a path, of a
+/// file or of a folder that holds the default one.
 fn locate(root: &Path, folder: &Path, name_or_path: &str) -> Result<PathBuf, Error> {
     let shipped = shipped(root);
     let mut path = folder.join(name_or_path);
     if shipped.iter().any(|name| name == name_or_path) {
         path = root.join("profiles").join(format!("{name_or_path}.toml"));
-    } else if !name_or_path.contains('/') && !name_or_path.ends_with(".toml") && !path.is_file() {
+    } else if !name_or_path.contains('/')
+        && !name_or_path.ends_with(".toml")
+        && !path.is_file()
+        && !path.join(DEFAULT_FILE).is_file()
+    {
         let names: Vec<_> = shipped.iter().map(String::as_str).collect();
         return Err(words::unknown("profile", name_or_path, &names));
+    }
+    if path.join(DEFAULT_FILE).is_file() {
+        path.push(DEFAULT_FILE);
     }
     // A pipe such as /dev/stdin has no canonical name, and a missing file is reported when read.
     Ok(path.canonicalize().unwrap_or(path))
@@ -141,6 +149,7 @@ fn inherit(parent: &mut Node, mut child: Node) {
         }
         if app.get("component").or(app.get("path")).is_some() {
             inherited.remove("cflags");
+            inherited.remove("calls");
         }
     }
     if let (Some(inherited), Some(own)) =

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod assertions;
+mod c_code;
 mod catalog;
 mod destination;
 mod document;
@@ -27,12 +28,14 @@ mod words;
 use std::path::Path;
 
 pub use assertions::{Assertion, Claim, Party};
-pub use catalog::{Catalog, Component, Kind};
-pub use destination::Destination;
+pub use c_code::{CLibrary, Tarball};
+pub use catalog::{Catalog, Component, Crate, Kind};
+pub use destination::{Destination, Hosts};
 pub use document::Origins;
 pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
+pub use manifest::shipped_crates;
 pub use model::{
     APP, Address, Allocator, App, Compartment, Hardening, Insecure, Isolation, Machine, Network,
     OnFault, Platform, Profile, SYSTEM,

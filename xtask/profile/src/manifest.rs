@@ -14,6 +14,10 @@ use crate::{Component, Error, Kind};
 
 const FILE: &str = "Cargo.toml";
 
+/// Where the checkout keeps the packages that go into compartments, and how their names start.
+const SHIPPED_FOLDERS: [&str; 3] = ["crates", "gates", "kernel"];
+const SHIPPED_PREFIX: &str = "caisson-";
+
 /// What an image is compiled for, as `[target.X.dependencies]` can test it.
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 const CONFIGURATION: [&str; 9] = [
@@ -33,17 +37,51 @@ pub(crate) struct Manifest {
     pub component: Component,
     /// Its kind, if it declares itself a component.
     pub declared: Option<Kind>,
-    /// The folders of the crates that it depends on by path.
-    pub dependencies: Vec<PathBuf>,
+    /// The crates that it depends on, but for those from a registry or Git.
+    pub dependencies: Vec<Dependency>,
+}
+
+pub(crate) struct Dependency {
+    pub folder: PathBuf,
+    /// What the manifest renames it to.
+    pub alias: Option<String>,
+    /// It is one of the checkout's, asked for as if from the default registry.
+    pub by_version: bool,
+}
+
+impl Manifest {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.dependencies.iter().map(|dependency| &dependency.folder)
+    }
+}
+
+/// The folders of the packages that the checkout at `root` offers to users' crates, by name.
+pub fn shipped_crates(root: &Path) -> Result<BTreeMap<String, PathBuf>, Error> {
+    let document = parse(root)?;
+    let listed = document.get("workspace").and_then(|workspace| workspace.get("dependencies"));
+    let mut crates = BTreeMap::new();
+    for entry in listed.map(Node::entries).transpose()?.unwrap_or_default() {
+        let Some(path) = entry.get("path") else { continue };
+        if path.text()?.split('/').next().is_some_and(|top| SHIPPED_FOLDERS.contains(&top)) {
+            crates.insert(entry.key.to_string(), path.path()?);
+        }
+    }
+    Ok(crates)
 }
 
 /// Reads manifests, and each workspace's only once.
-#[derive(Default)]
 pub(crate) struct Reader {
+    root: PathBuf,
+    shipped: Option<BTreeMap<String, PathBuf>>,
     workspaces: BTreeMap<PathBuf, Node>,
 }
 
 impl Reader {
+    /// `root` is the checkout.
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), shipped: None, workspaces: BTreeMap::new() }
+    }
+
     /// Reads the crate in the canonical `folder`. One that declares no kind is taken as `assumed`.
     pub fn read(&mut self, folder: &Path, assumed: Kind) -> Result<Manifest, Error> {
         let document = parse(folder)?;
@@ -77,19 +115,44 @@ impl Reader {
         Ok(Manifest { declared: metadata.map(|_| component.kind), component, dependencies })
     }
 
-    fn dependencies(&mut self, folder: &Path, document: &Node) -> Result<Vec<PathBuf>, Error> {
+    fn dependencies(&mut self, folder: &Path, document: &Node) -> Result<Vec<Dependency>, Error> {
         let targets = document.read("target", Node::entries)?.unwrap_or_default();
         let scopes = targets.into_iter().filter(|target| applies(&target.key)).chain([document]);
-        let mut folders = Vec::new();
+        let mut found = Vec::new();
         for scope in scopes {
             for mut dependency in scope.read("dependencies", Node::entries)?.unwrap_or_default() {
                 if dependency.get("workspace").is_some() {
                     dependency = self.inherited(folder, document, dependency)?;
                 }
-                folders.extend(dependency.read("path", Node::path)?);
+                let entry = dependency.clone();
+                found.extend(self.locate(&entry)?);
             }
         }
-        Ok(folders)
+        Ok(found)
+    }
+
+    fn locate(&mut self, entry: &Node) -> Result<Option<Dependency>, Error> {
+        let package = entry.read("package", Node::text)?;
+        let alias = package.map(|_| entry.key.to_string());
+        if let Some(folder) = entry.read("path", Node::path)? {
+            return Ok(Some(Dependency { folder, alias, by_version: false }));
+        }
+        let package = package.unwrap_or(&entry.key);
+        if !package.starts_with(SHIPPED_PREFIX)
+            || entry.get("git").or(entry.get("registry")).is_some()
+        {
+            return Ok(None);
+        }
+        let shipped = match &mut self.shipped {
+            Some(shipped) => shipped,
+            unread => unread.insert(shipped_crates(&self.root)?),
+        };
+        // Otherwise a misspelling would fetch whatever a stranger has published under that name.
+        let folder = shipped.get(package).cloned().ok_or_else(|| {
+            let names: Vec<_> = shipped.keys().map(String::as_str).collect();
+            words::unknown("Caisson package", package, &names).or_at(&entry.key_at)
+        })?;
+        Ok(Some(Dependency { folder, alias, by_version: true }))
     }
 
     /// The workspace's entry for a dependency that says `workspace = true`.
@@ -162,6 +225,9 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "no-restart",
         "handles",
         "fuzz",
+        "sources",
+        "cflags",
+        "tarball",
     ])?;
     let kind = metadata.read("kind", |node| match node.text()? {
         "os" => Ok(Kind::Os),
@@ -182,6 +248,10 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;
     component.upstream = metadata.read("upstream", crate_name)?.map(str::to_owned);
+    component.c_library = crate::c_code::library(metadata)?;
+    if let (Some(key), Some(_)) = (metadata.get("upstream"), &component.c_library) {
+        return Err(key.key_at.error("a recipe takes no `sources` or `tarball`"));
+    }
     for item in metadata.read("rights", Node::items)?.unwrap_or_default() {
         component.rights |= right(item)?;
     }

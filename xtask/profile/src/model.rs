@@ -62,7 +62,21 @@ impl Profile {
         })
     }
 
-    /// Whether the application is C, and so needs a C toolchain to build.
+    /// Whether anything in the image is C, and so needs a C toolchain to build.
+    pub fn has_c(&self) -> bool {
+        self.components().any(Component::has_c)
+    }
+
+    /// The components whose gates the C of `caller` may call.
+    pub fn called_from_c<'a>(&'a self, caller: &'a Component) -> &'a [String] {
+        match caller.c_library {
+            Some(_) => &caller.calls,
+            None if caller.name == self.app.component => &self.app.calls,
+            None => &[],
+        }
+    }
+
+    /// Whether the application is a C program.
     pub fn app_is_c(&self) -> bool {
         self.catalog.components.get(&self.app.component).is_some_and(|app| app.upstream.is_some())
     }
@@ -90,6 +104,8 @@ pub struct App {
     /// C files, when `component` is `c-program`.
     pub sources: Vec<PathBuf>,
     pub cflags: Vec<String>,
+    /// The components whose gates those files may call.
+    pub calls: Vec<String>,
     /// The arguments after the program's name.
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,

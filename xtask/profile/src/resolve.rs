@@ -1,7 +1,7 @@
 //! Looks up what a merged document names, and checks its keys against one another.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::catalog::{Builder, component_name};
@@ -10,17 +10,12 @@ use crate::mount::WrittenMount;
 use crate::schema::Written;
 use crate::words::{self, quoted};
 use crate::{
-    APP, Address, App, Catalog, Error, Kind, Network, OnFault, Origins, Profile, infallible,
-    placement,
+    APP, Address, App, Catalog, Error, Kind, Network, OnFault, Origins, Profile, c_code,
+    infallible, placement,
 };
 
 /// The application that runs a profile's own C files.
 const C_PROGRAM: &str = "c-program";
-
-const C_EXTENSIONS: [&str; 3] = ["c", "s", "S"];
-
-/// Compiler options whose argument is a path, which may be joined to them or follow them.
-const PATH_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
 
 pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profile, Error> {
     let written = Written::read(&document)?;
@@ -28,7 +23,15 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         let error = document.get("app").unwrap_or(&document).error("no application is named");
         return Err(error.help("set `component`, `path` or `sources` under [app]"));
     };
-    let (catalog, component) = catalog(root, source, &written.components)?;
+    let (mut catalog, component) = catalog(root, source, &written.components)?;
+    let calls = match (&*source.key, written.app.calls) {
+        ("sources", calls) => link_c_program(&mut catalog, &written.components, calls)?,
+        (_, Some(calls)) => {
+            let error = calls.key_at.error("`calls` applies only to `sources`");
+            return Err(error.help("a crate calls the components in its [dependencies]"));
+        }
+        (_, None) => Vec::new(),
+    };
     let in_image = catalog.reachable_from(&component);
     for table in &written.components {
         let name = component_name(&table.key);
@@ -41,7 +44,9 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
     let assertions = assertions.collect::<Result<_, _>>()?;
 
     let (sources, cflags) = match (&*source.key, written.app.cflags) {
-        ("sources", cflags) => (c_files(source)?, cflags.map(compiler_flags).transpose()?),
+        ("sources", cflags) => {
+            (c_code::files(source)?, cflags.map(c_code::compiler_flags).transpose()?)
+        }
         (_, Some(cflags)) => return Err(cflags.key_at.error("`cflags` applies only to `sources`")),
         (_, None) => (Vec::new(), None),
     };
@@ -51,7 +56,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
     let (args, env) = (written.app.args, written.app.env);
     let mut profile = Profile {
         name,
-        app: App { component, sources, cflags: cflags.unwrap_or_default(), args, env },
+        app: App { component, sources, cflags: cflags.unwrap_or_default(), calls, args, env },
         machine: written.machine,
         network: written.network,
         allow: written.allow,
@@ -106,42 +111,29 @@ fn catalog(root: &Path, source: &Node, own: &[&Node]) -> Result<(Catalog, String
     Err(error.or_at(&source.at))
 }
 
-fn c_files(list: &Node) -> Result<Vec<PathBuf>, Error> {
-    if list.items()?.is_empty() {
-        return Err(list.error("`sources` lists no files"));
-    }
-    let mut seen = BTreeSet::new();
-    let file = |item: &Node| match item.path()? {
-        path if !path.is_file()
-            || !C_EXTENSIONS.iter().any(|known| path.extension() == Some(known.as_ref())) =>
-        {
-            Err(item.error(format!("{} is not a .c, .s or .S file", quoted(item.text()?))))
+/// Lets a C program call the profile's `own` components and the `listed` ones, and gives their names.
+fn link_c_program(
+    catalog: &mut Catalog,
+    own: &[&Node],
+    listed: Option<&Node>,
+) -> Result<Vec<String>, Error> {
+    let mut names: BTreeSet<_> = own.iter().map(|table| component_name(&table.key)).collect();
+    let known = catalog.names(Kind::Os);
+    for item in listed.map(Node::items).transpose()?.unwrap_or_default() {
+        let name = component_name(item.text()?);
+        if !known.contains(&name.as_str()) {
+            return Err(words::unknown("component", item.text()?, &known).or_at(&item.at));
         }
-        path if !seen.insert(path.clone()) => {
-            Err(item.error(format!("{} is listed twice", quoted(item.text()?))))
-        }
-        path => Ok(path),
-    };
-    list.items()?.iter().map(file).collect()
-}
-
-/// The flags, with their include folders made relative to the file that wrote them.
-fn compiler_flags(list: &Node) -> Result<Vec<String>, Error> {
-    let absolute = |path: &str| list.at.source.folder.join(path).display().to_string();
-    let mut flags: Vec<String> = Vec::new();
-    for item in list.items()? {
-        let flag = item.text()?;
-        let follows_option = flags.last().is_some_and(|last| PATH_OPTIONS.contains(&last.as_str()));
-        let joined = PATH_OPTIONS.iter().find_map(|&option| {
-            Some((option, flag.strip_prefix(option).filter(|path| !path.is_empty())?))
-        });
-        flags.push(match joined {
-            _ if follows_option => absolute(flag),
-            Some((option, path)) => format!("{option}{}", absolute(path)),
-            None => flag.to_owned(),
-        });
+        names.insert(name);
     }
-    Ok(flags)
+    let crates = names.iter().flat_map(|name| catalog.components[name].patches.clone());
+    let crates: Vec<_> = crates.collect();
+    let program = catalog.components.entry(C_PROGRAM.into()).or_default();
+    program.patches.extend(crates);
+    program.calls.extend(names.iter().cloned());
+    program.calls.sort();
+    program.calls.dedup();
+    Ok(names.into_iter().collect())
 }
 
 /// Only a restart depends on them, so no other profile pays for reading sources.

@@ -47,7 +47,7 @@ const ASSERT: Keys =
     Keys { home: "under [assert]", valid: &["cannot-call", "only-device"], unsupported: &[] };
 const APP: Keys = Keys {
     home: "under [app]",
-    valid: &["component", "path", "sources", "cflags", "args", "env"],
+    valid: &["component", "path", "sources", "cflags", "calls", "args", "env"],
     unsupported: &["binary"],
 };
 const MACHINE: Keys = Keys {
@@ -125,6 +125,7 @@ pub(crate) struct WrittenApp<'a> {
     /// The value of one of [`APP_SOURCES`].
     pub source: Option<&'a Node>,
     pub cflags: Option<&'a Node>,
+    pub calls: Option<&'a Node>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
@@ -185,12 +186,13 @@ fn app(table: &Node) -> Result<WrittenApp<'_>, Error> {
     for key in ["component", "path"] {
         table.read(key, Node::text)?;
     }
-    for key in ["sources", "cflags"] {
+    for key in ["sources", "cflags", "calls"] {
         table.read(key, texts)?;
     }
     Ok(WrittenApp {
         source,
         cflags: table.get("cflags"),
+        calls: table.get("calls"),
         args: table.read("args", texts)?.unwrap_or_default(),
         env: table.read("env", environment)?.unwrap_or_default(),
     })

@@ -40,7 +40,7 @@ impl Arguments {
 
 /// What it takes to build `profile`.
 pub fn needs(profile: &Profile) -> Vec<Need> {
-    if profile.app_is_c() { vec![Need::Rust, Need::C] } else { vec![Need::Rust] }
+    if profile.has_c() { vec![Need::Rust, Need::C] } else { vec![Need::Rust] }
 }
 
 /// Builds what the cache lacks, showing progress, and gives the image's path.

@@ -22,24 +22,24 @@ pub const STALL_SECONDS: u32 = 30;
 
 /// One release of an upstream project.
 #[derive(Debug)]
-pub struct Package {
+pub struct Package<Text = &'static str> {
     /// Also the name of its Debian source package.
-    pub name: &'static str,
-    pub version: &'static str,
+    pub name: Text,
+    pub version: Text,
     /// Such as `tar.gz`.
-    pub extension: &'static str,
-    pub sha256: &'static str,
+    pub extension: Text,
+    pub sha256: Text,
     /// Where its makers publish the file with that hash.
-    pub url: &'static str,
+    pub url: Text,
 }
 
-impl fmt::Display for Package {
+impl fmt::Display for Package<&str> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}-{}", self.name, self.version)
     }
 }
 
-impl Package {
+impl Package<&str> {
     fn file_name(&self) -> String {
         format!("{self}.{}", self.extension)
     }
@@ -57,7 +57,7 @@ enum Origin {
 }
 
 impl Origin {
-    fn describe(&self, package: &Package) -> &'static str {
+    fn describe<'a>(&self, package: &Package<&'a str>) -> &'a str {
         match self {
             Self::Folder(_) => SOURCES_VARIABLE,
             Self::Apt => "apt",
@@ -66,7 +66,7 @@ impl Origin {
     }
 
     /// Returns a file that is not yet verified.
-    fn get(&self, package: &Package, scratch: &Path) -> Result<PathBuf> {
+    fn get(&self, package: &Package<&str>, scratch: &Path) -> Result<PathBuf> {
         match self {
             Self::Folder(folder) => {
                 let folder = folder.as_ref().context("it is not set")?;
@@ -81,7 +81,7 @@ impl Origin {
             Self::Upstream => {
                 let mut curl = Command::new("curl");
                 curl.current_dir(scratch)
-                    .args(["--fail", "--location", "--silent", "--show-error"])
+                    .args(["--fail", "--location", "--globoff", "--silent", "--show-error"])
                     .args(["--max-filesize", &MAX_TARBALL_BYTES.to_string()])
                     .args(["--connect-timeout", &STALL_SECONDS.to_string()])
                     .args(["--speed-time", &STALL_SECONDS.to_string()])
@@ -94,7 +94,7 @@ impl Origin {
 }
 
 /// The verified tarball, in the cache.
-pub fn tarball(cache: &Cache, package: &Package, progress: Progress) -> Result<PathBuf> {
+pub fn tarball(cache: &Cache, package: &Package<&str>, progress: Progress) -> Result<PathBuf> {
     let folder = env::var_os(SOURCES_VARIABLE).filter(|name| !name.is_empty()).map(PathBuf::from);
     tarball_from(&[Origin::Folder(folder), Origin::Apt, Origin::Upstream], cache, package, progress)
 }
@@ -102,7 +102,7 @@ pub fn tarball(cache: &Cache, package: &Package, progress: Progress) -> Result<P
 fn tarball_from(
     origins: &[Origin],
     cache: &Cache,
-    package: &Package,
+    package: &Package<&str>,
     progress: Progress,
 ) -> Result<PathBuf> {
     let key = Key::default().with(package.sha256);

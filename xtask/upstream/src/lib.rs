@@ -4,6 +4,7 @@ mod apt;
 mod cache;
 mod command;
 mod fetch;
+mod library;
 mod recipes;
 mod sources;
 mod toolchain;
@@ -13,6 +14,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cache::{Cache, Key};
+pub use fetch::Package;
+pub use library::{Library, Tarball, build_libraries};
 use recipes::{MUSL, Recipe};
 pub use toolchain::{MissingTool, Toolchain};
 use workshop::Workshop;
@@ -48,13 +51,16 @@ pub struct Built {
 }
 
 /// The folder that holds the verified, unpacked source of `name`, such as `redis` or `musl`.
-/// Builds do not read it, so a test suite may write there.
+/// Recipes do not read it, so a test suite may write there.
 pub fn source(cache: &Path, name: &str, progress: &dyn Fn(&str)) -> Result<PathBuf> {
     let package = &Recipe::named(name, recipes::PROGRAMS.iter().chain([&MUSL]))?.package;
-    let cache = Cache::at(cache)?;
+    unpacked(&Cache::at(cache)?, package, progress)
+}
+
+fn unpacked(cache: &Cache, package: &Package<&str>, progress: Progress) -> Result<PathBuf> {
     let key = Key::default().with(package.sha256);
     let entry = cache.entry(&format!("source-{package}"), &key, progress, |_, output| {
-        fetch::unpack(&fetch::tarball(&cache, package, progress)?, output)
+        fetch::unpack(&fetch::tarball(cache, package, progress)?, output)
     })?;
     Ok(entry.folder)
 }

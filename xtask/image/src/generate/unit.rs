@@ -46,7 +46,7 @@ impl Unit {
 }
 
 /// An entry of `[dependencies]`. The unit's own names for crates cannot clash with any component's.
-fn dependency(alias: &str, package: &str, folder: &Path, features: &[&str]) -> (String, Value) {
+pub fn dependency(alias: &str, package: &str, folder: &Path, features: &[&str]) -> (String, Value) {
     let fields: [(_, Value); 3] = [
         ("package", package.into()),
         ("path", folder.to_string_lossy().as_ref().into()),
@@ -140,7 +140,10 @@ fn entries(member: &Component, before_main: &str) -> String {
         format!("{before_main}{run}\n    monitor::exit(status as u8)")
     });
     let trap = member.trap.as_ref().map(|trap| format!("member_{name}::{trap}(trap, detail)"));
-    let start = main.or(start).map(|body| function(symbol::START, "start", "", body));
+    let enter_c =
+        if member.c_library.is_some() { "c_runtime::enter_for_good();\n    " } else { "" };
+    let start = main.or(start).map(|body| enter_c.to_owned() + &body);
+    let start = start.map(|body| function(symbol::START, "start", "", body));
     let trap = trap
         .map(|body| function(symbol::TRAP, "trap", "trap: monitor::app::Trap, detail: u64", body));
     format!("\nuse member_{name} as _;\n{}{}", start.unwrap_or_default(), trap.unwrap_or_default())

@@ -69,6 +69,8 @@ pub const TOOLS: &[Tool] = {
         tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
         tool("shellcheck", Need::Lint, Packages(&["shellcheck"])),
         tool("redis-server", Need::Baselines, Packages(&["redis-server"])),
+        tool("iperf", Need::Baselines, Packages(&["iperf"])),
+        tool("sqlite3", Need::Baselines, Packages(&["sqlite3"])),
         tool("taskset", Need::Baselines, Packages(&["util-linux"])),
         tool("setpriv", Need::Baselines, Packages(&["util-linux"])),
         tool("tclsh", Need::ImageTests, Packages(&["tcl"])),

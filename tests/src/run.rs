@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -104,6 +105,20 @@ impl Run {
     pub fn inside(mut self, link: &Link) -> Self {
         self.build();
         link.namespace().enter(&mut self.command).unwrap();
+        self
+    }
+
+    /// Runs `step` in the tool's process before the tool starts, after any [`Run::inside`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`CommandExt::pre_exec`].
+    pub unsafe fn before_tool(
+        mut self,
+        step: impl FnMut() -> std::io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        // SAFETY: the caller vouches for `step`.
+        unsafe { self.command.pre_exec(step) };
         self
     }
 

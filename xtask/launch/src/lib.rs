@@ -7,6 +7,7 @@ mod error;
 mod linux;
 mod network;
 mod options;
+mod outbound;
 mod outcome;
 mod preflight;
 mod process;
@@ -65,7 +66,7 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
 fn launch(options: &Options) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
     let (mut network, link) = Connection::new(options)?;
-    let settings = Settings::new(options)?.to_file()?;
+    let settings = Settings::new(&network.complete(options))?.to_file()?;
     // A build may put another image at the path before this one faults.
     let image = File::open(&options.image).during(format!("open {}", options.image.display()))?;
     let signals = Signals::catch().during("catch signals")?;

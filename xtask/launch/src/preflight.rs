@@ -39,6 +39,7 @@ pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
         (Some(_), Some(_), true) => {}
         (Some(network), None, _) => drop(Subnet::of(network)?),
     }
+    crate::network::check_allow(options)?;
     match (options.platform, options.accelerator) {
         (Platform::Linux, Some(_)) => return usage("`--accel` is for the `qemu` platform"),
         (_, Some(Accelerator::Kvm)) => {

@@ -14,7 +14,9 @@ extern crate std;
 
 mod calls;
 mod clock;
+mod credentials;
 mod errno;
+mod etc;
 mod file;
 mod futex;
 mod global;
@@ -27,6 +29,7 @@ mod sleep;
 mod socket;
 mod start;
 mod thread;
+mod timer;
 mod trap;
 mod watch;
 

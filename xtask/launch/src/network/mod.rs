@@ -1,6 +1,7 @@
 //! Gives a guest its network: the user's TAP device, or a private link behind a relay.
 
 mod dhcp;
+mod intercept;
 mod namespace;
 mod netlink;
 mod subnet;
@@ -8,19 +9,23 @@ mod tap;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-use profile::{Address, Platform, Protocol};
+use profile::{Address, Network, Platform, Protocol};
 
+pub(crate) use self::intercept::Intercept;
 pub use self::namespace::Namespace;
 pub use self::subnet::Subnet;
 pub use self::tap::open_tap;
 use crate::error::{During, Error};
 use crate::options::Options;
+use crate::outbound::{Outbound, Policy, Setup, resolve_on_host};
 use crate::relay::{Listener, Relay, Route};
 
-const PRIVATE_TAP: &str = "caisson0";
+pub(crate) const PRIVATE_TAP: &str = "caisson0";
+const DNS_PORT: u16 = 53;
 
 /// The guest's end of its network.
 pub(crate) enum Link {
@@ -55,6 +60,8 @@ pub(crate) struct Connection {
     waiting: Option<(Vec<Listener>, Route)>,
     relay: Option<Relay>,
     _dhcp: Option<dhcp::Server>,
+    /// With the guest's gateway, which leads to it.
+    outbound: Option<(Outbound, Ipv4Addr)>,
 }
 
 impl Connection {
@@ -65,19 +72,40 @@ impl Connection {
         }
         let subnet = Subnet::of(network)?;
         let listeners = options.ports.iter().map(Listener::bind).collect::<Result<_, _>>()?;
-        let (route, link, dhcp) = match private_link(subnet) {
+        let mut connection = Self::default();
+        let (route, link) = match private_link(subnet) {
             Ok((namespace, tap)) => {
                 let serve = || dhcp::Server::start(&namespace, PRIVATE_TAP, subnet);
                 let dhcp = (network.address == Address::Dhcp).then(serve).transpose();
-                let route = Route::Namespace { namespace, guest: subnet.guest };
-                (route, Link::Tap(tap), dhcp.during("serve DHCP")?)
+                connection._dhcp = dhcp.during("serve DHCP")?;
+                let intercept = Intercept::new(namespace.clone(), PRIVATE_TAP, &tap, subnet);
+                match intercept
+                    .and_then(|it| Outbound::start(way_out(options, network, subnet, it)))
+                {
+                    Ok(outbound) => connection.outbound = Some((outbound, subnet.host)),
+                    // It would only have said what it refused.
+                    Err(_) if options.allow.is_empty() => {}
+                    Err(error) => return Err(error).during("open the way to `network.allow`"),
+                }
+                (Route::Namespace { namespace, guest: subnet.guest }, Link::Tap(tap))
             }
             Err(missing) => {
                 let forwards = user_mode_forwards(options, &missing)?;
-                (Route::UserMode(forwards.clone()), Link::User { subnet, forwards }, None)
+                (Route::UserMode(forwards.clone()), Link::User { subnet, forwards })
             }
         };
-        Ok((Self { waiting: Some((listeners, route)), relay: None, _dhcp: dhcp }, Some(link)))
+        connection.waiting = Some((listeners, route));
+        Ok((connection, Some(link)))
+    }
+
+    /// `options`, with the launcher as the gateway and the name server where it can be those.
+    pub(crate) fn complete(&self, options: &Options) -> Options {
+        let mut options = options.clone();
+        if let (Some(network), Some((_, gateway))) = (&mut options.network, &self.outbound) {
+            network.gateway.get_or_insert(*gateway);
+            network.dns.get_or_insert(*gateway);
+        }
+        options
     }
 
     /// Lets clients through.
@@ -89,18 +117,56 @@ impl Connection {
     }
 }
 
+fn way_out(options: &Options, network: &Network, subnet: Subnet, intercept: Intercept) -> Setup {
+    let policy = Policy::new(&options.allow, subnet);
+    let name_server = SocketAddrV4::new(network.dns.unwrap_or(subnet.host), DNS_PORT);
+    let is_users = network.dns.is_some() && policy.permits(name_server, Protocol::Udp).is_some();
+    let udp_ports = options.ports.iter().filter(|port| port.protocol == Protocol::Udp);
+    Setup {
+        intercept,
+        policy,
+        name_server: (!is_users).then_some(name_server),
+        resolve: Arc::new(resolve_on_host),
+        forwarded: udp_ports.map(|port| port.guest).collect(),
+        serves_dhcp: network.address == Address::Dhcp,
+        tell: Box::new(|text| crate::notice(format_args!("{text}"))),
+    }
+}
+
+/// Refuses an `allow` that could not take effect.
+pub(crate) fn check_allow(options: &Options) -> Result<(), Error> {
+    let Some(network) = options.network.as_ref().filter(|_| !options.allow.is_empty()) else {
+        return Ok(());
+    };
+    if options.tap.is_some() {
+        return Err(Error::Usage(
+            "`network.allow` cannot be enforced with `--tap`, as the launcher does not see that \
+             device's traffic\nFilter it on the host, and add `--set 'network.allow=[]'`."
+                .into(),
+        ));
+    }
+    let policy = Policy::new(&options.allow, Subnet::of(network)?);
+    match policy.entry_out_of_reach() {
+        Some(entry) => Err(Error::Usage(format!(
+            "the guest cannot reach \"{entry}\" in `network.allow`, as that address has another \
+             meaning on its link"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Whether this machine can give a guest a private link, or else why not.
 pub fn private_link_support() -> Result<(), String> {
     private_link(Subnet::DEFAULT).map(drop)
 }
 
-fn private_link(subnet: Subnet) -> Result<(Namespace, OwnedFd), String> {
+pub(crate) fn private_link(subnet: Subnet) -> Result<(Arc<Namespace>, OwnedFd), String> {
     let namespace = Namespace::create()
         .map_err(|error| format!("user and network namespaces are not allowed here: {error}"))?;
     let tap = namespace
         .create_tap(PRIVATE_TAP, subnet)
         .map_err(|error| format!("/dev/net/tun gives no TAP device: {error}"))?;
-    Ok((namespace, tap))
+    Ok((namespace.into(), tap))
 }
 
 pub(crate) fn user_tap(name: &str) -> Result<OwnedFd, Error> {
@@ -115,6 +181,9 @@ fn user_mode_forwards(options: &Options, missing: &str) -> Result<Vec<Forward>, 
              Use `--platform qemu`, or make a device and give it with `--tap NAME --ip CIDR`.",
             options.platform
         )));
+    }
+    if !options.allow.is_empty() {
+        return Err(Error::Missing(format!("`network.allow` needs a TAP device, and {missing}")));
     }
     // Under `restrict=on`, QEMU drops every datagram that the guest sends, replies included.
     if let Some(port) = options.ports.iter().find(|port| port.protocol == Protocol::Udp) {

@@ -25,13 +25,15 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
 use super::{netlink, tap};
 use crate::process::check;
 
+const TIME_WAIT_LIMIT: &CStr = c"/proc/sys/net/ipv4/tcp_max_tw_buckets";
+
 /// The namespace's own settings. Each is a refinement, so one that cannot be written is skipped.
 const TUNING: [(&CStr, &[u8]); 4] = [
     // Router solicitations and the like would wake an idle guest.
     (c"/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1"),
     // Every connection to a guest port is between one pair of addresses, so ports must not run out.
     (c"/proc/sys/net/ipv4/ip_local_port_range", b"1024 65535"),
-    (c"/proc/sys/net/ipv4/tcp_max_tw_buckets", b"8192"),
+    (TIME_WAIT_LIMIT, b"8192"),
     // A cooperative guest's pauses are not a sign of congestion.
     (c"/proc/sys/net/ipv4/tcp_slow_start_after_idle", b"0"),
 ];
@@ -44,6 +46,11 @@ pub(super) enum Resource {
     Udp,
     Netlink,
     Tun,
+    RawTcp,
+    RawUdp,
+    /// Sends whole IP packets.
+    RawIp,
+    TimeWaitLimit,
 }
 
 /// A network with nothing in it but `lo`, and no way out.
@@ -175,6 +182,7 @@ fn enter_new_namespace(identity: &[(&CStr, &[u8])]) -> Result<(), Errno> {
 }
 
 fn open_here(resource: u8) -> Result<OwnedFd, Errno> {
+    let raw = |protocol| net::socket(AddressFamily::INET, SocketType::RAW, Some(protocol));
     match resource {
         n if n == Resource::Tcp as u8 => net::socket(AddressFamily::INET, SocketType::STREAM, None),
         n if n == Resource::Udp as u8 => net::socket(AddressFamily::INET, SocketType::DGRAM, None),
@@ -183,6 +191,12 @@ fn open_here(resource: u8) -> Result<OwnedFd, Errno> {
             net::socket(AddressFamily::NETLINK, SocketType::RAW, None)
         }
         n if n == Resource::Tun as u8 => tap::open_tun(),
+        n if n == Resource::RawTcp as u8 => raw(net::ipproto::TCP),
+        n if n == Resource::RawUdp as u8 => raw(net::ipproto::UDP),
+        n if n == Resource::RawIp as u8 => raw(net::ipproto::RAW),
+        n if n == Resource::TimeWaitLimit as u8 => {
+            rustix::fs::open(TIME_WAIT_LIMIT, OFlags::WRONLY, Mode::empty())
+        }
         _ => Err(Errno::INVAL),
     }
 }

@@ -52,6 +52,31 @@ pub(super) fn add_neighbour(
     request(socket, libc::RTM_NEWNEIGH, &body, &attributes)
 }
 
+/// Makes every address of a block the namespace's own.
+pub(super) fn claim_block(socket: &OwnedFd, base: Ipv4Addr, prefix: u8) -> io::Result<()> {
+    add_route(socket, LOOPBACK_INDEX, (base, prefix), libc::RT_SCOPE_HOST, libc::RTN_LOCAL)
+}
+
+/// Excepts one address from [`claim_block`].
+pub(super) fn route_to_device(socket: &OwnedFd, index: u32, address: Ipv4Addr) -> io::Result<()> {
+    add_route(socket, index, (address, 32), libc::RT_SCOPE_LINK, libc::RTN_UNICAST)
+}
+
+/// Adds to the table of local routes, which is the one that `bind` and ARP go by.
+fn add_route(
+    socket: &OwnedFd,
+    index: u32,
+    (base, prefix): (Ipv4Addr, u8),
+    scope: u8,
+    kind: u8,
+) -> io::Result<()> {
+    // An `rtmsg`: family, two prefixes and service; table, origin, scope and type; flags.
+    let route = [libc::RT_TABLE_LOCAL, libc::RTPROT_STATIC, scope, kind];
+    let body = [[INET, prefix, 0, 0], route, [0; 4]].concat();
+    let attributes = [(libc::RTA_DST, &base.octets()[..]), (libc::RTA_OIF, &index.to_ne_bytes())];
+    request(socket, libc::RTM_NEWROUTE, &body, &attributes)
+}
+
 fn request(
     socket: &OwnedFd,
     kind: u16,

@@ -1,6 +1,6 @@
 //! `--port`: listens in the caller's network, and speaks to the guest from inside its own.
 
-mod pipe;
+pub(crate) mod pipe;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -8,6 +8,7 @@ mod udp;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -58,7 +59,7 @@ impl Listener {
 
 /// How the guest is reached.
 pub(crate) enum Route {
-    Namespace { namespace: Namespace, guest: Ipv4Addr },
+    Namespace { namespace: Arc<Namespace>, guest: Ipv4Addr },
     UserMode(Vec<Forward>),
 }
 
@@ -69,6 +70,8 @@ impl Route {
             Self::Namespace { namespace, guest } => {
                 let socket = namespace.tcp_socket()?;
                 ioctl_fionbio(&socket, true)?;
+                // Its port may be one on which the guest later connects to the host.
+                rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
                 match rustix::net::connect(&socket, &SocketAddrV4::new(*guest, port)) {
                     Ok(()) | Err(Errno::INPROGRESS) => Ok(TcpStream::from_std(socket.into())),
                     Err(error) => Err(error.into()),

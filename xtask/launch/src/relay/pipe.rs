@@ -12,7 +12,7 @@ use rustix::net::sockopt;
 const READS_PER_TURN: usize = 8;
 
 /// A stream, and what edge-triggered polling has said about it.
-pub(super) struct End {
+pub(crate) struct End {
     pub stream: TcpStream,
     readable: bool,
     writable: bool,
@@ -25,7 +25,7 @@ pub(super) struct End {
 }
 
 impl End {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(crate) fn new(stream: TcpStream) -> Self {
         // Only latency depends on this, and a stream that refuses it is already broken.
         let _ = stream.set_nodelay(true);
         Self {
@@ -38,27 +38,27 @@ impl End {
         }
     }
 
-    pub(super) fn note(&mut self, event: &Event) {
+    pub(crate) fn note(&mut self, event: &Event) {
         self.closing |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.closing;
         self.writable |= event.is_writable() || event.is_error();
     }
 
     /// Whether a stream that was connecting has either connected or failed.
-    pub(super) fn has_answered(&self) -> bool {
+    pub(crate) fn has_answered(&self) -> bool {
         self.writable || self.closing
     }
 
-    pub(super) fn is_closing(&self) -> bool {
+    pub(crate) fn is_closing(&self) -> bool {
         self.closing
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
+    pub(crate) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
     }
 
     /// Makes the coming close a reset.
-    pub(super) fn reset(&self) {
+    pub(crate) fn reset(&self) {
         let _ = sockopt::set_socket_linger(&self.stream, Some(Duration::ZERO));
     }
 
@@ -77,7 +77,7 @@ impl End {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(crate) enum Progress {
     /// Nothing can move until there is an event.
     Waiting,
     /// Its turn ended with more to do.
@@ -87,7 +87,7 @@ pub(super) enum Progress {
 }
 
 /// Moves what can move in each direction. `broken` says that one of the streams has failed.
-pub(super) fn exchange(a: &mut End, b: &mut End, broken: bool, buffer: &mut [u8]) -> Progress {
+pub(crate) fn exchange(a: &mut End, b: &mut End, broken: bool, buffer: &mut [u8]) -> Progress {
     // Both directions run even if one fails, as a peer often says why just before it resets.
     match (carry(a, b, buffer), carry(b, a, buffer)) {
         _ if a.finished && b.finished => Progress::Over,
@@ -127,4 +127,9 @@ fn carry(from: &mut End, to: &mut End, buffer: &mut [u8]) -> io::Result<Progress
         }
     }
     Ok(Progress::Busy)
+}
+
+/// Whether a stream that was connecting had been accepted before it failed.
+pub(crate) fn is_reset(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }

@@ -219,7 +219,7 @@ impl<'a> Tcp<'a> {
                 }
                 Ok(None) => (Guest::Connected(end), None),
                 // It was accepted and has since been reset. What it said first is passed on.
-                Ok(Some(error)) if !user_mode && is_reset(&error) => {
+                Ok(Some(error)) if !user_mode && pipe::is_reset(&error) => {
                     self.broken.insert(number);
                     (Guest::Connected(end), None)
                 }
@@ -275,8 +275,4 @@ impl<'a> Tcp<'a> {
         }
         self.alarms.extend(alarm.map(|at| (at, number)));
     }
-}
-
-fn is_reset(error: &std::io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }

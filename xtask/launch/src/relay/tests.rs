@@ -45,8 +45,10 @@ impl Rig {
         };
         net::bind(&server, &GUEST).unwrap();
         let (listener, front) = front(protocol);
-        let relay =
-            Relay::start(vec![listener], Route::Namespace { namespace, guest: *GUEST.ip() });
+        let relay = Relay::start(
+            vec![listener],
+            Route::Namespace { namespace: namespace.into(), guest: *GUEST.ip() },
+        );
         Some(Self { front, server, _relay: relay.unwrap() })
     }
 

@@ -2,6 +2,7 @@
 
 mod assertions;
 mod catalog;
+mod destinations;
 mod extends;
 mod fuzz;
 mod keys;

@@ -1,4 +1,4 @@
-//! The files of `/dev` and `/proc`, which `posix` makes up.
+//! The files of `/dev`, `/etc` and `/proc`, which `posix` makes up.
 
 use alloc::format;
 use alloc::rc::Rc;
@@ -11,6 +11,7 @@ use vfs::OpenFlags;
 
 use super::{Node, Object, OpenFile};
 use crate::errno::{EACCES, EIO, Result, require};
+use crate::etc;
 use crate::layouts::Stat;
 use crate::thread::Thread;
 
@@ -32,7 +33,7 @@ pub enum Device {
 }
 
 /// Each file's directory, which `vfs` has, and its path from there.
-const FILES: [(&[u8], &[u8], Special); 9] = [
+const FILES: [(&[u8], &[u8], Special); 11] = [
     (b"/dev", b"null", Special::Device(Device::Null)),
     (b"/dev", b"zero", Special::Device(Device::Zero)),
     (b"/dev", b"random", Special::Device(Device::Random)),
@@ -40,6 +41,8 @@ const FILES: [(&[u8], &[u8], Special); 9] = [
     (b"/dev", b"stdin", Special::Descriptor(0)),
     (b"/dev", b"stdout", Special::Descriptor(1)),
     (b"/dev", b"stderr", Special::Descriptor(2)),
+    (b"/etc", b"hosts", Special::Text(etc::hosts)),
+    (b"/etc", b"resolv.conf", Special::Text(etc::resolver)),
     (b"/proc", b"meminfo", Special::Text(memory_text)),
     (b"/proc", b"net/sockstat", Special::Text(socket_text)),
 ];
@@ -58,7 +61,8 @@ impl Special {
             let mut sink = Sink::new(&mut room);
             vfs::directory_path(parent.file, &mut sink).ok()?;
             let length = sink.len();
-            (&room[..length] == directory).then_some(special)
+            (&room[..length] == directory && !etc::is_supplied(directory, base, path))
+                .then_some(special)
         })
     }
 

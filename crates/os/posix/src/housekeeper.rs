@@ -18,7 +18,7 @@ const MIN_INTERVAL_NS: u64 = 50_000;
 static THREAD: AtomicUsize = AtomicUsize::new(usize::MAX);
 static HEARS_NETWORK: AtomicBool = AtomicBool::new(false);
 
-/// A process's `ITIMER_REAL`.
+/// The setting of a process's `ITIMER_REAL`, or of a `timerfd`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alarm {
     pub deadline_ns: u64,
@@ -60,7 +60,8 @@ pub fn run(process: &Process, input: &Watchers) -> ! {
             bells |= Bells::NET_READY;
         }
         let deadline_ns = process.alarm.get().map_or(FOREVER, |alarm| alarm.deadline_ns);
-        let deadline_ns = deadline_ns.min(recovery::deadline_ns());
+        let deadline_ns =
+            deadline_ns.min(recovery::deadline_ns()).min(process.timers.deadline_ns());
         // A wait that fails has ended for no reason, as any may.
         let rung = sched::wait(bells, deadline_ns).unwrap_or(Bells::NONE);
         recovery::catch_up();
@@ -75,6 +76,7 @@ pub fn run(process: &Process, input: &Watchers) -> ! {
             send(Signal::TERMINATE, SI_USER);
         }
         let now_ns = monitor::now_ns();
+        process.timers.ring(now_ns);
         if let Some(alarm) = process.alarm.get().filter(|alarm| alarm.deadline_ns <= now_ns) {
             process.alarm.set(alarm.after_ringing(now_ns));
             send(Signal::ALARM, SI_KERNEL);

@@ -12,6 +12,7 @@ use crate::memory::AddressSpace;
 use crate::signal::{SharedSignals, Signal};
 use crate::socket::network;
 use crate::thread::Thread;
+use crate::timer::Schedule;
 
 const FIRST_ID: i32 = 1;
 /// Where ids wrap round: Linux's `PID_MAX_LIMIT`.
@@ -35,6 +36,7 @@ pub struct Process {
     pub signals: SharedSignals,
     pub futexes: RefCell<Futexes>,
     pub alarm: Cell<Option<Alarm>>,
+    pub timers: Rc<Schedule>,
     threads: RefCell<BTreeMap<i32, Weak<Thread>>>,
     last_thread_id: Cell<i32>,
     is_ending: Cell<bool>,
@@ -51,6 +53,7 @@ impl Process {
             signals: SharedSignals::default(),
             futexes: RefCell::default(),
             alarm: Cell::new(None),
+            timers: Rc::default(),
             threads: RefCell::default(),
             last_thread_id: Cell::new(FIRST_ID - 1),
             is_ending: Cell::new(false),

@@ -2,12 +2,13 @@
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
-use core::cell::{Cell, RefMut};
+use core::cell::{Cell, RefCell, RefMut};
 
 use monitor::app::Context;
 use monitor::thread::MAX_THREADS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::credentials::Credentials;
 use crate::errno::{EAGAIN, Result};
 use crate::file::OpenFile;
 use crate::global::Global;
@@ -31,6 +32,7 @@ pub struct Thread {
     pub process: Rc<Process>,
     pub waker: Rc<Waker>,
     pub signals: ThreadSignals,
+    pub credentials: RefCell<Credentials>,
     pub name: Cell<[u8; NAME_BYTES]>,
     pub tls_base: Cell<u64>,
     /// The word that is cleared, and woken as a futex, when the thread ends.
@@ -50,6 +52,7 @@ impl Thread {
             process: process.clone(),
             waker: Rc::new(Waker::new(index)),
             signals: ThreadSignals::default(),
+            credentials: RefCell::default(),
             name: Cell::default(),
             tls_base: Cell::new(0),
             clear_on_exit: Cell::new(None),

@@ -1,12 +1,14 @@
-//! Who the process is: root, with no parent, leading its own group and session.
+//! Who the process is: it has no parent, leads its own group and session, and starts as root.
 
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::NGROUPS_MAX;
+use zerocopy::IntoBytes;
+
+use crate::credentials::Ids;
 use crate::errno::{EINVAL, EPERM, ESRCH, Result, require};
 use crate::memory::Pointer;
 use crate::thread::Thread;
-
-const ROOT: u32 = 0;
-/// Asks that an id be left as it is.
-const UNCHANGED: u32 = u32::MAX;
 
 pub fn getpid(thread: &Thread) -> Result<i32> {
     Ok(thread.process.id)
@@ -27,36 +29,94 @@ pub fn leave_group(_: &Thread) -> Result<()> {
     Err(EPERM)
 }
 
-pub fn get_id(_: &Thread) -> Result<u32> {
-    Ok(ROOT)
+pub fn getuid(thread: &Thread) -> Result<u32> {
+    Ok(thread.credentials.borrow().user.real)
 }
 
-pub fn get_three_ids(
-    thread: &Thread,
-    real: Pointer<u32>,
-    effective: Pointer<u32>,
-    saved: Pointer<u32>,
-) -> Result<()> {
-    [real, effective, saved].into_iter().try_for_each(|out| thread.write(out, &ROOT))
+pub fn geteuid(thread: &Thread) -> Result<u32> {
+    Ok(thread.credentials.borrow().user.effective)
 }
 
-pub fn set_id(_: &Thread, id: u32) -> Result<()> {
-    require(id == ROOT, EPERM)
+pub fn getgid(thread: &Thread) -> Result<u32> {
+    Ok(thread.credentials.borrow().group.real)
 }
 
-pub fn set_two_ids(thread: &Thread, real: u32, effective: u32) -> Result<()> {
-    set_three_ids(thread, real, effective, UNCHANGED)
+pub fn getegid(thread: &Thread) -> Result<u32> {
+    Ok(thread.credentials.borrow().group.effective)
 }
 
-/// Nothing enforces permissions, so to grant another id would promise what is not kept.
-pub fn set_three_ids(_: &Thread, real: u32, effective: u32, saved: u32) -> Result<()> {
-    require([real, effective, saved].iter().all(|id| [ROOT, UNCHANGED].contains(id)), EPERM)
+type Out = Pointer<u32>;
+
+fn write_ids(thread: &Thread, ids: Ids, [real, effective, saved]: [Out; 3]) -> Result<()> {
+    thread.write(real, &ids.real)?;
+    thread.write(effective, &ids.effective)?;
+    thread.write(saved, &ids.saved)
 }
 
-pub fn getgroups(_: &Thread, room: i32) -> Result<usize> {
-    require(room >= 0, EINVAL).map(|()| 0)
+pub fn getresuid(thread: &Thread, real: Out, effective: Out, saved: Out) -> Result<()> {
+    write_ids(thread, thread.credentials.borrow().user, [real, effective, saved])
 }
 
-pub fn setgroups(_: &Thread, count: u32) -> Result<()> {
-    require(count == 0, EPERM)
+pub fn getresgid(thread: &Thread, real: Out, effective: Out, saved: Out) -> Result<()> {
+    write_ids(thread, thread.credentials.borrow().group, [real, effective, saved])
+}
+
+fn change_user(thread: &Thread, change: impl FnOnce(Ids, bool) -> Result<Ids>) -> Result<()> {
+    let mut credentials = thread.credentials.borrow_mut();
+    change(credentials.user, credentials.is_privileged()).map(|ids| credentials.user = ids)
+}
+
+fn change_group(thread: &Thread, change: impl FnOnce(Ids, bool) -> Result<Ids>) -> Result<()> {
+    let mut credentials = thread.credentials.borrow_mut();
+    change(credentials.group, credentials.is_privileged()).map(|ids| credentials.group = ids)
+}
+
+pub fn setuid(thread: &Thread, id: u32) -> Result<()> {
+    change_user(thread, |ids, is_privileged| ids.with_one(id, is_privileged))
+}
+
+pub fn setgid(thread: &Thread, id: u32) -> Result<()> {
+    change_group(thread, |ids, is_privileged| ids.with_one(id, is_privileged))
+}
+
+pub fn setreuid(thread: &Thread, real: u32, effective: u32) -> Result<()> {
+    change_user(thread, |ids, is_privileged| ids.with_two(real, effective, is_privileged))
+}
+
+pub fn setregid(thread: &Thread, real: u32, effective: u32) -> Result<()> {
+    change_group(thread, |ids, is_privileged| ids.with_two(real, effective, is_privileged))
+}
+
+pub fn setresuid(thread: &Thread, real: u32, effective: u32, saved: u32) -> Result<()> {
+    change_user(thread, |ids, is_privileged| {
+        ids.with_three([real, effective, saved], is_privileged)
+    })
+}
+
+pub fn setresgid(thread: &Thread, real: u32, effective: u32, saved: u32) -> Result<()> {
+    change_group(thread, |ids, is_privileged| {
+        ids.with_three([real, effective, saved], is_privileged)
+    })
+}
+
+pub fn getgroups(thread: &Thread, room: i32, out: Pointer<u8>) -> Result<usize> {
+    let groups = thread.credentials.borrow().groups.clone();
+    require(room == 0 || room >= groups.len() as i32, EINVAL)?;
+    if room > 0 && !groups.is_empty() {
+        thread.memory().write_bytes(out, groups.as_bytes())?;
+    }
+    Ok(groups.len())
+}
+
+pub fn setgroups(thread: &Thread, count: u32, list: Pointer<u32>) -> Result<()> {
+    require(thread.credentials.borrow().is_privileged(), EPERM)?;
+    require(count <= NGROUPS_MAX, EINVAL)?;
+    let mut groups = Vec::new();
+    groups.try_reserve_exact(count as usize)?;
+    for index in 0..count as usize {
+        groups.push(thread.read(list.at(index))?);
+    }
+    groups.sort_unstable();
+    thread.credentials.borrow_mut().groups = groups.into();
+    Ok(())
 }

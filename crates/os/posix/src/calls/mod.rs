@@ -17,8 +17,10 @@ mod status;
 mod system;
 mod table;
 mod threads;
+mod timers;
 mod times;
 mod transfer;
+mod unix;
 
 use core::fmt;
 use core::sync::atomic::AtomicBool;

@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::sockets::as_socket;
 use crate::errno::{EDOM, EINVAL, ENOPROTOOPT, Errno, Result, require};
+use crate::file::OpenFile;
 use crate::layouts::{Linger, Timeval};
 use crate::memory::Pointer;
 use crate::socket::{InetSocket, Socket};
@@ -23,12 +24,16 @@ enum Form<'a> {
     Switch(SocketOption),
     Number(SocketOption),
     Linger,
+    Cork(&'a InetSocket),
+    Flag(&'a Cell<bool>),
     Timeout(&'a Cell<u64>),
 }
 
-fn form_of(socket: &dyn Socket, level: u32, name: u32) -> Result<Form<'_>> {
+fn form_of(file: &OpenFile, level: u32, name: u32) -> Result<Form<'_>> {
+    let (socket, inet) = (as_socket(file)?, file.downcast::<InetSocket>().ok_or(ENOPROTOOPT));
     Ok(match (level, name) {
         (SOCKET, linux::SO_REUSEADDR) => Form::Switch(SocketOption::ReuseAddress),
+        (SOCKET, linux::SO_REUSEPORT) => Form::Flag(&inet?.shares_port),
         (SOCKET, linux::SO_BROADCAST) => Form::Switch(SocketOption::Broadcast),
         (SOCKET, linux::SO_KEEPALIVE) => Form::Switch(SocketOption::KeepAlive),
         (SOCKET, linux::SO_RCVBUF) => Form::Number(SocketOption::ReceiveBufferBytes),
@@ -42,6 +47,7 @@ fn form_of(socket: &dyn Socket, level: u32, name: u32) -> Result<Form<'_>> {
         }
         (IP, linux::IP_TTL) => Form::Number(SocketOption::TimeToLive),
         (TCP, linux::TCP_NODELAY) => Form::Switch(SocketOption::NoDelay),
+        (TCP, linux::TCP_CORK) if socket.is_stream() => Form::Cork(inet?),
         (TCP, linux::TCP_KEEPIDLE) => Form::Number(SocketOption::KeepAliveIdleSeconds),
         (TCP, linux::TCP_KEEPINTVL) => Form::Number(SocketOption::KeepAliveIntervalSeconds),
         (TCP, linux::TCP_KEEPCNT) => Form::Number(SocketOption::KeepAliveCount),
@@ -64,10 +70,11 @@ pub fn setsockopt(
 ) -> Result<()> {
     let file = thread.file(descriptor)?;
     let socket = as_socket(&file)?;
-    match form_of(socket, level, name)? {
-        Form::Switch(option) => {
-            socket.set_option(option, (read_value::<u32>(thread, value, bytes)? != 0).into())
-        }
+    let is_on = || read_value::<u32>(thread, value, bytes).map(|value| value != 0);
+    match form_of(&file, level, name)? {
+        Form::Switch(option) => socket.set_option(option, is_on()?.into()),
+        Form::Cork(socket) => socket.set_corked(is_on()?),
+        Form::Flag(flag) => is_on().map(|is_on| flag.set(is_on)),
         Form::Number(option) => socket.set_option(option, read_value(thread, value, bytes)?),
         Form::Linger => {
             let Linger { enabled, seconds } = read_value(thread, value, bytes)?;
@@ -107,7 +114,9 @@ pub fn getsockopt(
         (SOCKET, linux::SO_TYPE) => linux::SOCK_DGRAM,
         (SOCKET, linux::SO_DOMAIN) => inet.map_or(linux::AF_UNIX, |_| linux::AF_INET),
         (SOCKET, linux::SO_PROTOCOL) => inet.map_or(0, |it| if it.is_stream() { TCP } else { UDP }),
-        _ => match form_of(socket, level, name)? {
+        _ => match form_of(&file, level, name)? {
+            Form::Cork(socket) => socket.is_corked().into(),
+            Form::Flag(flag) => flag.get().into(),
             Form::Switch(option) | Form::Number(option) => socket.option(option)?,
             Form::Linger => {
                 let linger = match socket.option(SocketOption::LingerSeconds)? {

@@ -1,5 +1,6 @@
 //! Making, connecting and using sockets.
 
+use alloc::vec::Vec;
 use core::mem::offset_of;
 use core::net::Ipv4Addr;
 
@@ -10,11 +11,12 @@ use zerocopy::IntoBytes;
 
 use super::descriptors::{CREATION_FLAGS, install_pair};
 use super::transfer::{Wait, read_with, signal_broken_pipe, vectors, write_with};
+use super::unix;
 use crate::errno::*;
 use crate::file::OpenFile;
 use crate::layouts::{InetAddress, Message};
 use crate::memory::{Buffers, Pointer};
-use crate::socket::{Address, InetSocket, PairedSocket, Socket};
+use crate::socket::{Address, InetSocket, PairedSocket, Socket, UnixSocket};
 use crate::thread::Thread;
 use crate::watch::Events;
 
@@ -51,10 +53,13 @@ fn write_address(
     room: Pointer<u8>,
     length: Pointer<i32>,
 ) -> Result<()> {
-    let inet;
+    let (inet, unix): (_, Vec<u8>);
     let bytes = match address {
-        None => &[],
-        Some(Address::Unnamed) => (linux::AF_UNIX as u16).as_bytes(),
+        None => &[][..],
+        Some(Address::Unix(name)) => {
+            unix = [(linux::AF_UNIX as u16).as_bytes(), &name].concat();
+            &unix[..]
+        }
         Some(Address::Inet(endpoint)) => {
             inet = InetAddress {
                 family: linux::AF_INET as u16,
@@ -70,7 +75,16 @@ fn write_address(
     thread.write(length, &(bytes.len() as i32))
 }
 
+fn require_unix_stream(kind: u32, protocol: u32) -> Result<()> {
+    require(kind & !CREATION_FLAGS == linux::SOCK_STREAM, ESOCKTNOSUPPORT)?;
+    require(protocol == 0, EPROTONOSUPPORT)
+}
+
 pub fn socket(thread: &Thread, family: u32, kind: u32, protocol: u32) -> Result<i32> {
+    if family == linux::AF_UNIX {
+        require_unix_stream(kind, protocol)?;
+        return thread.process.install(UnixSocket::default(), O_RDWR | kind & CREATION_FLAGS);
+    }
     require(family == linux::AF_INET, EAFNOSUPPORT)?;
     let (chosen, number) = match kind & !CREATION_FLAGS {
         linux::SOCK_STREAM => (Protocol::Tcp, linux::IPPROTO_TCP),
@@ -91,8 +105,7 @@ pub fn socketpair(
 ) -> Result<()> {
     require(family != linux::AF_INET, EOPNOTSUPP)?;
     require(family == linux::AF_UNIX, EAFNOSUPPORT)?;
-    require(kind & !CREATION_FLAGS == linux::SOCK_STREAM, ESOCKTNOSUPPORT)?;
-    require(protocol == 0, EPROTONOSUPPORT)?;
+    require_unix_stream(kind, protocol)?;
     install_pair(thread, PairedSocket::pair().map(|end| (end, O_RDWR | kind & CREATION_FLAGS)), out)
 }
 
@@ -102,11 +115,19 @@ pub fn bind(
     address: Pointer<InetAddress>,
     bytes: u32,
 ) -> Result<()> {
-    as_inet(&*thread.file(descriptor)?, EINVAL)?.bind(read_endpoint(thread, address, bytes)?)
+    let file = thread.file(descriptor)?;
+    match file.downcast() {
+        Some(socket) => unix::bind(thread, socket, address.cast(), bytes),
+        None => as_inet(&file, EINVAL)?.bind(read_endpoint(thread, address, bytes)?),
+    }
 }
 
 pub fn listen(thread: &Thread, descriptor: i32, backlog: u32) -> Result<()> {
-    as_inet(&*thread.file(descriptor)?, EINVAL)?.listen(backlog)
+    let file = thread.file(descriptor)?;
+    match file.downcast::<UnixSocket>() {
+        Some(socket) => socket.listen(backlog),
+        None => as_inet(&file, EINVAL)?.listen(backlog),
+    }
 }
 
 pub fn accept(
@@ -127,15 +148,20 @@ pub fn accept4(
 ) -> Result<i32> {
     require(flags & !CREATION_FLAGS == 0, EINVAL)?;
     let file = thread.file(descriptor)?;
-    let listener = as_inet(&file, EINVAL)?;
-    let (socket, peer) = thread.retry(&file, Events::READABLE, file.may_block(), || {
+    let (accepted, peer) = thread.retry(&file, Events::READABLE, file.may_block(), || {
         thread.process.require_free_descriptor()?;
-        listener.accept()
+        if let Some(listener) = file.downcast::<UnixSocket>() {
+            let socket = listener.accept()?;
+            let peer = socket.peer_address()?;
+            return Ok((OpenFile::new(socket, O_RDWR | flags)?, peer));
+        }
+        let (socket, peer) = as_inet(&file, EINVAL)?.accept()?;
+        Ok((OpenFile::new(socket, O_RDWR | flags)?, Address::Inet(peer)))
     })?;
     if let Some(room) = room {
-        write_address(thread, Some(Address::Inet(peer)), room, length)?;
+        write_address(thread, Some(peer), room, length)?;
     }
-    thread.process.install(socket, O_RDWR | flags)
+    thread.process.install_shared(accepted, 0, flags)
 }
 
 pub fn connect(
@@ -145,6 +171,9 @@ pub fn connect(
     bytes: u32,
 ) -> Result<()> {
     let file = thread.file(descriptor)?;
+    if let Some(socket) = file.downcast() {
+        return unix::connect(thread, (&file, socket), address.cast(), bytes);
+    }
     let socket = as_inet(&file, EISCONN)?;
     if !socket.is_stream() && u32::from(thread.read(address.cast::<u16>())?) == linux::AF_UNSPEC {
         return socket.connect(Endpoint::default());
@@ -264,7 +293,7 @@ struct Received {
     /// What the call returns.
     bytes: usize,
     is_cut: bool,
-    sender: Option<Address>,
+    sender: Option<Endpoint>,
 }
 
 fn receive(thread: &Thread, descriptor: i32, mut buffers: Buffers, flags: u32) -> Result<Received> {
@@ -309,7 +338,7 @@ pub fn recvfrom(
 ) -> Result<usize> {
     let received = receive(thread, descriptor, Buffers::single(room, bytes), flags)?;
     if let Some(address) = address {
-        write_address(thread, received.sender, address, length)?;
+        write_address(thread, received.sender.map(Address::Inet), address, length)?;
     }
     Ok(received.bytes)
 }
@@ -326,7 +355,7 @@ pub fn recvmsg(
     thread.write(pointer, &Message { flags, control_bytes: 0, ..message })?;
     if let Some(address) = Pointer::optional(message.name) {
         let length = pointer.cast::<u8>().at(offset_of!(Message, name_bytes)).cast();
-        write_address(thread, received.sender, address, length)?;
+        write_address(thread, received.sender.map(Address::Inet), address, length)?;
     }
     Ok(received.bytes)
 }

@@ -161,9 +161,12 @@ calls! {
     }
     "Sockets" {
         __NR_socket => plain(sockets::socket)
-            "`AF_INET` with TCP or UDP. Other families are `EAFNOSUPPORT`.",
+            "`AF_INET` with TCP or UDP, and `AF_UNIX` with `SOCK_STREAM`. Other families are \
+             `EAFNOSUPPORT`.",
         __NR_socketpair => plain(sockets::socketpair) "`AF_UNIX` with `SOCK_STREAM`.",
-        __NR_bind => plain(sockets::bind),
+        __NR_bind => plain(sockets::bind)
+            "A Unix socket's path is an empty regular file, which leads to it only inside the guest. \
+             No automatic abstract names.",
         __NR_listen => plain(sockets::listen),
         __NR_accept => plain(sockets::accept),
         __NR_accept4 => plain(sockets::accept4),
@@ -181,7 +184,9 @@ calls! {
         __NR_setsockopt => plain(options::setsockopt)
             "`SO_REUSEADDR`, `SO_BROADCAST`, `SO_KEEPALIVE`, `SO_RCVBUF`, `SO_SNDBUF`, \
              `SO_RCVTIMEO`, `SO_SNDTIMEO`, `SO_LINGER` (`close` never blocks), `IP_TTL`, \
-             `TCP_NODELAY`, `TCP_KEEPIDLE`, `TCP_KEEPINTVL`, `TCP_KEEPCNT`.",
+             `TCP_NODELAY`, `TCP_KEEPIDLE`, `TCP_KEEPINTVL`, `TCP_KEEPCNT`. `TCP_CORK` holds a \
+             partial segment back only while data is unacknowledged. Sockets that share an address \
+             through `SO_REUSEPORT` share one queue and one set of options, and cannot `connect`.",
         __NR_getsockopt => plain(options::getsockopt)
             "The same, and `SO_ERROR`, `SO_ACCEPTCONN`, `SO_TYPE`, `SO_DOMAIN`, `SO_PROTOCOL`.",
     }
@@ -244,6 +249,9 @@ calls! {
         __NR_alarm => plain(times::alarm),
         __NR_getitimer => plain(times::getitimer) "Only `ITIMER_REAL`.",
         __NR_setitimer => plain(times::setitimer) "Only `ITIMER_REAL`.",
+        __NR_timerfd_create => plain(timers::timerfd_create) "No `_ALARM` clocks.",
+        __NR_timerfd_settime => plain(timers::timerfd_settime),
+        __NR_timerfd_gettime => plain(timers::timerfd_gettime),
         __NR_getrusage => plain(times::getrusage) "Only CPU time, all counted as the user's.",
         __NR_times => plain(times::times),
     }
@@ -257,20 +265,20 @@ calls! {
             "Always `EPERM`: the process leads its session.",
         __NR_setsid => plain(identity::leave_group)
             "Always `EPERM`: the process leads its session.",
-        __NR_getuid => plain(identity::get_id),
-        __NR_geteuid => plain(identity::get_id),
-        __NR_getgid => plain(identity::get_id),
-        __NR_getegid => plain(identity::get_id),
-        __NR_getresuid => plain(identity::get_three_ids),
-        __NR_getresgid => plain(identity::get_three_ids),
-        __NR_setuid => plain(identity::set_id) "Only to 0.",
-        __NR_setgid => plain(identity::set_id) "Only to 0.",
-        __NR_setreuid => plain(identity::set_two_ids) "Only to 0.",
-        __NR_setregid => plain(identity::set_two_ids) "Only to 0.",
-        __NR_setresuid => plain(identity::set_three_ids) "Only to 0.",
-        __NR_setresgid => plain(identity::set_three_ids) "Only to 0.",
+        __NR_getuid => plain(identity::getuid),
+        __NR_geteuid => plain(identity::geteuid),
+        __NR_getgid => plain(identity::getgid),
+        __NR_getegid => plain(identity::getegid),
+        __NR_getresuid => plain(identity::getresuid),
+        __NR_getresgid => plain(identity::getresgid),
+        __NR_setuid => plain(identity::setuid) "It restricts only later changes of id.",
+        __NR_setgid => plain(identity::setgid),
+        __NR_setreuid => plain(identity::setreuid),
+        __NR_setregid => plain(identity::setregid),
+        __NR_setresuid => plain(identity::setresuid),
+        __NR_setresgid => plain(identity::setresgid),
         __NR_getgroups => plain(identity::getgroups),
-        __NR_setgroups => plain(identity::setgroups) "Only to the empty list.",
+        __NR_setgroups => plain(identity::setgroups),
     }
     "The machine" {
         __NR_uname => plain(system::uname),

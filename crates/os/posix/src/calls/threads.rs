@@ -47,6 +47,7 @@ fn start_thread(
     let child = Thread::spawn(&parent.process, &context)?;
     child.tls_base.set(tls);
     child.name.set(parent.name.get());
+    child.credentials.replace(parent.credentials.borrow().clone());
     child.set_mask(parent.mask());
     child
         .clear_on_exit

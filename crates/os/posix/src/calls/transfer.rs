@@ -7,6 +7,7 @@ use crate::file::OpenFile;
 use crate::layouts::IoVector;
 use crate::memory::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, Pointer, with_staging};
 use crate::signal::Signal;
+use crate::socket::InetSocket;
 use crate::thread::Thread;
 use crate::watch::Events;
 
@@ -237,6 +238,16 @@ pub fn lseek(thread: &Thread, descriptor: i32, distance: i64, whence: u32) -> Re
     Ok(position.get())
 }
 
+/// How much of a file to read for one write to `output`. What a socket does not take has to be read
+/// again, perhaps from the host, so it is offered little more than it has room for.
+fn batch_bytes(output: &OpenFile, left_bytes: usize) -> usize {
+    /// Any socket's buffer holds this much. It also lets a full socket say that it is.
+    const MARGIN_BYTES: usize = 4 << 10;
+    let socket = output.downcast::<InetSocket>().filter(|_| left_bytes > MARGIN_BYTES);
+    let room_bytes = socket.and_then(|socket| socket.room_bytes().ok()).unwrap_or(CHUNK_BYTES);
+    left_bytes.min(CHUNK_BYTES).min(room_bytes + MARGIN_BYTES)
+}
+
 pub fn sendfile(
     thread: &Thread,
     output: i32,
@@ -256,7 +267,7 @@ pub fn sendfile(
         repeat(thread, (&output, Events::WRITABLE), Wait::EveryByte.on(&output), bytes, || {
             with_staging(
                 &mut thread.memory(),
-                CHUNK_BYTES.min((end - offset) as usize),
+                batch_bytes(&output, (end - offset) as usize),
                 |_, room| {
                     let read = input.object.read_at(offset, room)?;
                     let written =

@@ -33,7 +33,7 @@ pub enum Device {
 }
 
 /// Each file's directory, which `vfs` has, and its path from there.
-const FILES: [(&[u8], &[u8], Special); 11] = [
+const FILES: [(&[u8], &[u8], Special); 13] = [
     (b"/dev", b"null", Special::Device(Device::Null)),
     (b"/dev", b"zero", Special::Device(Device::Zero)),
     (b"/dev", b"random", Special::Device(Device::Random)),
@@ -43,6 +43,8 @@ const FILES: [(&[u8], &[u8], Special); 11] = [
     (b"/dev", b"stderr", Special::Descriptor(2)),
     (b"/etc", b"hosts", Special::Text(etc::hosts)),
     (b"/etc", b"resolv.conf", Special::Text(etc::resolver)),
+    (b"/etc", b"passwd", Special::Text(crate::accounts::users)),
+    (b"/etc", b"group", Special::Text(crate::accounts::groups)),
     (b"/proc", b"meminfo", Special::Text(memory_text)),
     (b"/proc", b"net/sockstat", Special::Text(socket_text)),
 ];

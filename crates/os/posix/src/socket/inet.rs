@@ -1,7 +1,7 @@
 //! TCP and UDP sockets.
 
 use alloc::rc::Rc;
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 use core::net::Ipv4Addr;
 
 use gates::{Handle, Sink, Source};
@@ -12,17 +12,25 @@ use net::{
 };
 
 use super::link::Link;
+use super::shared::SharedPort;
 use super::{Address, Socket, Timeouts, network, recovery};
 use crate::errno::{
-    EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require, require_headroom,
+    EADDRINUSE, EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require,
+    require_headroom,
 };
 use crate::file::Object;
 use crate::layouts::Stat;
 use crate::watch::{Events, Watchers};
 
 pub struct InetSocket {
-    link: Rc<Link>,
-    handle: Handle,
+    own_link: Rc<Link>,
+    /// `None` once a shared port has taken the socket over.
+    handle: Cell<Option<Handle>>,
+    /// `SO_REUSEPORT`.
+    pub shares_port: Cell<bool>,
+    shared: OnceCell<Rc<SharedPort>>,
+    /// While `TCP_CORK` is on, the value of `TCP_NODELAY`, which it overrides.
+    corked_no_delay: Cell<Option<u32>>,
     protocol: Protocol,
     timeouts: Timeouts,
     /// Whether a handshake has started whose end `connect` has not reported.
@@ -37,8 +45,21 @@ impl InetSocket {
         timeouts: Timeouts,
     ) -> Result<Self> {
         let (link, handle) = network::follow(socket, readiness, blueprint)?;
-        let protocol = blueprint.protocol;
-        Ok(Self { link, handle, protocol, timeouts, is_connecting: Cell::new(false) })
+        Ok(Self {
+            own_link: link,
+            handle: Cell::new(Some(handle)),
+            shares_port: Cell::new(false),
+            shared: OnceCell::new(),
+            corked_no_delay: Cell::new(None),
+            protocol: blueprint.protocol,
+            timeouts,
+            is_connecting: Cell::new(false),
+        })
+    }
+
+    #[inline]
+    fn link(&self) -> &Link {
+        self.shared.get().map_or(&self.own_link, |port| &port.link)
     }
 
     pub fn open(protocol: Protocol) -> Result<Self> {
@@ -49,39 +70,55 @@ impl InetSocket {
     }
 
     pub fn bind(&self, local: Endpoint) -> Result<()> {
-        let bound = self.link.insist(|socket| {
+        if self.shares_port.get()
+            && self.link().blueprint.get().bound.port() == 0
+            && let Some(port) = SharedPort::find(self.protocol, local)
+        {
+            port.link.watchers.add(self.own_link.clone(), Events::all())?;
+            self.shared.get_or_init(|| port);
+            return Ok(());
+        }
+        let bound = self.link().insist(|socket| {
             net::bind(socket, local)?;
             net::local_address(socket)
         })?;
-        self.link.note(|blueprint| blueprint.bound = Endpoint::new(local.address(), bound.port()));
+        self.link()
+            .note(|blueprint| blueprint.bound = Endpoint::new(local.address(), bound.port()));
+        if self.shares_port.get()
+            && let Some(handle) = self.handle.take()
+        {
+            self.shared.get_or_init(|| SharedPort::new(self.own_link.clone(), handle));
+        }
         Ok(())
     }
 
     /// Records the port that `net` has picked for a socket which needed one and had none.
     fn note_port(&self, socket: net::Socket) -> core::result::Result<(), NetError> {
-        if self.link.blueprint.get().bound.port() == 0 {
+        if self.link().blueprint.get().bound.port() == 0 {
             let port = net::local_address(socket)?.port();
-            self.link
+            self.link()
                 .note(|blueprint| blueprint.bound = Endpoint::new(Ipv4Addr::UNSPECIFIED, port));
         }
         Ok(())
     }
 
     pub fn listen(&self, backlog: u32) -> Result<()> {
-        self.link.update(self.link.insist(|socket| {
+        self.link().update(self.link().insist(|socket| {
             let readiness = net::listen(socket, backlog)?;
             self.note_port(socket).map(|()| readiness)
         })?);
-        self.link.note(|blueprint| blueprint.role = Role::Listening { backlog });
+        self.link().note(|blueprint| blueprint.role = Role::Listening { backlog });
         Ok(())
     }
 
     pub fn accept(&self) -> Result<(Self, Endpoint)> {
         require_headroom()?;
-        let accepted =
-            self.link.attempt(net::accept).map_err(|it| self.link.failed(it, Events::READABLE))?;
-        self.link.update(accepted.listener_readiness);
-        let blueprint = self.link.blueprint.get().accepted(accepted.local, accepted.peer);
+        let accepted = self
+            .link()
+            .attempt(net::accept)
+            .map_err(|it| self.link().failed(it, Events::READABLE))?;
+        self.link().update(accepted.listener_readiness);
+        let blueprint = self.link().blueprint.get().accepted(accepted.local, accepted.peer);
         let socket =
             Self::new(accepted.socket, accepted.readiness, blueprint, self.timeouts.clone())?;
         Ok((socket, accepted.peer))
@@ -93,7 +130,8 @@ impl InetSocket {
 
     /// Sets the peer. For TCP this gives `EINPROGRESS`, and [`Self::finish_connecting`] follows.
     pub fn connect(&self, peer: Endpoint) -> Result<()> {
-        let started = self.link.insist(|socket| {
+        require(self.shared.get().is_none_or(|port| Rc::strong_count(port) == 1), EADDRINUSE)?;
+        let started = self.link().insist(|socket| {
             let readiness = net::connect(socket, peer)?;
             let local = net::local_address(socket)?;
             if self.is_stream() {
@@ -106,16 +144,16 @@ impl InetSocket {
             // `net` has its own name for a peer of `0.0.0.0`.
             Ok((readiness, Role::Connected { local, peer: net::peer_address(socket)? }))
         });
-        let (readiness, role) = started.map_err(|it| self.link.failed(it, Events::empty()))?;
-        self.link.update(readiness);
-        self.link.note(|blueprint| (blueprint.role, blueprint.knows_of_reset) = (role, false));
+        let (readiness, role) = started.map_err(|it| self.link().failed(it, Events::empty()))?;
+        self.link().update(readiness);
+        self.link().note(|blueprint| (blueprint.role, blueprint.knows_of_reset) = (role, false));
         self.is_connecting.set(self.is_stream());
         require(!self.is_stream(), EINPROGRESS)
     }
 
     /// The outcome of the handshake, or `EAGAIN` while it goes on.
     pub fn finish_connecting(&self) -> Result<()> {
-        self.link.ask();
+        self.link().ask();
         require(self.readiness().intersects(Events::WRITABLE.or_failure()), EAGAIN)?;
         self.is_connecting.set(false);
         match self.take_error() {
@@ -126,12 +164,34 @@ impl InetSocket {
 
     /// Returns and clears `SO_ERROR`.
     pub fn take_error(&self) -> Option<Errno> {
-        let error = self.link.insist(net::take_error).unwrap_or_else(Some)?;
-        Some(self.link.failed(error, Events::empty()))
+        let error = self.link().insist(net::take_error).unwrap_or_else(Some)?;
+        Some(self.link().failed(error, Events::empty()))
     }
 
     pub fn unsent_bytes(&self) -> Result<usize> {
-        Ok(self.link.insist(net::queued)?.unsent_bytes)
+        Ok(self.link().insist(net::queued)?.unsent_bytes)
+    }
+
+    /// About how much a write would take now.
+    pub fn room_bytes(&self) -> Result<usize> {
+        let capacity_bytes =
+            self.link().attempt(|it| net::option(it, SocketOption::SendBufferBytes))?;
+        Ok((capacity_bytes as usize).saturating_sub(self.link().attempt(net::queued)?.unsent_bytes))
+    }
+
+    pub fn is_corked(&self) -> bool {
+        self.corked_no_delay.get().is_some()
+    }
+
+    /// A cork is Nagle's algorithm, whatever `TCP_NODELAY` says.
+    pub fn set_corked(&self, is_corked: bool) -> Result<()> {
+        let no_delay = self.option(SocketOption::NoDelay)?;
+        self.corked_no_delay.set(None);
+        if no_delay != 0 {
+            self.set_option(SocketOption::NoDelay, (!is_corked).into())?;
+        }
+        self.corked_no_delay.set(is_corked.then_some(no_delay));
+        Ok(())
     }
 
     #[inline]
@@ -140,15 +200,20 @@ impl InetSocket {
         result: core::result::Result<Transfer, NetError>,
         wanted: Events,
     ) -> Result<usize> {
-        let transfer = result.map_err(|error| self.link.failed(error, wanted))?;
-        self.link.update(transfer.readiness());
+        let transfer = result.map_err(|error| self.link().failed(error, wanted))?;
+        self.link().update(transfer.readiness());
         Ok(transfer.bytes())
     }
 }
 
 impl Drop for InetSocket {
     fn drop(&mut self) {
-        network::close(self.handle);
+        if let Some(port) = self.shared.get() {
+            port.link.watchers.remove(&*self.own_link);
+        }
+        if let Some(handle) = self.handle.get() {
+            network::close(handle);
+        }
     }
 }
 
@@ -165,23 +230,23 @@ impl Socket for InetSocket {
         &self.timeouts
     }
 
-    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Address>)> {
+    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)> {
         if self.is_stream() {
             let mut bytes = 0;
-            let received = self.link.attempt(|socket| {
+            let received = self.link().attempt(|socket| {
                 let mut sink = Sink::new(room);
                 net::receive(socket, &mut sink, mode).inspect(|_| bytes = sink.len())
             });
             return self.transferred(received, Events::READABLE).map(|_| (bytes, None));
         }
         let received =
-            self.link.attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
+            self.link().attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
         let bytes = self.transferred(received.map(|it| it.0), Events::READABLE)?;
-        Ok((bytes, received.ok().map(|it| Address::Inet(it.1))))
+        Ok((bytes, received.ok().map(|it| it.1)))
     }
 
     fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize> {
-        let sent = self.link.attempt(|socket| {
+        let sent = self.link().attempt(|socket| {
             let Some(peer) = peer else { return net::send(socket, Source::new(data)) };
             let sent = net::send_to(socket, Source::new(data), peer);
             if self.is_stream() { sent } else { self.note_port(socket).and(sent) }
@@ -190,26 +255,35 @@ impl Socket for InetSocket {
     }
 
     fn shutdown(&self, how: Shutdown) -> Result<()> {
-        self.link.update(self.link.insist(|socket| net::shutdown(socket, how))?);
-        self.link.note(|blueprint| blueprint.note_shutdown(how));
+        self.link().update(self.link().insist(|socket| net::shutdown(socket, how))?);
+        self.link().note(|blueprint| blueprint.note_shutdown(how));
         Ok(())
     }
 
     fn local_address(&self) -> Result<Address> {
-        Ok(Address::Inet(self.link.insist(net::local_address)?))
+        Ok(Address::Inet(self.link().insist(net::local_address)?))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(Address::Inet(self.link.insist(net::peer_address)?))
+        Ok(Address::Inet(self.link().insist(net::peer_address)?))
     }
 
     fn option(&self, option: SocketOption) -> Result<u32> {
-        self.link.insist(|socket| net::option(socket, option)).map_err(option_error)
+        if let (SocketOption::NoDelay, Some(value)) = (option, self.corked_no_delay.get()) {
+            return Ok(value);
+        }
+        self.link().insist(|socket| net::option(socket, option)).map_err(option_error)
     }
 
     fn set_option(&self, option: SocketOption, value: u32) -> Result<()> {
-        self.link.insist(|socket| net::set_option(socket, option, value)).map_err(option_error)?;
-        self.link.note(|blueprint| blueprint.note_option(option, value));
+        if option == SocketOption::NoDelay && self.is_corked() {
+            self.corked_no_delay.set(Some(value));
+            return Ok(());
+        }
+        self.link()
+            .insist(|socket| net::set_option(socket, option, value))
+            .map_err(option_error)?;
+        self.link().note(|blueprint| blueprint.note_option(option, value));
         Ok(())
     }
 }
@@ -224,11 +298,11 @@ impl Object for InetSocket {
     }
 
     fn readiness(&self) -> Events {
-        self.link.readiness.get()
+        self.link().readiness.get()
     }
 
     fn watchers(&self) -> Option<&Watchers> {
-        Some(&self.link.watchers)
+        Some(&self.own_link.watchers)
     }
 
     fn needs_network(&self) -> bool {
@@ -236,7 +310,7 @@ impl Object for InetSocket {
     }
 
     fn readable_bytes(&self) -> Result<usize> {
-        Ok(self.link.insist(net::queued)?.readable_bytes)
+        Ok(self.link().insist(net::queued)?.readable_bytes)
     }
 
     fn status(&self) -> Result<Stat> {

@@ -1,24 +1,26 @@
-//! Sockets: IPv4 ones, which `net` holds, and connected pairs, which live here.
+//! Sockets: IPv4 ones, which `net` holds, and Unix ones, which live here.
 
 mod inet;
 mod link;
 pub mod network;
 mod pair;
 pub mod recovery;
+mod shared;
+mod unix;
 
 use core::cell::Cell;
 
 pub use inet::InetSocket;
 use net::{Endpoint, Receive, Shutdown, SocketOption};
 pub use pair::PairedSocket;
+pub use unix::{Name, Place, UnixSocket};
 
 use crate::errno::Result;
 use crate::watch::Events;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// That of either end of a pair.
-    Unnamed,
+    Unix(Name),
     Inet(Endpoint),
 }
 
@@ -45,7 +47,7 @@ pub trait Socket {
 
     /// Returns the length of what arrived, which for a datagram may be more than `room` took, and
     /// the sender of a datagram.
-    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Address>)>;
+    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)>;
 
     fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize>;
 

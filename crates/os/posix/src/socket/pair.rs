@@ -1,11 +1,12 @@
 //! The Unix stream sockets of `socketpair`.
 
 use alloc::rc::Rc;
+use core::cell::Cell;
 
 use linux_raw_sys::general::S_IFSOCK;
 use net::{Endpoint, Receive, Shutdown, SocketOption};
 
-use super::{Address, Socket, Timeouts};
+use super::{Address, Name, Socket, Timeouts};
 use crate::errno::{EISCONN, ENOPROTOOPT, Result, require};
 use crate::file::{Channel, Object};
 use crate::layouts::Stat;
@@ -20,6 +21,8 @@ pub struct PairedSocket {
     incoming: Rc<Channel>,
     outgoing: Rc<Channel>,
     timeouts: Timeouts,
+    /// `SO_REUSEADDR` and `SO_KEEPALIVE`, which Linux too only remembers for a Unix socket.
+    switches: [Cell<u32>; 2],
 }
 
 impl PairedSocket {
@@ -27,8 +30,26 @@ impl PairedSocket {
         let [first, second]: [Rc<Watchers>; 2] = Default::default();
         let to_first = Channel::new(DEFAULT_BYTES, first.clone(), second.clone());
         let to_second = Channel::new(DEFAULT_BYTES, second, first);
-        [(to_first.clone(), to_second.clone()), (to_second, to_first)]
-            .map(|(incoming, outgoing)| Self { incoming, outgoing, timeouts: Timeouts::default() })
+        [(to_first.clone(), to_second.clone()), (to_second, to_first)].map(
+            |(incoming, outgoing)| Self {
+                incoming,
+                outgoing,
+                timeouts: Timeouts::default(),
+                switches: Default::default(),
+            },
+        )
+    }
+
+    pub(super) fn shared_watchers(&self) -> Rc<Watchers> {
+        self.incoming.readers.clone()
+    }
+
+    fn switch(&self, option: SocketOption) -> Option<&Cell<u32>> {
+        match option {
+            SocketOption::ReuseAddress => Some(&self.switches[0]),
+            SocketOption::KeepAlive => Some(&self.switches[1]),
+            _ => None,
+        }
     }
 
     fn buffer(&self, option: SocketOption) -> Result<&Channel> {
@@ -56,7 +77,7 @@ impl Socket for PairedSocket {
         &self.timeouts
     }
 
-    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Address>)> {
+    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)> {
         let bytes = match mode {
             Receive::Consume => self.incoming.read(room)?,
             Receive::Peek => self.incoming.peek(room)?,
@@ -80,21 +101,28 @@ impl Socket for PairedSocket {
     }
 
     fn local_address(&self) -> Result<Address> {
-        Ok(Address::Unnamed)
+        Ok(Address::Unix(Name::default()))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(Address::Unnamed)
+        Ok(Address::Unix(Name::default()))
     }
 
     fn option(&self, option: SocketOption) -> Result<u32> {
         if option == SocketOption::Listening {
             return Ok(0);
         }
+        if let Some(switch) = self.switch(option) {
+            return Ok(switch.get());
+        }
         Ok(self.buffer(option)?.capacity_bytes.get() as u32)
     }
 
     fn set_option(&self, option: SocketOption, value: u32) -> Result<()> {
+        if let Some(switch) = self.switch(option) {
+            switch.set(value);
+            return Ok(());
+        }
         let channel = self.buffer(option)?;
         channel.capacity_bytes.set((2 * value as usize).clamp(MIN_BYTES, MAX_BYTES));
         channel.writers.notify(Events::WRITABLE);

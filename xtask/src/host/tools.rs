@@ -62,6 +62,8 @@ pub const TOOLS: &[Tool] = {
         tool("clang", Need::C, Llvm),
         tool("llvm-ar", Need::C, Llvm),
         tool("make", Need::C, Packages(&["make"])),
+        tool("bzip2", Need::C, Packages(&["bzip2"])),
+        tool("xz", Need::C, Packages(&["xz-utils"])),
         tool("curl", Need::C, Packages(&["curl", "ca-certificates"])),
         tool("qemu-system-x86_64", Need::Qemu, Packages(&["qemu-system-x86"])),
         tool("redis-cli", Need::RedisClient, Packages(&["redis-tools"])),
@@ -76,6 +78,7 @@ pub const TOOLS: &[Tool] = {
         tool("tclsh", Need::ImageTests, Packages(&["tcl"])),
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
+        tool("wrk", Need::ImageTests, Packages(&["wrk"])),
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
         tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]

@@ -199,4 +199,8 @@ impl Provider for Embedded {
     fn sync(&self, _node: Node) -> Result<(), Error> {
         Ok(())
     }
+
+    fn has_storage(&self) -> bool {
+        false
+    }
 }

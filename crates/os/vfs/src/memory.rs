@@ -67,6 +67,10 @@ impl Provider for Memory {
         Ok(())
     }
 
+    fn has_storage(&self) -> bool {
+        false
+    }
+
     fn create_file(&self, directory: Node, name: &[u8], mode: u32) -> Result<Node, Error> {
         ramfs::create_file(directory, name, mode)
     }

@@ -16,6 +16,8 @@ pub struct Opened {
     pub file: File,
     pub kind: Kind,
     pub identity: Identity,
+    /// If not, [`crate::sync`] succeeds with nothing to do, and the caller can spare the crossing.
+    pub needs_sync: bool,
 }
 
 /// Equal for two open handles if they are of one file, through one mount.
@@ -70,8 +72,9 @@ impl Namespace {
             self.hold(found.place, found.kind, flags)?
         };
         let identity = Identity { mount: place.mount as u16, node: place.node };
+        let needs_sync = self.provider(place).has_storage() || flags.contains(OpenFlags::PATH);
         match self.files.insert(at.caller, OpenFile { place, kind, flags }) {
-            Ok(handle) => Ok(Opened { file: File(handle), kind, identity }),
+            Ok(handle) => Ok(Opened { file: File(handle), kind, identity, needs_sync }),
             Err(_) => self.provider(place).release(place.node).and(Err(Error::OutOfMemory)),
         }
     }

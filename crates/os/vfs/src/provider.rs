@@ -50,6 +50,11 @@ pub trait Provider: Send {
 
     fn sync(&self, node: Node) -> Result<(), Error>;
 
+    /// Whether [`Self::sync`] can ever have work to do.
+    fn has_storage(&self) -> bool {
+        true
+    }
+
     /// Makes `lock` what the guest as a whole holds on its range of a held file, for a file system
     /// that others use too. `vfs` has settled matters between the guest's own owners. Answers
     /// [`Error::WouldBlock`], and changes nothing, if another's lock is in the way.

@@ -2,8 +2,8 @@
 
 use gates::{Caller, Sink, Source};
 use vfs::{
-    At, Changes, Error, File, Kind, MAX_FILE_BYTES, MAX_PATH_BYTES, MAX_SYMLINKS, Memory,
-    Namespace, OpenFlags,
+    At, Changes, Conflict, Error, File, Kind, Lock, LockKind, LockOwner, MAX_FILE_BYTES,
+    MAX_PATH_BYTES, MAX_SYMLINKS, Memory, Namespace, OpenFlags,
 };
 
 const CALLER: Caller = Caller::of_compartment(1);
@@ -175,4 +175,27 @@ fn allocation_reserves_storage_and_offsets_have_an_end() {
     assert_eq!(namespace.write_at(CALLER, file, MAX_FILE_BYTES, byte), Err(Error::Invalid));
     assert_eq!(namespace.write_at(CALLER, file, MAX_FILE_BYTES - 1, byte), Ok(1));
     assert_eq!(namespace.append(CALLER, file, byte), Err(Error::FileTooLarge));
+}
+
+#[test]
+fn each_process_of_each_caller_owns_its_own_locks() {
+    let mut namespace = namespace(10);
+    let stranger = Caller::of_compartment(2);
+    let own = open(&mut namespace, "file", CREATE).unwrap();
+    let theirs = namespace.open(At { caller: stranger, ..at("file") }, CREATE, 0).unwrap().file;
+    let [first, second] = [1, 2].map(LockOwner::Process);
+    let [lock, unlock] = [LockKind::Exclusive, LockKind::Unlocked].map(Lock::whole);
+    namespace.lock(CALLER, own, first, lock).unwrap();
+    for (caller, file, owner, process) in
+        [(CALLER, own, second, Some(1)), (stranger, theirs, first, None)]
+    {
+        namespace.lock(caller, file, owner, unlock).unwrap();
+        assert_eq!(namespace.lock(caller, file, owner, lock), Err(Error::WouldBlock));
+        let conflict = namespace.find_lock(caller, file, owner, lock);
+        assert_eq!(conflict, Ok(Some(Conflict { lock, process })));
+    }
+    assert_eq!(namespace.lock(stranger, own, first, unlock), Err(Error::BadHandle));
+    assert_eq!(namespace.lock(CALLER, own, first, unlock.over(1..1)), Err(Error::Invalid));
+    namespace.lock(CALLER, own, first, unlock).unwrap();
+    assert_eq!(namespace.lock(stranger, theirs, first, lock), Ok(()));
 }

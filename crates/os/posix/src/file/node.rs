@@ -30,12 +30,20 @@ pub struct Node {
     pub identity: Identity,
     /// In a directory, the cookie of the next entry.
     pub offset: Cell<u64>,
+    needs_sync: bool,
     has_locked: Cell<bool>,
 }
 
 impl From<Opened> for Node {
-    fn from(Opened { file, kind, identity }: Opened) -> Self {
-        Self { file, kind, identity, offset: Cell::new(0), has_locked: Cell::new(false) }
+    fn from(Opened { file, kind, identity, needs_sync }: Opened) -> Self {
+        Self {
+            file,
+            kind,
+            identity,
+            offset: Cell::new(0),
+            needs_sync,
+            has_locked: Cell::new(false),
+        }
     }
 }
 
@@ -66,7 +74,7 @@ impl Node {
 
     pub fn sync(&self) -> Result<()> {
         views::write_back(self, views::WHOLE_FILE)?;
-        Ok(vfs::sync(self.file)?)
+        if self.needs_sync { Ok(vfs::sync(self.file)?) } else { Ok(()) }
     }
 
     fn advance(&self, bytes: &usize) {
@@ -157,6 +165,9 @@ impl From<Error> for Errno {
             Error::NameTooLong => ENAMETOOLONG,
             Error::Loop => ELOOP,
             Error::NoSpace => ENOSPC,
+            Error::OverQuota => crate::errno::EDQUOT,
+            Error::Running => crate::errno::ETXTBSY,
+            Error::Stale => crate::errno::ESTALE,
             Error::FileTooLarge => EFBIG,
             Error::TooManyLinks => EMLINK,
             Error::TooManyOpen => ENFILE,

@@ -67,7 +67,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub(crate) fn start(mut command: Command, scratch: TempDir, result: PathBuf) -> Self {
+    /// `result` is where the command writes the JSON of `--result`.
+    pub fn start(mut command: Command, scratch: TempDir, result: PathBuf) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tool = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let stdout = Capture::of(tool.stdout.take().unwrap());

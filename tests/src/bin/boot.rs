@@ -1,13 +1,14 @@
 //! `boot PLATFORM IMAGE RESULT network|alone [ARGUMENT..]` launches an image that is already built.
 //!
 //! The tool runs only what it has built itself, and some tests run a copy that they have altered.
+//! The folder that `BOOT_DATA_FOLDER` names, if any, is writable at `/data`.
 
 use std::env;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use launch::Options;
-use profile::{Platform, Profile};
+use profile::{Mount, MountKind, Platform, Profile};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -16,7 +17,14 @@ fn main() -> ExitCode {
     let [platform, image, result, link, arguments @ ..] = &words[..] else {
         panic!("too few arguments: {words:?}");
     };
+    let data = env::var_os("BOOT_DATA_FOLDER").map(|folder| Mount {
+        guest: "/data".into(),
+        kind: MountKind::Host,
+        folder: folder.into(),
+        writable: true,
+    });
     let options = Options {
+        mounts: data.into_iter().collect(),
         image: image.into(),
         platform: if platform == "linux" { Platform::Linux } else { Platform::Qemu },
         arguments: [&"test".into()].into_iter().chain(arguments).cloned().collect(),

@@ -8,7 +8,7 @@ use super::guest::Guest;
 use super::process::Process;
 use super::table::Target::AtMost;
 use super::table::{Row, Table, Target};
-use super::{Benchmark, Machine, unexpected};
+use super::{Benchmark, Effort, Machine, unexpected};
 use crate::failure::Failure;
 use crate::host::Need;
 use crate::output::Progress;
@@ -44,7 +44,7 @@ const CASES: [(Case, Option<Case>, Option<Target>); 11] = [
     (("slice-1460", "switched, 1,460-byte slice"), Some(BARE), None),
 ];
 
-fn run(machine: &Machine, rounds: usize) -> Result<Vec<Table>, Failure> {
+fn run(machine: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, Failure> {
     let guest = Guest::build(&crate::root().join(PROFILE).to_string_lossy())?;
     let progress = Progress::new();
     progress.step("Timing gates");
@@ -114,7 +114,8 @@ mod tests {
 
     #[test]
     fn the_profile_gives_each_edge_the_mechanism_that_its_row_names() {
-        let profile = super::super::guest::load(&crate::root().join(PROFILE).to_string_lossy());
+        let profile =
+            super::super::guest::load(&crate::root().join(PROFILE).to_string_lossy(), &[]);
         let plan = image::Plan::new(&profile.unwrap()).unwrap();
         let name = |index: usize| plan.compartments[index].name.as_str();
         for (ends, mechanism) in [

@@ -19,9 +19,11 @@ use crate::verbs::build;
 pub const TAP: &str = "bench0";
 pub const SUBNET: Subnet = Subnet::DEFAULT;
 
+#[derive(Clone)]
 pub struct Guest {
     launcher: PathBuf,
     profile: String,
+    overrides: Vec<String>,
     image: PathBuf,
     injection: Option<&'static str>,
 }
@@ -29,9 +31,14 @@ pub struct Guest {
 impl Guest {
     /// `profile` is a shipped profile's name, or a path.
     pub fn build(profile: &str) -> Result<Self, Failure> {
+        Self::build_with(profile, Vec::new())
+    }
+
+    /// `overrides` are as for `--set`.
+    pub fn build_with(profile: &str, overrides: Vec<String>) -> Result<Self, Failure> {
         let launcher = std::env::current_exe().map_err(Failure::during("find this program"))?;
-        let image = build::image(&Plan::new(&load(profile)?)?, false)?;
-        Ok(Self { launcher, profile: profile.to_owned(), image, injection: None })
+        let image = build::image(&Plan::new(&load(profile, &overrides)?)?, false)?;
+        Ok(Self { launcher, profile: profile.to_owned(), overrides, image, injection: None })
     }
 
     /// Has a compartment crashed as by `run --inject-fault`.
@@ -43,13 +50,14 @@ impl Guest {
     pub fn command(&self, cpu: usize) -> Command {
         let mut command = pinned(&self.launcher, cpu);
         command.arg("bench").args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
+        command.args(self.overrides.iter().flat_map(|it| ["--set", it]));
         command.args(["--launch", &self.profile]).arg(&self.image);
         command
     }
 }
 
-pub fn load(profile: &str) -> Result<Profile, profile::Error> {
-    let mut profile = profile::load(crate::root(), Some(profile), &[])?;
+pub fn load(profile: &str, overrides: &[String]) -> Result<Profile, profile::Error> {
+    let mut profile = profile::load(crate::root(), Some(profile), overrides)?;
     profile.machine.platform = Platform::Linux;
     Ok(profile)
 }
@@ -57,11 +65,12 @@ pub fn load(profile: &str) -> Result<Profile, profile::Error> {
 /// What [`Guest::command`] does. Gives the run's exit status.
 pub fn launch(
     profile: &OsStr,
+    overrides: &[String],
     image: &OsStr,
     arguments: &[OsString],
     injections: &[Injection],
 ) -> Result<u8, Failure> {
-    let mut options = Options::from_profile(&load(&profile.to_string_lossy())?);
+    let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
     options.image = image.into();
     options.arguments.extend_from_slice(arguments);
     options.injections = injections.into();

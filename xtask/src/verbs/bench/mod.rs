@@ -4,13 +4,17 @@
 
 mod gates;
 mod guest;
+mod iperf;
 mod machine;
 mod process;
 mod redis;
 mod restart;
 mod server;
+mod sqlite;
 mod statistics;
+mod subject;
 mod table;
+mod throughput;
 
 use std::{fmt, io};
 
@@ -24,15 +28,40 @@ use crate::host::{self, Need};
 use crate::output::Format;
 
 const MAX_ROUNDS: i64 = 100_000;
+/// `--quick` divides the work in a sample by this.
+const QUICK_DIVISOR: u32 = 10;
 
 struct Benchmark {
     name: &'static str,
     needs: &'static [Need],
     default_rounds: usize,
-    run: fn(&Machine, usize) -> Result<Vec<Table>, Failure>,
+    run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 3] = [gates::BENCHMARK, redis::BENCHMARK, restart::BENCHMARK];
+const BENCHMARKS: [Benchmark; 8] = [
+    gates::BENCHMARK,
+    iperf::MECHANISMS,
+    iperf::HARDENING,
+    redis::PROFILES,
+    redis::LAYOUTS,
+    redis::HARDENING,
+    restart::BENCHMARK,
+    sqlite::BENCHMARK,
+];
+
+/// How much a benchmark measures.
+#[derive(Clone, Copy)]
+struct Effort {
+    rounds: usize,
+    quick: bool,
+}
+
+impl Effort {
+    /// How much of a sample's usual `work` to do.
+    fn share_of(self, work: u32) -> u32 {
+        if self.quick { work.div_ceil(QUICK_DIVISOR) } else { work }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,18 +71,24 @@ pub struct Arguments {
     /// Replace the benchmark's own number of rounds
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=MAX_ROUNDS))]
     rounds: Option<u32>,
+    /// Try the benchmark, with one round of small samples
+    #[arg(long)]
+    quick: bool,
     #[command(flatten)]
     format: Format,
     /// How a benchmark starts an image that it has built: see [`guest::launch`].
-    #[arg(long, hide = true, num_args = 2.., conflicts_with_all = ["name", "rounds"])]
+    #[arg(long, hide = true, num_args = 2.., allow_hyphen_values = true, conflicts_with_all = ["name", "rounds"])]
     launch: Vec<std::ffi::OsString>,
     #[arg(long, hide = true, requires = "launch")]
     inject_fault: Vec<launch::Injection>,
+    #[arg(long, hide = true, requires = "launch")]
+    set: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Report {
     machine: Machine,
+    quick: bool,
     tables: Vec<Table>,
 }
 
@@ -62,7 +97,7 @@ impl Arguments {
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         match &self.launch[..] {
             [profile, image, arguments @ ..] => {
-                guest::launch(profile, image, arguments, &self.inject_fault)
+                guest::launch(profile, &self.set, image, arguments, &self.inject_fault)
             }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }
@@ -77,16 +112,20 @@ impl Arguments {
         let machine = Machine::describe().map_err(Failure::during("describe this machine"))?;
         let mut tables = Vec::new();
         for benchmark in chosen {
-            let rounds = self.rounds.map_or(benchmark.default_rounds, |rounds| rounds as usize);
-            tables.extend((benchmark.run)(&machine, rounds)?);
+            let usual = if self.quick { 1 } else { benchmark.default_rounds };
+            let rounds = self.rounds.map_or(usual, |rounds| rounds as usize);
+            tables.extend((benchmark.run)(&machine, Effort { rounds, quick: self.quick })?);
         }
-        Ok(Report { machine, tables })
+        Ok(Report { machine, quick: self.quick, tables })
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.machine)?;
+        if self.quick {
+            writeln!(f, "A quick run: its samples are too small to judge a target by.")?;
+        }
         self.tables.iter().try_for_each(|table| write!(f, "\n{table}"))
     }
 }

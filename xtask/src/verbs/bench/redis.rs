@@ -1,85 +1,140 @@
-//! `bench redis`: the requests that Redis serves in a second of its own CPU time, layout by layout.
+//! The `redis` benchmarks: the requests that Redis serves in a second of its own CPU time.
 
 use std::io;
 
-use super::guest::{self, Guest};
 use super::process::pinned;
 use super::server::Server;
-use super::statistics::interleaved;
-use super::table::{Row, Table, Target};
-use super::{Benchmark, Machine, unexpected};
+use super::subject::Subject;
+use super::table::{Table, Target};
+use super::throughput::{self, Sample};
+use super::{Benchmark, Effort, Machine, guest, unexpected};
 use crate::failure::Failure;
 use crate::host::Need;
-use crate::output::Progress;
 
-pub const BENCHMARK: Benchmark = Benchmark {
-    name: "redis",
-    // `redis-benchmark` comes with the client, and `redis-server` is among the tests' tools.
-    needs: &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines],
-    default_rounds: 30,
-    run,
-};
+// `redis-benchmark` comes with the client.
+const NEEDS: &[Need] = &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines];
+
+pub const PROFILES: Benchmark =
+    Benchmark { name: "redis", needs: NEEDS, default_rounds: 30, run: profiles };
+pub const LAYOUTS: Benchmark =
+    Benchmark { name: "redis-layouts", needs: NEEDS, default_rounds: 12, run: layouts };
+pub const HARDENING: Benchmark =
+    Benchmark { name: "redis-hardening", needs: NEEDS, default_rounds: 24, run: hardening };
 
 const BASELINE: &str = "redis";
+const WALLED: &str = "redis-mpk";
 const NATIVE: &str = "native, on loopback";
-/// The baseline is first. All but [`NATIVE`] are shipped profiles.
-const SUBJECTS: [(&str, Option<Target>); 6] = [
-    (BASELINE, None),
-    ("redis-mpk", Some(Target::AtLeast(0.90))),
-    ("redis-mpk-shared", None),
-    ("redis-mpk3", None),
-    ("redis-mpk-netsched", None),
-    (NATIVE, None),
-];
 const COMMANDS: [&str; 2] = ["GET", "SET"];
 
 const CONNECTIONS: u32 = 30;
 const PIPELINE: u32 = 16;
-const KEYS: u32 = 100_000;
-/// A whole number of pipelines, so that the client sends exactly this many.
-const SAMPLE_REQUESTS: u32 = 10_000 * PIPELINE;
-/// This many random SETs leave under 1% of the keys missing.
-const FILLING_REQUESTS: u32 = 5 * KEYS;
-/// A process keeps its luck in pages and hash seeds, so no one process gives all the rounds.
-const ROUNDS_PER_START: usize = 6;
+/// This many random SETs for each key leave under 1% of the keys missing.
+const FILLING_REQUESTS_PER_KEY: u32 = 5;
+/// `redis-benchmark` has no rate for a run of under a millisecond.
+const MIN_WARMING_REQUESTS: u32 = 5000;
 
 #[derive(Clone, Copy)]
-struct Sample {
-    per_cpu_second: f64,
-    per_second: f64,
+struct Workload {
+    payload_bytes: u32,
+    keys: u32,
+    /// In pipelines, so that the client sends exactly this many.
+    sample_pipelines: u32,
 }
 
-fn run(machine: &Machine, rounds: usize) -> Result<Vec<Table>, Failure> {
-    let build = |&(name, _): &(&str, _)| (name != NATIVE).then(|| Guest::build(name)).transpose();
-    let guests = SUBJECTS.iter().map(build).collect::<Result<Vec<_>, _>>()?;
-    let arguments = guest::load(BASELINE)?.app.args;
-    let during = |subject: usize| Failure::during(format!("measure `{}`", SUBJECTS[subject].0));
+fn profiles(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let subjects = [
+        Subject::shipped(BASELINE)?,
+        Subject::shipped(WALLED)?.aiming(Target::AtLeast(0.90)),
+        Subject::shipped("redis-mpk-shared")?,
+        Subject::shipped("redis-mpk3")?,
+        Subject::shipped("redis-mpk-netsched")?,
+        Subject::native(NATIVE),
+    ];
+    let workload = Workload { payload_bytes: 3, keys: 100_000, sample_pipelines: 10_000 };
+    tables(&PROFILES, machine, effort, &subjects, &[workload])
+}
 
-    let progress = Progress::new();
-    let mut samples = COMMANDS.map(|_| SUBJECTS.map(|_| Vec::new()));
-    let mut servers = Vec::new();
-    for round in 0..rounds {
-        if round % ROUNDS_PER_START == 0 {
-            progress.step(&format!("Measuring Redis: {round} of {rounds} rounds done"));
-            servers.clear();
-            for (subject, guest) in guests.iter().enumerate() {
-                servers.push(start(machine, guest.as_ref(), &arguments).map_err(during(subject))?);
-            }
-        }
-        for (command, samples) in COMMANDS.iter().zip(&mut samples) {
-            for subject in interleaved(SUBJECTS.len(), round) {
-                let sample = measure(machine, &mut servers[subject], command, SAMPLE_REQUESTS);
-                samples[subject].push(sample.map_err(during(subject))?);
-            }
+fn layouts(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let mut subjects = vec![Subject::image("no isolation", BASELINE, &[] as &[&str])?];
+    for (layout, profile, compartments) in [
+        ("network", WALLED, &["network"][..]),
+        ("network / scheduler", "redis-mpk3", &["network", "scheduler"]),
+        ("network + scheduler", "redis-mpk-netsched", &["network"]),
+    ] {
+        for stack in ["shared", "switched"] {
+            let wall = |name| format!("compartment.{name}.isolation=mpk-{stack}-stack");
+            let walls: Vec<_> = compartments.iter().map(wall).collect();
+            subjects.push(Subject::image(&format!("{layout}, {stack}"), profile, &walls)?);
         }
     }
-    Ok(COMMANDS.iter().zip(&samples).map(|(command, samples)| table(command, samples)).collect())
+    subjects.push(Subject::native(NATIVE));
+    tables(&LAYOUTS, machine, effort, &subjects, &by_payload())
+}
+
+fn hardening(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let asan =
+        Subject::image("network under asan", WALLED, &["compartment.network.hardening=asan"]);
+    let subjects = [
+        Subject::shipped(WALLED)?,
+        asan?.aiming(Target::AtLeast(0.85)),
+        Subject::shipped("redis-hardened")?,
+        Subject::shipped(BASELINE)?,
+    ];
+    tables(&HARDENING, machine, effort, &subjects, &by_payload())
+}
+
+/// The payloads of the FlexOS paper's Figures 4 and 5. With few keys, filling them takes little time.
+fn by_payload() -> [Workload; 3] {
+    [5, 50, 500].map(|payload_bytes| Workload {
+        payload_bytes,
+        keys: 10_000,
+        sample_pipelines: 2500,
+    })
+}
+
+/// A table for each command, with the rows of each workload in turn.
+fn tables(
+    benchmark: &Benchmark,
+    machine: &Machine,
+    effort: Effort,
+    subjects: &[Subject],
+    workloads: &[Workload],
+) -> Result<Vec<Table>, Failure> {
+    let arguments = guest::load(BASELINE, &[])?.app.args;
+    let mut tables = COMMANDS.map(|command| Table {
+        benchmark: benchmark.name,
+        title: format!("Redis {command}, {CONNECTIONS} connections, pipeline {PIPELINE}"),
+        unit: "Requests/s of server CPU",
+        rows: Vec::new(),
+    });
+    for &workload in workloads {
+        let Workload { payload_bytes, keys, sample_pipelines } = workload;
+        let workload = Workload { keys: effort.share_of(keys), ..workload };
+        let requests = effort.share_of(sample_pipelines) * PIPELINE;
+        let samples = throughput::measure(
+            (&format!("Redis with {payload_bytes}-byte values"), effort.rounds),
+            subjects,
+            COMMANDS,
+            |subject| start(machine, subject, &arguments, workload),
+            |server, command| measure(machine, server, workload, command, requests),
+        )?;
+        let prefix = if workloads.len() > 1 { format!("{payload_bytes} B, ") } else { "".into() };
+        for (table, samples) in tables.iter_mut().zip(&samples) {
+            table.rows.extend(throughput::rows(&prefix, subjects, samples, "Requests/s"));
+        }
+    }
+    Ok(tables.into())
 }
 
 /// Starts an image, or else the host's Redis with `arguments`, and warms it up.
-fn start(machine: &Machine, guest: Option<&Guest>, arguments: &[String]) -> io::Result<Server> {
-    let mut server = match guest {
-        Some(guest) => Server::guest(guest, machine.server_cpu)?,
+fn start(
+    machine: &Machine,
+    subject: &Subject,
+    arguments: &[String],
+    workload: Workload,
+) -> io::Result<Server> {
+    let mut server = match &subject.guest {
+        Some(guest) => Server::guest(&mut guest.command(machine.server_cpu))?,
         None => {
             let mut native = pinned("redis-server", machine.server_cpu);
             // It would load a snapshot that it found in the user's folder.
@@ -93,20 +148,27 @@ fn start(machine: &Machine, guest: Option<&Guest>, arguments: &[String]) -> io::
         client
     };
     server.await_answer(ping, "PONG")?;
-    measure(machine, &mut server, "SET", FILLING_REQUESTS)?;
-    measure(machine, &mut server, "GET", KEYS)?;
+    measure(machine, &mut server, workload, "SET", FILLING_REQUESTS_PER_KEY * workload.keys)?;
+    measure(machine, &mut server, workload, "GET", workload.keys.max(MIN_WARMING_REQUESTS))?;
     Ok(server)
 }
 
 fn measure(
     machine: &Machine,
     server: &mut Server,
+    Workload { payload_bytes, keys, .. }: Workload,
     command: &str,
     requests: u32,
 ) -> io::Result<Sample> {
     let mut client = pinned("redis-benchmark", machine.client_cpu);
     client.args(["--csv", "-h", &server.address.to_string(), "-t", command]);
-    for (option, value) in [("-c", CONNECTIONS), ("-P", PIPELINE), ("-r", KEYS), ("-n", requests)] {
+    for (option, value) in [
+        ("-c", CONNECTIONS),
+        ("-P", PIPELINE),
+        ("-d", payload_bytes),
+        ("-r", keys),
+        ("-n", requests),
+    ] {
         client.arg(option).arg(value.to_string());
     }
     let load = server.serve(&mut client)?;
@@ -123,34 +185,8 @@ fn requests_per_second(csv: &str, command: &str) -> Option<f64> {
     rate.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
 }
 
-fn table(command: &str, samples: &[Vec<Sample>]) -> Table {
-    let column = |subject: usize, figure: fn(&Sample) -> f64| -> Vec<f64> {
-        samples[subject].iter().map(figure).collect()
-    };
-    let baseline = column(0, |it| it.per_cpu_second);
-    let row = |(subject, (name, target))| {
-        let rates = column(subject, |it| it.per_cpu_second);
-        let row = match name {
-            BASELINE => Row::new(name, &rates),
-            _ => Row::compared((name, &rates), (BASELINE, &baseline), target),
-        };
-        row.with_context("Requests/s", &column(subject, |it| it.per_second)).with_context(
-            "Server busy, %",
-            &column(subject, |it| 100.0 * it.per_second / it.per_cpu_second),
-        )
-    };
-    Table {
-        benchmark: BENCHMARK.name,
-        title: format!("Redis {command}, {CONNECTIONS} connections, pipeline {PIPELINE}"),
-        unit: "Requests/s of server CPU",
-        rows: SUBJECTS.into_iter().enumerate().map(row).collect(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -161,15 +197,5 @@ mod tests {
         for rate in ["inf", "-nan", "0.00", ""] {
             assert_eq!(requests_per_second(&csv.replace("812345.50", rate), "SET"), None, "{rate}");
         }
-    }
-
-    #[test]
-    fn the_target_is_judged_by_cpu_time_and_not_by_the_clock() {
-        let samples = [1000.0, 800.0, 1.0, 1.0, 1.0, 1.0]
-            .map(|per_cpu_second| vec![Sample { per_cpu_second, per_second: 400.0 }]);
-        let row = &json!(table("GET", &samples))["rows"][1];
-        assert_eq!((&row["name"], &row["baseline"]), (&json!("redis-mpk"), &json!("redis")));
-        assert_eq!((&row["ratio"]["median"], &row["met"]), (&json!(0.8), &json!(false)));
-        assert_eq!(row["context"]["Server busy, %"], 50.0);
     }
 }

@@ -10,7 +10,7 @@ use super::process::{Process, pinned};
 use super::server::Server;
 use super::statistics::percentile;
 use super::table::{Row, Table};
-use super::{Benchmark, Machine, unexpected};
+use super::{Benchmark, Effort, Machine, unexpected};
 use crate::failure::Failure;
 use crate::host::Need;
 use crate::output::Progress;
@@ -36,9 +36,9 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 const ROUNDS_PER_STEP: usize = 100;
 
-fn run(machine: &Machine, rounds: usize) -> Result<Vec<Table>, Failure> {
+fn run(machine: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, Failure> {
     let guest = Guest::build(PROFILE)?.injecting(INJECTION);
-    let row = Server::guest(&guest, machine.server_cpu)
+    let row = Server::guest(&mut guest.command(machine.server_cpu))
         .and_then(|mut server| {
             measure(machine, &server, rounds).map_err(|cause| server.abandon(&cause))
         })

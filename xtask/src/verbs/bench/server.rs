@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use launch::Namespace;
 
-use super::guest::{Guest, SUBNET, TAP};
+use super::guest::{SUBNET, TAP};
 use super::process::{CpuClock, Process};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -32,11 +32,11 @@ pub struct Load {
 }
 
 impl Server {
-    /// An image, on a TAP device.
-    pub fn guest(guest: &Guest, cpu: usize) -> io::Result<Self> {
+    /// The command of a [`Guest`](super::guest::Guest), on a TAP device.
+    pub fn guest(command: &mut Command) -> io::Result<Self> {
         let namespace = Namespace::create()?;
         namespace.create_lasting_tap(TAP, SUBNET)?;
-        Self::start(namespace, SUBNET.guest, &mut guest.command(cpu))
+        Self::start(namespace, SUBNET.guest, command)
     }
 
     /// A program of the host, on the namespace's loopback device.
@@ -51,10 +51,20 @@ impl Server {
 
     /// Repeats a client until it prints `answer`. This comes before any [`Self::serve`].
     pub fn await_answer(&mut self, probe: impl Fn() -> Command, answer: &str) -> io::Result<()> {
+        self.await_probe(|server, limit| {
+            server.run(&mut probe(), limit).is_ok_and(|output| output.trim() == answer)
+        })
+    }
+
+    /// Like [`Self::await_answer`], for a server that only has to take a connection.
+    pub fn await_listener(&mut self, port: u16) -> io::Result<()> {
+        self.await_probe(|server, limit| server.connect(port, limit).is_ok())
+    }
+
+    fn await_probe(&mut self, succeeds: impl Fn(&Self, Duration) -> bool) -> io::Result<()> {
         let start = Instant::now();
         loop {
-            let output = self.run(&mut probe(), PROBE_LIMIT + start.elapsed() / 4);
-            if output.is_ok_and(|output| output.trim() == answer) {
+            if succeeds(self, PROBE_LIMIT + start.elapsed() / 4) {
                 self.clock = self.process.cpu_clock()?;
                 return Ok(());
             }

@@ -26,10 +26,10 @@ pub struct Table {
 
 #[derive(Serialize)]
 pub struct Row {
-    name: &'static str,
+    name: String,
     rounds: usize,
     value: Summary,
-    baseline: Option<&'static str>,
+    baseline: Option<String>,
     ratio: Option<Summary>,
     target: Option<Target>,
     met: Option<bool>,
@@ -39,9 +39,9 @@ pub struct Row {
 
 impl Row {
     /// `samples` has one figure for each round.
-    pub fn new(name: &'static str, samples: &[f64]) -> Self {
+    pub fn new(name: &str, samples: &[f64]) -> Self {
         Self {
-            name,
+            name: name.into(),
             rounds: samples.len(),
             value: Summary::of(samples),
             baseline: None,
@@ -54,8 +54,8 @@ impl Row {
 
     /// A row that is compared with another, whose samples are from the same rounds.
     pub fn compared(
-        (name, samples): (&'static str, &[f64]),
-        (baseline, baseline_samples): (&'static str, &[f64]),
+        (name, samples): (&str, &[f64]),
+        (baseline, baseline_samples): (&str, &[f64]),
         target: Option<Target>,
     ) -> Self {
         let ratio = Summary::of_ratios(samples, baseline_samples);
@@ -65,11 +65,11 @@ impl Row {
             Target::EachAtMost(bound) => samples.iter().all(|&sample| sample <= bound),
         });
         let row = Self::new(name, samples);
-        Self { baseline: Some(baseline), ratio: Some(ratio), target, met, ..row }
+        Self { baseline: Some(baseline.into()), ratio: Some(ratio), target, met, ..row }
     }
 
     /// A row with no baseline, whose every sample is to be at most `bound`.
-    pub fn bounded(name: &'static str, samples: &[f64], bound: f64) -> Self {
+    pub fn bounded(name: &str, samples: &[f64], bound: f64) -> Self {
         let row = Self::compared((name, samples), (name, samples), Some(Target::EachAtMost(bound)));
         Self { baseline: None, ratio: None, ..row }
     }
@@ -87,10 +87,10 @@ impl Row {
             None => String::new(),
         };
         let mut cells = vec![
-            self.name.to_owned(),
+            self.name.clone(),
             with_spread(self.value, figure),
             self.ratio.map(|it| with_spread(it, |ratio| format!("{ratio:.3}"))).unwrap_or_default(),
-            self.baseline.unwrap_or_default().to_owned(),
+            self.baseline.clone().unwrap_or_default(),
             target,
             self.met.map_or("", |met| if met { "met" } else { "MISSED" }).to_owned(),
         ];

@@ -1,0 +1,229 @@
+//! The `iperf` benchmarks: the bits that a server receives in a second of its own CPU time.
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use super::process::{Process, pinned};
+use super::server::Server;
+use super::subject::Subject;
+use super::table::{Row, Table, Target};
+use super::throughput::{self, Sample};
+use super::{Benchmark, Effort, Machine, unexpected};
+use crate::failure::Failure;
+use crate::host::Need;
+
+pub const MECHANISMS: Benchmark = Benchmark {
+    name: "iperf",
+    needs: &[Need::Rust, Need::Baselines],
+    default_rounds: 24,
+    run: mechanisms,
+};
+pub const HARDENING: Benchmark = Benchmark {
+    name: "iperf-hardening",
+    needs: &[Need::Rust, Need::C, Need::Baselines],
+    default_rounds: 36,
+    run: hardening,
+};
+
+const PORT: u16 = 5001;
+const SAMPLE_KIBIBYTES: u32 = 30 << 10;
+const WARMING_KIBIBYTES: u32 = 4 << 10;
+const UNIT: &str = "Mbit/s of server CPU";
+
+const BUFFER_BYTES: [u32; 6] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 128 << 10];
+/// The server's default.
+const READ_AHEAD_BYTES: u32 = 16 << 10;
+const TARGET: Target = Target::AtLeast(0.90);
+const TARGET_FROM_BYTES: u32 = 256;
+
+/// The same loop in C, for the host and for the rows that need a libc.
+const RECEIVER: &str = "benches/receiver.c";
+const COMPILING_LIMIT: Duration = Duration::from_secs(60);
+
+const APART: &str = "benches/iperf-apart.toml";
+const RECEIVER_APART: &str = "benches/receiver-apart.toml";
+/// The compartments of both, and what a row calls each.
+const PARTS: [(&str, &str); 5] = [
+    ("net", "net"),
+    ("netdev", "netdev"),
+    ("sched", "sched"),
+    ("app", "the application"),
+    ("system", "the rest"),
+];
+/// What the FlexOS prototype builds with GCC.
+const HARDENED: &str = r#"["asan", "ubsan", "stack-protector"]"#;
+const HARDENING_READS: Reads = Reads { buffer_bytes: 1 << 10, ahead_bytes: READ_AHEAD_BYTES };
+
+#[derive(Clone, Copy)]
+struct Reads {
+    buffer_bytes: u32,
+    ahead_bytes: u32,
+}
+
+fn mechanisms(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let folder = tempfile::tempdir().map_err(Failure::during("make a temporary folder"))?;
+    let native = folder.path().join("receiver");
+    compile(&native).map_err(Failure::during(format!("compile {RECEIVER}")))?;
+    let shared = ["compartment.network.isolation=mpk-shared-stack"];
+    let (none, shared, switched) = (
+        Subject::shipped("iperf")?,
+        Subject::image("shared stack", "iperf-mpk", &shared)?,
+        Subject::shipped("iperf-mpk")?,
+    );
+
+    let table = |title: &str, ahead_bytes, sizes: &[u32]| -> Result<Table, Failure> {
+        let mut rows = Vec::new();
+        for &buffer_bytes in sizes {
+            let has_target = ahead_bytes > 0 && buffer_bytes >= TARGET_FROM_BYTES;
+            let switched = switched.clone().aiming(has_target.then_some(TARGET));
+            let subjects =
+                [none.clone(), shared.clone(), switched, Subject::native("native, on loopback")];
+            let (prefix, reads) = (size(buffer_bytes) + ", ", Reads { buffer_bytes, ahead_bytes });
+            rows.extend(measure(machine, effort, &prefix, &subjects, Some(&native), reads)?);
+        }
+        Ok(Table { benchmark: MECHANISMS.name, title: title.into(), unit: UNIT, rows })
+    };
+    // From this size on, nothing is read ahead anyway.
+    let small = &BUFFER_BYTES[..BUFFER_BYTES.partition_point(|&bytes| bytes < READ_AHEAD_BYTES)];
+    let title = format!("iperf by buffer size, with {} of read-ahead", size(READ_AHEAD_BYTES));
+    Ok(vec![
+        table(&title, READ_AHEAD_BYTES, &BUFFER_BYTES)?,
+        table("iperf by buffer size, with a call to the stack for each read", 0, small)?,
+    ])
+}
+
+fn hardening(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let image = |name: &str, profile: &str, overrides: Vec<String>| {
+        Subject::image(name, &crate::root().join(profile).to_string_lossy(), &overrides)
+    };
+    let mut rust = vec![image("unhardened", APART, hardened(|_| false))?];
+    for (part, name) in PARTS {
+        rust.push(image(&format!("only {name}"), APART, hardened(|it| it == part))?);
+        rust.push(image(&format!("all but {name}"), APART, hardened(|it| it != part))?);
+    }
+    rust.push(image("the entire system", APART, hardened(|_| true))?);
+
+    let mut c = Vec::new();
+    for (name, libc, others) in [
+        ("unhardened", "[]", false),
+        ("only libc", HARDENED, false),
+        ("all but libc", "[]", true),
+        ("the entire system", HARDENED, true),
+    ] {
+        let mut overrides = hardened(|_| others);
+        overrides.push(format!("compartment.app.libc-hardening={libc}"));
+        c.push(image(name, RECEIVER_APART, overrides)?);
+    }
+
+    let table = |server: &str, subjects: &[Subject]| -> Result<Table, Failure> {
+        let reads = size(HARDENING_READS.buffer_bytes);
+        Ok(Table {
+            benchmark: HARDENING.name,
+            title: format!("{server} by what is hardened, with reads of {reads}"),
+            unit: UNIT,
+            rows: measure(machine, effort, "", subjects, None, HARDENING_READS)?,
+        })
+    };
+    Ok(vec![table("iperf", &rust)?, table("The C receiver", &c)?])
+}
+
+/// The overrides that harden each chosen compartment.
+fn hardened(is_chosen: impl Fn(&str) -> bool) -> Vec<String> {
+    let chosen = PARTS.into_iter().filter(|(part, _)| is_chosen(part));
+    chosen.map(|(part, _)| format!("compartment.{part}.hardening={HARDENED}")).collect()
+}
+
+fn size(bytes: u32) -> String {
+    if bytes < 1 << 10 { format!("{bytes} B") } else { format!("{} KiB", bytes >> 10) }
+}
+
+fn compile(program: &Path) -> io::Result<()> {
+    let mut compiler = Command::new("cc");
+    compiler.args(["-O2", "-o"]).arg(program).arg(crate::root().join(RECEIVER));
+    Process::spawn(&mut compiler)?.output(COMPILING_LIMIT).map(drop)
+}
+
+/// `native` is the program for a subject that is not an image.
+fn measure(
+    machine: &Machine,
+    effort: Effort,
+    prefix: &str,
+    subjects: &[Subject],
+    native: Option<&Path>,
+    Reads { buffer_bytes, ahead_bytes }: Reads,
+) -> Result<Vec<Row>, Failure> {
+    let arguments = ["-l", &buffer_bytes.to_string(), "--read-ahead", &ahead_bytes.to_string()];
+    let start = |subject: &Subject| {
+        let mut server = match &subject.guest {
+            Some(guest) => Server::guest(guest.command(machine.server_cpu).args(arguments))?,
+            None => {
+                let program = native.expect("a native subject has its program");
+                Server::native(pinned(program, machine.server_cpu).args(arguments))?
+            }
+        };
+        server.await_listener(PORT)?;
+        send(machine, &mut server, effort.share_of(WARMING_KIBIBYTES)).map(|_| server)
+    };
+    let [samples] = throughput::measure(
+        (&format!("reads of {}", size(buffer_bytes)), effort.rounds),
+        subjects,
+        [effort.share_of(SAMPLE_KIBIBYTES)],
+        start,
+        |server, kibibytes| send(machine, server, kibibytes),
+    )?;
+    Ok(throughput::rows(prefix, subjects, &samples, "Mbit/s"))
+}
+
+/// The client ends when the server closes, which is after it has read the last byte.
+fn send(machine: &Machine, server: &mut Server, kibibytes: u32) -> io::Result<Sample> {
+    let bytes = u64::from(kibibytes) << 10;
+    let mut client = pinned("iperf", machine.client_cpu);
+    client.args(["-c", &server.address.to_string(), "-p", &PORT.to_string()]);
+    client.args(["-y", "C", "-n", &bytes.to_string()]);
+    let load = server.serve(&mut client)?;
+    let bits_per_second = bits_per_second(&load.output, bytes).ok_or_else(|| {
+        server.abandon(&unexpected(&format!("iperf's report of {bytes} bytes"), &load.output))
+    })?;
+    let per_cpu_second = 8.0 * bytes as f64 / load.server_cpu_time.as_secs_f64() / 1e6;
+    Ok(Sample { per_cpu_second, per_second: bits_per_second / 1e6 })
+}
+
+/// The last field of `-y C`, if the one before it says that all of `bytes` went.
+fn bits_per_second(csv: &str, bytes: u64) -> Option<f64> {
+    let mut fields = csv.trim_end().rsplit(',').map(|field| field.parse::<u64>().ok());
+    let (rate, sent) = (fields.next()??, fields.next()??);
+    (sent == bytes && rate > 0).then_some(rate as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use profile::Isolation;
+
+    use super::*;
+
+    #[test]
+    fn a_rate_counts_only_if_every_byte_was_sent() {
+        let csv = "19700101000000,10.0.2.2,56188,10.0.2.15,5001,1,0.0-0.1,1048576,4034924482\n";
+        assert_eq!(bits_per_second(csv, 1 << 20), Some(4_034_924_482.0));
+        assert_eq!(bits_per_second(csv, 2 << 20), None);
+        assert_eq!(bits_per_second("", 0), None);
+    }
+
+    #[test]
+    fn the_parts_are_the_whole_image_and_each_is_hardened_alone() {
+        for file in [APART, RECEIVER_APART] {
+            for (part, _) in PARTS {
+                let (path, overrides) = (crate::root().join(file), hardened(|it| it == part));
+                let profile = super::super::guest::load(&path.to_string_lossy(), &overrides);
+                let compartments = profile.unwrap().compartments;
+                assert_eq!(compartments.len(), PARTS.len());
+                for each in compartments {
+                    assert_eq!(each.isolation, Isolation::MpkSwitchedStack);
+                    assert_eq!(each.hardening.is_empty(), each.name != part, "{}", each.name);
+                }
+            }
+        }
+    }
+}

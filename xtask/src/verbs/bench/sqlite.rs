@@ -1,0 +1,147 @@
+//! `bench sqlite`: how long SQLite takes over many small transactions, and over its own speed test.
+
+use std::io;
+use std::process::Command;
+use std::time::Duration;
+
+use super::process::{Process, pinned};
+use super::statistics::interleaved;
+use super::subject::{self, Subject};
+use super::table::{Table, Target};
+use super::{Benchmark, Effort, Machine, unexpected};
+use crate::failure::Failure;
+use crate::host::Need;
+use crate::output::Progress;
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "sqlite",
+    needs: &[Need::Rust, Need::C, Need::Baselines],
+    default_rounds: 40,
+    run,
+};
+
+const BASELINE: &str = "sqlite";
+const WALLED: &str = "sqlite-mpk3";
+const TARGET: Target = Target::AtMost(1.4);
+
+const INSERTS: u32 = 5000;
+/// speedtest1's `--size`, whose default is 100.
+const SPEEDTEST_SIZE: u32 = 20;
+/// A tmpfs on any usual Linux.
+const MEMORY_FOLDER: &str = "/dev/shm";
+/// In the working folder, which for an image is in `ramfs`.
+const DATABASE: &str = "bench.db";
+const RUN_LIMIT: Duration = Duration::from_secs(120);
+
+fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let image = |profile, component: &str| {
+        Subject::image(profile, profile, &[&format!("app.component={component}"), "app.args=[]"])
+    };
+    let shells = [
+        image(BASELINE, "sqlite")?,
+        image(WALLED, "sqlite")?.aiming(TARGET),
+        Subject::native("native, on tmpfs"),
+    ];
+    let speedtests = [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?];
+
+    let (inserts, size) = (effort.share_of(INSERTS), effort.share_of(SPEEDTEST_SIZE).to_string());
+    let insert = |mut shell: Command| {
+        let output = output(shell.arg(DATABASE).args(script(inserts)))?;
+        inserting_seconds(&output, inserts).ok_or_else(|| unexpected("a time and a count", &output))
+    };
+    let speedtest = |mut program: Command| {
+        let output = output(program.args(["--size", &size, DATABASE]))?;
+        total_seconds(&output).ok_or_else(|| unexpected("speedtest1's total", &output))
+    };
+    let title = format!("SQLite, {inserts} inserts, each a transaction");
+    Ok(vec![
+        table(machine, effort, title, &shells, insert)?,
+        table(
+            machine,
+            effort,
+            format!("SQLite's speedtest1 --size {size}"),
+            &speedtests,
+            speedtest,
+        )?,
+    ])
+}
+
+/// `seconds` is given a command that starts the subject afresh.
+fn table(
+    machine: &Machine,
+    Effort { rounds, .. }: Effort,
+    title: String,
+    subjects: &[Subject],
+    seconds: impl Fn(Command) -> io::Result<f64>,
+) -> Result<Table, Failure> {
+    let progress = Progress::new();
+    progress.step(&format!("Timing {title}"));
+    let mut milliseconds = vec![Vec::new(); subjects.len()];
+    for index in (0..rounds).flat_map(|round| interleaved(subjects.len(), round)) {
+        let subject = &subjects[index];
+        let command = match &subject.guest {
+            Some(guest) => guest.command(machine.server_cpu),
+            None => pinned("sqlite3", machine.server_cpu),
+        };
+        milliseconds[index].push(1e3 * seconds(command).map_err(|cause| subject.failure(cause))?);
+    }
+    let rows = subject::rows("", subjects, &milliseconds);
+    Ok(Table { benchmark: BENCHMARK.name, title, unit: "Milliseconds", rows })
+}
+
+/// Runs a command in a new folder in memory, which is also its home: the shell reads a file there.
+fn output(command: &mut Command) -> io::Result<String> {
+    let folder = tempfile::tempdir_in(MEMORY_FOLDER)?;
+    Process::spawn(command.current_dir(&folder).env("HOME", folder.path()))?.output(RUN_LIMIT)
+}
+
+/// The shell's arguments. It writes the statements to a file first, so that no console is timed,
+/// and on one line, for which `.timer` then gives one time.
+fn script(inserts: u32) -> [String; 7] {
+    let statement = "'INSERT INTO items VALUES(' || value || ', ''item ' || value || ''');'";
+    [
+        "CREATE TABLE items(id INTEGER PRIMARY KEY, name TEXT)".into(),
+        ".once inserts.sql".into(),
+        format!("SELECT group_concat({statement}, ' ') FROM generate_series(1, {inserts})"),
+        ".timer on".into(),
+        ".read inserts.sql".into(),
+        ".timer off".into(),
+        "SELECT count(*) FROM items".into(),
+    ]
+}
+
+/// The time that [`script`] prints, if every row is there.
+fn inserting_seconds(output: &str, inserts: u32) -> Option<f64> {
+    let [time, count] = output.lines().collect::<Vec<_>>()[..] else { return None };
+    let seconds = time.strip_prefix("Run Time: real ")?.split(' ').next()?;
+    positive(seconds).filter(|_| count.parse() == Ok(inserts))
+}
+
+fn total_seconds(output: &str) -> Option<f64> {
+    let total = output.lines().find_map(|line| line.trim().strip_prefix("TOTAL"))?;
+    positive(total.trim_start_matches('.').trim().strip_suffix('s')?)
+}
+
+fn positive(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_counts_only_if_every_row_was_inserted() {
+        let output = "Run Time: real 0.125 user 0.050000 sys 0.070000\n5000\n";
+        assert_eq!(inserting_seconds(output, 5000), Some(0.125));
+        assert_eq!(inserting_seconds(output, 5001), None);
+        assert_eq!(inserting_seconds(&output.replace("0.125", "0.000"), 5000), None);
+    }
+
+    #[test]
+    fn the_speed_test_gives_its_total() {
+        let output = " 990 - ANALYZE........    0.004s\n       TOTAL.......    1.250s\n";
+        assert_eq!(total_seconds(output), Some(1.25));
+        assert_eq!(total_seconds(output.lines().next().unwrap()), None);
+    }
+}

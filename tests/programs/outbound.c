@@ -1,6 +1,8 @@
 /* Makes the lookup or the connection that each line of its input asks for, and prints the result. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <netdb.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,6 +10,7 @@
 #include "check.h"
 
 #define BLOCK_BYTES (251 * 64)
+#define BATCH 100
 
 static char host[256], port[16], text[256];
 
@@ -76,25 +79,28 @@ static void stream(void) {
     printf("%ld bytes\n", total);
 }
 
-/* Opens `text` connections, 20 at a time and always from the same ports. The server closes first. */
+/* Opens `text` connections, a batch at a time and always from the same ports. The server closes first. */
 static void churn(void) {
     struct addrinfo *list;
     CHECK(look_up(SOCK_STREAM, &list) == 0);
-    int fds[20], done = 0;
+    int fds[BATCH], done = 0;
     while (done < atoi(text)) {
-        for (int at = 0; at < 20; at++) {
+        for (int at = 0; at < BATCH; at++) {
             struct sockaddr_in own = {AF_INET, htons(5000 + at)};
-            CHECK((fds[at] = socket(AF_INET, SOCK_STREAM, 0)) >= 0);
+            CHECK((fds[at] = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)) >= 0);
             CHECK(setsockopt(fds[at], SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0);
             CHECK(bind(fds[at], (struct sockaddr *)&own, sizeof own) == 0);
             /* The last connection from this port may not have finished closing. */
-            while (connect(fds[at], list->ai_addr, list->ai_addrlen)) {
+            while (connect(fds[at], list->ai_addr, list->ai_addrlen) && errno != EINPROGRESS) {
                 CHECK(errno == EADDRNOTAVAIL || errno == EADDRINUSE);
                 usleep(1000);
             }
-            CHECK(write(fds[at], "?", 1) == 1);
         }
-        for (int at = 0; at < 20; at++, done++) {
+        for (int at = 0; at < BATCH; at++) {
+            CHECK(poll(&(struct pollfd){fds[at], POLLOUT}, 1, -1) == 1);
+            CHECK(fcntl(fds[at], F_SETFL, 0) == 0 && write(fds[at], "?", 1) == 1);
+        }
+        for (int at = 0; at < BATCH; at++, done++) {
             char answer[256];
             CHECK(recv(fds[at], answer, sizeof answer, MSG_WAITALL) > 0 && close(fds[at]) == 0);
         }

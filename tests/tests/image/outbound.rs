@@ -1,7 +1,7 @@
 //! The way out of a guest: `[network] allow`, and the launcher's name server.
 //!
-//! The tool runs in a namespace that holds only the test's servers, and resolves names from the
-//! test's hosts file alone. So no packet and no query can leave, whatever the launcher does.
+//! Wherever a test names another machine, the tool runs in a namespace that holds only the test's
+//! servers, and resolves names from the test's hosts file alone. So no packet or query can leave.
 
 use std::ffi::CString;
 use std::io::{self, Read, Write};
@@ -11,6 +11,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
+use harness::redis::{self, Client, Reply};
 use harness::{Guest, Link, Platform, Run, output};
 use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::net::{self, sockopt};
@@ -24,6 +25,7 @@ harness::on_each_platform!(
     a_lease_or_a_static_address_has_the_same_way_out,
     supplied_files_replace_those_that_are_made_up,
     a_tap_device_refuses_a_list_and_has_no_name_server,
+    redis_migrates_a_key_to_a_port_of_the_host,
 );
 
 const REFUSED: &str = "connect: Connection refused";
@@ -219,7 +221,7 @@ fn streams_pass_whole_and_failures_reach_the_guest(platform: Platform) {
             ("tcp 192.0.2.1 10", REFUSED),
             ("udp 192.0.2.1 10", "recv: Connection refused"),
             ("tcp 192.0.2.9 80", "connect: Network unreachable"),
-            ("churn 192.0.2.1 80 600", "600 answers"),
+            ("churn 192.0.2.1 80 1000", "1000 answers"),
         ],
     );
     guest.write_input(b"pour-and-exit 192.0.2.1 9 200\n");
@@ -271,6 +273,24 @@ fn a_tap_device_refuses_a_list_and_has_no_name_server(platform: Platform) {
     let mut guest = client(platform, &[]).on(&link).start();
     expect(&mut guest, &[("lookup one.test 80", "no answer"); 60]);
     expect(&mut guest, &[("lookup localhost 80", "127.0.0.1")]);
+}
+
+fn redis_migrates_a_key_to_a_port_of_the_host(platform: Platform) {
+    if !Platform::Linux.has_network() {
+        return;
+    }
+    let (_target, target) = redis::start(Run::shipped("redis", platform));
+    let migrate = |allow: String| {
+        let run = Run::shipped("redis", platform).set(&format!("network.allow=[{allow:?}]"));
+        let (_source, source) = redis::start(run);
+        let mut source = Client::connect(source);
+        source.call("SET key value");
+        source.call(&format!("MIGRATE host.internal {target} key 0 60000"))
+    };
+    assert!(matches!(migrate(format!("localhost:{target}/udp")), Reply::Error(_)));
+    assert_eq!(Client::connect(target).call("GET key"), Reply::Nil);
+    assert_eq!(migrate(format!("localhost:{target}")), Reply::text("OK"));
+    assert_eq!(Client::connect(target).call("GET key"), Reply::text("value"));
 }
 
 #[test]

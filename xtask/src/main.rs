@@ -33,6 +33,10 @@ enum Verb {
     Check(verbs::check::Arguments),
     /// Show what a linked image really allows, and what it trusts
     Audit(verbs::audit::Arguments),
+    /// Write the C headers of the gates that a profile's C may call, for an editor
+    Headers(verbs::headers::Arguments),
+    /// Print the Cargo configuration with which your own crates find Caisson's
+    Crates(verbs::crates::Arguments),
     /// Run the format check, the lints, the unit tests and the whole-image tests
     Test(verbs::test::Arguments),
     /// Measure gates and applications beside their baselines
@@ -58,6 +62,8 @@ fn main() -> ExitCode {
         Verb::Run(arguments) => arguments.execute(setup),
         Verb::Check(arguments) => arguments.execute().map(|()| 0),
         Verb::Audit(arguments) => arguments.execute(setup).map(|()| 0),
+        Verb::Headers(arguments) => arguments.execute().map(|()| 0),
+        Verb::Crates(arguments) => arguments.execute().map(|()| 0),
         Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Bench(arguments) => arguments.execute(setup),
         Verb::Fuzz(arguments) => arguments.execute(setup),

@@ -9,6 +9,7 @@ mod assertions;
 mod compile;
 mod embed;
 mod floats;
+mod from_c;
 mod fuzz;
 mod generate;
 mod hardening;
@@ -39,6 +40,8 @@ pub struct Request<'a> {
 
 pub struct Image {
     pub path: PathBuf,
+    /// Each compartment's link unit, in the plan's order.
+    pub objects: Vec<PathBuf>,
 }
 
 /// Builds whatever has changed. Any number of processes may do so at once.
@@ -65,5 +68,5 @@ pub fn build(request: &Request) -> Result<Image> {
     embed::attach(plan, &compiler, &mut objects)?;
     let path = link::image(request, &compiler, &monitor, &objects)?;
     assertions::check(&plan.profile.assertions, &path)?;
-    Ok(Image { path })
+    Ok(Image { path, objects })
 }

@@ -11,7 +11,7 @@ use toml::{Table, Value};
 use crate::generate::unit::{Unit, dependency};
 use crate::plan::{Compartment, Plan};
 use crate::store::{digest, stamp};
-use crate::{Request, hardening};
+use crate::{Request, from_c, hardening};
 
 const RUNTIME_FOLDER: &str = "crates/lib/c-runtime";
 
@@ -29,9 +29,9 @@ pub fn c_code(
     compartment: &Compartment,
 ) -> Result<Option<upstream::Built>> {
     let Request { root, plan, progress, .. } = *request;
-    let (cache, flags) = (&store.join("upstream"), hardening::CFlags::of(compartment));
-    let cflags = |_caller: &Component, own: &[String]| -> Result<Vec<String>> {
-        Ok([own, &flags.program].concat())
+    let (cache, flags) = (&store.join("upstream"), hardening::CFlags::of(store, compartment)?);
+    let cflags = |caller: &Component, own: &[String]| -> Result<Vec<String>> {
+        Ok([own, &from_c::include_flags(plan, store, caller)?, &flags.program].concat())
     };
     if let Some(recipe) = members(plan, compartment).find_map(|it| it.upstream.as_deref()) {
         let app = &plan.profile.app;
@@ -72,16 +72,18 @@ fn tarball(tarball: &profile::Tarball) -> upstream::Tarball<'_> {
     upstream::Tarball { package, sources, include }
 }
 
-/// Adds to a compartment's `unit` what users' own code needs: the C library's runtime, and the way
-/// to the checkout's crates.
+/// Adds to a compartment's `unit` what users' own code needs: the C library's runtime, the gates
+/// that C calls, and the way to the checkout's crates.
 pub fn complete(
     request: &Request,
     compartment: &Compartment,
-    _c_code: Option<&upstream::Built>,
+    c_code: Option<&upstream::Built>,
     mut unit: Unit,
 ) -> Result<Unit> {
     let Request { root, plan, .. } = *request;
-    let mut dependencies = Table::new();
+    let shims = c_code.map(|c_code| from_c::shims(root, plan, compartment, c_code));
+    let (shims, mut dependencies) = shims.transpose()?.unwrap_or_default();
+    unit.source += &shims;
     let members = || members(plan, compartment);
     let linked: BTreeSet<_> =
         members().flat_map(|member| plan.profile.catalog.reachable_from(&member.name)).collect();
@@ -96,7 +98,7 @@ pub fn complete(
     if members().any(|member| member.c_library.is_some()) {
         // The sanitizer's runtime has a `malloc` of its own.
         let features =
-            if compartment.hardening.contains(&Hardening::Asan) { &[][..] } else { &["malloc"] };
+            if compartment.has(Hardening::Asan) { &[][..] } else { &["malloc"] };
         let folder = root.join(RUNTIME_FOLDER);
         let (alias, mut entry) = dependency("c_runtime", "caisson-c-runtime", &folder, features);
         table(&mut entry).insert("default-features".into(), false.into());

@@ -18,6 +18,7 @@ pub struct Catalog {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Crate {
+    pub package: String,
     /// The first source file of its library.
     pub root_file: PathBuf,
     /// The folders of its dependencies, by the names that its source has for them.
@@ -206,7 +207,8 @@ impl Builder {
             let name = alias.as_ref().unwrap_or(&self.crates[folder].component.name);
             (name.replace('-', "_"), folder.clone())
         });
-        Crate { root_file: manifest.component.root_file.clone(), dependencies: named.collect() }
+        let Component { package, root_file, .. } = manifest.component.clone();
+        Crate { package, root_file, dependencies: named.collect() }
     }
 
     fn patches(&self, top: &Manifest) -> BTreeMap<String, PathBuf> {

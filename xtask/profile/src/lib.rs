@@ -35,7 +35,6 @@ pub use document::Origins;
 pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
-pub use manifest::shipped_crates;
 pub use model::{
     APP, Address, Allocator, App, Compartment, Hardening, Insecure, Isolation, Machine, Network,
     OnFault, Platform, Profile, SYSTEM,

@@ -56,7 +56,7 @@ impl Manifest {
 }
 
 /// The folders of the packages that the checkout at `root` offers to users' crates, by name.
-pub fn shipped_crates(root: &Path) -> Result<BTreeMap<String, PathBuf>, Error> {
+fn shipped_crates(root: &Path) -> Result<BTreeMap<String, PathBuf>, Error> {
     let document = parse(root)?;
     let listed = document.get("workspace").and_then(|workspace| workspace.get("dependencies"));
     let mut crates = BTreeMap::new();

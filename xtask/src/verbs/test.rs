@@ -133,8 +133,9 @@ fn image_packages() -> io::Result<Vec<String>> {
         return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
     }
     let Workspace { workspace_root, mut packages } = serde_json::from_slice(&output.stdout)?;
-    let places = ["benches", "crates", "gates/Cargo.toml", "kernel/abi", "tests/components"]
-        .map(|p| workspace_root.join(p));
+    let places =
+        ["benches", "crates", "examples", "gates/Cargo.toml", "kernel/abi", "tests/components"]
+            .map(|p| workspace_root.join(p));
     packages.retain(|package| places.iter().any(|place| package.manifest_path.starts_with(place)));
     Ok(packages.into_iter().map(|package| package.name).collect())
 }

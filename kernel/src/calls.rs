@@ -55,6 +55,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
         Call::ConsoleRead | Call::ConsoleWrite => Rights::CONSOLE,
         Call::Entropy => Rights::ENTROPY,
+        Call::Folder => Rights::HOST_FILES,
         Call::DeviceAddress | Call::Submit | Call::Reap => Rights::NET_DEVICE,
         Call::Panic | Call::Log | Call::Setting | Call::GrowHeap | Call::Memory => Rights::empty(),
         Call::Relay | Call::CreateThread | Call::Callback => Rights::empty(),
@@ -125,6 +126,7 @@ fn dispatch(
             borrow(caller, b, c)?,
         )? as u64,
         Call::Entropy => borrow_mut(caller, a, 32).map(Machine::entropy).map(done)?,
+        Call::Folder => crate::folders::serve(caller, a, [b, c], [d, e])?,
         Call::DeviceAddress => {
             let [a, b, c, d, e, f] = Machine::ethernet_address().ok_or(Error::Absent)?;
             u64::from_le_bytes([a, b, c, d, e, f, 0, 0])

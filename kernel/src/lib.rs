@@ -16,6 +16,7 @@ mod context;
 mod cpu;
 mod events;
 mod faults;
+mod folders;
 mod heap;
 mod memory;
 mod platform;

@@ -10,6 +10,8 @@ mod entry;
 mod event_index;
 #[path = "../src/platform/qemu/memory/frames.rs"]
 mod frames;
+#[path = "../src/platform/qemu/virtio/messages.rs"]
+mod messages;
 
 /// The one item of the core that those modules name.
 mod traps {

@@ -10,6 +10,7 @@
 //! | Report | COM2, outwards | [`REPORT_FD`] |
 //! | Requests | COM2, inwards | SIGTERM |
 //! | Frames | virtio-net | [`TAP_FD`] |
+//! | Host folders | A virtio-9p device each, in the order of their PCI addresses | From [`FIRST_FOLDER_FD`] on |
 
 use crate::numbered;
 
@@ -17,6 +18,10 @@ pub const SETTINGS_FD: i32 = 3;
 pub const REPORT_FD: i32 = 4;
 /// A non-blocking TAP device, opened with `IFF_NO_PI | IFF_VNET_HDR` and a 12-byte header.
 pub const TAP_FD: i32 = 5;
+/// With host folders, the Landlock ruleset that confines the process to them.
+pub const RULESET_FD: i32 = 6;
+/// The root directory of folder 0. The others follow.
+pub const FIRST_FOLDER_FD: i32 = 7;
 
 /// The `nr` of the `virtserialport` that carries standard input and output.
 pub const STDIO_PORT: u32 = 1;

@@ -36,6 +36,7 @@ numbered! {
         Revive,
         /// Made only by trampolines: a call back along this edge opens (1) or closes (0).
         Callback,
+        Folder,
     }
 }
 
@@ -73,6 +74,8 @@ bitflags! {
         const PACKETS = 1 << 6;
         /// Reach the host folders that the run has mounted.
         const HOST_FILES = 1 << 7;
+        /// For a Rust application: the host's SIGTERM rings a bell, and does not end the run.
+        const SIGNALS = 1 << 8;
     }
 
     /// How memory may be used. Writable and executable at once is refused.

@@ -5,6 +5,7 @@
 pub mod boot;
 pub mod call;
 pub mod context;
+pub mod folder;
 pub mod frame;
 pub mod layout;
 pub mod plan;

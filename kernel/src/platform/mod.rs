@@ -9,6 +9,7 @@ use core::ops::Range;
 
 use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
 use abi::context::Context;
+use abi::folder::{Operation, Request};
 use abi::plan::Compartment;
 use abi::public::Public;
 
@@ -96,6 +97,14 @@ pub trait Platform {
     fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize;
     /// Makes the network device let go of every buffer, and readies it for new ones.
     fn reset_network();
+
+    /// Waits for the host to do an operation on one of its folders, and on nothing outside them.
+    fn folder(
+        operation: Operation,
+        request: &Request,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<u64, Error>;
 
     /// Sends the launcher part of the report.
     fn report(bytes: &[u8]);

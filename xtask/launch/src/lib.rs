@@ -4,6 +4,7 @@
 //! process that it starts ends with the launcher, even one that is killed.
 
 mod error;
+mod folders;
 mod linux;
 mod network;
 mod options;
@@ -65,6 +66,7 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
 
 fn launch(options: &Options) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
+    let folders = folders::open(options)?;
     let (mut network, link) = Connection::new(options)?;
     let settings = Settings::new(&network.complete(options))?.to_file()?;
     // A build may put another image at the path before this one faults.
@@ -72,11 +74,12 @@ fn launch(options: &Options) -> Result<Outcome, Error> {
     let signals = Signals::catch().during("catch signals")?;
     let (mut guest, report): (Box<dyn Guest>, _) = match (options.platform, link) {
         (Platform::Qemu, link) => {
-            let (guest, report) = Qemu::start(options, settings, link)?;
+            let (guest, report) = Qemu::start(options, settings, link, &folders)?;
             (Box::new(guest), report)
         }
         (Platform::Linux, link) => {
-            let (guest, report) = Linux::start(options, settings, link.and_then(Link::into_tap))?;
+            let tap = link.and_then(Link::into_tap);
+            let (guest, report) = Linux::start(options, settings, tap, &folders)?;
             (Box::new(guest), report)
         }
     };

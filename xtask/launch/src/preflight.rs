@@ -13,10 +13,14 @@ use crate::relay::Listener;
 use crate::settings::Settings;
 
 /// Checks all but the image: that the options agree, that the ports are free, and that the TAP
-/// device, the accelerator and the result's folder can be used.
+/// device, the mounts, the accelerator and the result's folder can be used.
 pub fn preflight(options: &Options) -> Result<(), Error> {
     check_options(options)?;
     Settings::new(options)?;
+    let folders = crate::folders::open(options)?;
+    if options.platform == Platform::Linux && !folders.is_empty() {
+        crate::folders::ruleset(&folders)?;
+    }
     // All are held at once, so that two which clash with each other are found too.
     options.ports.iter().map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
     options.tap.as_deref().map(user_tap).transpose()?;

@@ -40,7 +40,16 @@ impl Process {
     /// control, which would stop a mere background group, does not keep it from reading a terminal.
     ///
     /// The kernel kills the child when the calling thread ends.
-    pub(crate) fn spawn(mut command: Command, passed: Passed) -> io::Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// `last_step` runs in the forked child once it has its descriptors. It must make system calls
+    /// only, and not allocate.
+    pub(crate) unsafe fn spawn(
+        mut command: Command,
+        passed: Passed,
+        last_step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         let end = passed.end();
         // Every number below `end` is kept busy, so that neither a source nor the pipe by which
         // `spawn` learns of a failure lies where the child is about to put a descriptor.
@@ -66,8 +75,8 @@ impl Process {
             // SAFETY: this only marks descriptors, which stay open until the program is replaced.
             check(unsafe { libc::syscall(libc::SYS_close_range, end, u32::MAX, flags) })
         };
-        // SAFETY: `prepare` makes system calls only, and does not allocate.
-        let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        // SAFETY: `prepare` makes system calls only, and does not allocate, nor does `last_step`.
+        let mut child = unsafe { command.pre_exec(prepare).pre_exec(last_step) }.spawn()?;
         match process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
             Ok(ended) => Ok(Self { child, ended }),
             Err(error) => {

@@ -48,6 +48,10 @@ impl Settings {
                 }
             }
         }
+        for mount in &options.mounts {
+            let access = if mount.writable { "rw" } else { "ro" };
+            settings.push(Setting::Mount, format!("{access}:{}", mount.guest))?;
+        }
         for Injection { compartment, interval } in &options.injections {
             settings
                 .push(Setting::InjectFault, format!("{compartment}:{}", interval.as_nanos()))?;

@@ -1,22 +1,59 @@
 //! A folder that the guest sees: the host's own, or a copy in the image.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::Error;
 use crate::document::{Node, Value};
 use crate::limits::MAX_MOUNTS;
 use crate::words::quoted;
 
+/// Linux's `NAME_MAX`, and its `PATH_MAX` less the NUL.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 4095;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Mount {
     /// An absolute path with no `.`, `..` or repeated `/`, and not the root.
     pub guest: String,
     pub kind: MountKind,
-    /// The folder on the host, which exists.
+    /// The folder on the host. One that a profile names exists.
+    #[serde(serialize_with = "as_text")]
     pub folder: PathBuf,
     pub writable: bool,
+}
+
+fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+impl Mount {
+    /// Reads `HOST:GUEST[:rw]`, or `:ro`. `HOST` may hold colons, and any other bytes.
+    pub fn from_argument(argument: &OsStr) -> Result<Self, String> {
+        let split = |bytes| <[u8]>::rsplitn(bytes, 2, |&byte| byte == b':').collect::<Vec<_>>();
+        let (paths, writable) = match split(argument.as_bytes())[..] {
+            [b"rw", paths] => (paths, true),
+            [b"ro", paths] => (paths, false),
+            [last, paths] if !last.contains(&b'/') && paths.windows(2).any(|two| two == b":/") => {
+                let last = String::from_utf8_lossy(last);
+                return Err(format!(
+                    "expected `rw` or `ro` after the guest path, not {}",
+                    quoted(&last)
+                ));
+            }
+            _ => (argument.as_bytes(), false),
+        };
+        let [guest, host @ [_, ..]] = split(paths)[..] else {
+            return Err("expected HOST:GUEST[:rw], such as ./data:/data:rw".into());
+        };
+        let guest = str::from_utf8(guest).map_err(|_| "the guest path is not UTF-8")?;
+        let guest = guest_path(guest)
+            .map_err(|cause| format!("{} is not a guest path: {cause}", quoted(guest)))?;
+        Ok(Self { guest, kind: MountKind::Host, folder: OsStr::from_bytes(host).into(), writable })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -34,6 +71,10 @@ pub fn guest_path(text: &str) -> Result<String, String> {
     match names[..] {
         _ if !text.starts_with('/') => Err("it must start with `/`".into()),
         _ if names.contains(&"..") => Err("it cannot hold `..`".into()),
+        _ if text.contains('\0') => Err("it cannot hold a NUL".into()),
+        _ if text.len() > MAX_PATH_BYTES || names.iter().any(|it| it.len() > MAX_NAME_BYTES) => {
+            Err(format!("it may have {MAX_PATH_BYTES} bytes, and each name {MAX_NAME_BYTES}"))
+        }
         [] => Err("the root cannot be replaced".into()),
         _ => Ok(format!("/{}", names.join("/"))),
     }

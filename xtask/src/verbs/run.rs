@@ -1,5 +1,6 @@
 //! `run`: builds an image if needed, and runs it.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use image::Plan;
 use launch::{Accelerator, Injection, Options, Outcome};
-use profile::{Address, Platform, Port, Profile, limits};
+use profile::{Address, Mount, Platform, Port, Profile, limits};
 
 use super::build;
 use crate::failure::Failure;
@@ -32,6 +33,10 @@ pub struct Arguments {
     /// The guest's address, such as 10.0.0.2/24, or dhcp
     #[arg(long, value_name = "CIDR")]
     ip: Option<Address>,
+    /// Show a host folder, read-only unless `:rw`; replaces the profile's mount at GUEST
+    #[arg(long = "mount", value_name = "HOST:GUEST[:rw]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|text| Mount::from_argument(&text)))]
+    mounts: Vec<Mount>,
     /// Set a variable in the application's environment
     #[arg(long, value_name = "NAME=VALUE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
@@ -124,6 +129,7 @@ impl Arguments {
             };
             network.address = address;
         }
+        self.add_mounts(profile, &mut options.mounts).map_err(launch::Error::Usage)?;
         // The parser cannot tell a bare `--`, which asks for no arguments, from none at all.
         if std::env::args_os().any(|argument| argument == "--") {
             options.arguments.splice(1.., self.arguments.iter().cloned());
@@ -131,6 +137,25 @@ impl Arguments {
         options.environment.extend_from_slice(&self.env);
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
         Ok(options)
+    }
+
+    fn add_mounts(&self, profile: &Profile, mounts: &mut Vec<Mount>) -> Result<(), String> {
+        if !self.mounts.is_empty() && !profile.has_files() {
+            let application = &profile.app.component;
+            return Err(format!("`{application}` does not use files, so it takes no --mount"));
+        }
+        let mut places = BTreeSet::new();
+        if let Some(again) = self.mounts.iter().find(|mount| !places.insert(&mount.guest)) {
+            return Err(format!("--mount gives {} twice", again.guest));
+        }
+        mounts.retain(|mount| !places.contains(&mount.guest));
+        mounts.extend_from_slice(&self.mounts);
+        mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
+        places.extend(profile.mounts.iter().map(|mount| &mount.guest));
+        if places.len() > limits::MAX_MOUNTS {
+            return Err(format!("more mounts than the limit of {}", limits::MAX_MOUNTS));
+        }
+        Ok(())
     }
 }
 

@@ -23,6 +23,12 @@ pub enum Error {
     Loop,
     /// `ENOSPC`
     NoSpace,
+    /// `EDQUOT`
+    OverQuota,
+    /// `ETXTBSY`: the host is running the file.
+    Running,
+    /// `ESTALE`: the host has moved the file out of reach.
+    Stale,
     /// `EFBIG`
     FileTooLarge,
     /// `EMLINK`
@@ -76,6 +82,9 @@ impl fmt::Display for Error {
             Self::NameTooLong => "the name or path is too long",
             Self::Loop => "too many symbolic links",
             Self::NoSpace => "the file system is full",
+            Self::OverQuota => "the disk quota is used up",
+            Self::Running => "the file is a running program",
+            Self::Stale => "the file has gone out of reach",
             Self::FileTooLarge => "the file would be too large",
             Self::TooManyLinks => "too many links to one file",
             Self::TooManyOpen => "too many open files",

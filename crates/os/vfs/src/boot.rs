@@ -40,15 +40,11 @@ pub(crate) fn namespace() -> Result<Namespace, Error> {
         wanted.insert(archive.bytes(entry.name).into(), (entry.writable != 0, tree));
     }
     // These come second, so that each replaces an embedded mount at the same path.
-    for (path, writable, provider) in host_mounts() {
+    for (path, writable, provider) in crate::host::mounts() {
         wanted.insert(path, (writable, Tree::Host(provider)));
     }
     namespace.mount_all(wanted)?;
     Ok(namespace)
-}
-
-fn host_mounts() -> impl Iterator<Item = (Vec<u8>, bool, Box<dyn Provider>)> {
-    core::iter::empty()
 }
 
 /// An absolute path, which needs no open directory and so belongs to no caller.

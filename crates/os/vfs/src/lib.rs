@@ -14,6 +14,7 @@ extern crate alloc;
 
 mod boot;
 mod files;
+mod host;
 mod image;
 mod locks;
 mod memory;

@@ -2,6 +2,7 @@
 
 mod boot;
 mod doorway;
+mod folders;
 mod host;
 mod io;
 mod memory;
@@ -13,6 +14,7 @@ use core::ops::Range;
 
 use abi::boot::{REPORT_FD, TAP_MAC};
 use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
+use abi::folder::{Operation, Request};
 use abi::public::Public;
 use linux_raw_sys::general::{
     __NR_clock_gettime, __NR_exit_group, __NR_getrandom, __kernel_timespec, CLOCK_MONOTONIC,
@@ -127,6 +129,15 @@ impl Platform for Linux {
 
     fn reset_network() {
         tap::reset();
+    }
+
+    fn folder(
+        operation: Operation,
+        request: &Request,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<u64, Error> {
+        folders::serve(operation, request, input, output)
     }
 
     fn report(mut bytes: &[u8]) {

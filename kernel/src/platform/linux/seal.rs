@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::folder::SET_ID_BITS;
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general::{
     __NR_clock_gettime, __NR_epoll_pwait2, __NR_exit_group, __NR_getrandom, __NR_madvise,
@@ -12,16 +13,17 @@ use linux_raw_sys::general::{
 };
 use linux_raw_sys::prctl::PR_SET_NO_NEW_PRIVS;
 use linux_raw_sys::ptrace::{
-    AUDIT_ARCH_X86_64, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-    SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP, SECCOMP_SET_MODE_FILTER, seccomp_data, sock_filter,
-    sock_fprog,
+    AUDIT_ARCH_X86_64, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET,
+    SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP, SECCOMP_SET_MODE_FILTER,
+    seccomp_data, sock_filter, sock_fprog,
 };
 use zerocopy::IntoBytes;
 
-use super::{Linux, host};
+use super::{Linux, folders, host};
 use crate::platform::Platform;
 
-/// Every call that the monitor makes once compartments run, the most frequent first.
+/// The calls that the monitor makes once compartments run, the most frequent first. A run with host
+/// folders has more.
 const ALLOWED: [u32; 15] = [
     __NR_read,
     __NR_write,
@@ -53,9 +55,11 @@ fn skip_if(k: u32, instructions: usize) -> sock_filter {
     sock_filter { jt: instructions as u8, ..statement(BPF_JMP | BPF_JEQ, k) }
 }
 
-fn filter(password: u64) -> Vec<sock_filter> {
+fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
     let trap = statement(BPF_RET, SECCOMP_RET_TRAP);
-    let sixth = offset_of!(seccomp_data, args) + 5 * size_of::<u64>();
+    let allow = statement(BPF_RET, SECCOMP_RET_ALLOW);
+    let argument = |index: usize| offset_of!(seccomp_data, args) + index * size_of::<u64>();
+    let sixth = argument(5);
     let conditions = [
         (offset_of!(seccomp_data, arch), AUDIT_ARCH_X86_64),
         (sixth, password as u32),
@@ -66,10 +70,20 @@ fn filter(password: u64) -> Vec<sock_filter> {
         .flat_map(|(offset, k)| [load(offset), skip_if(k, 1), trap])
         .collect();
     program.push(load(offset_of!(seccomp_data, nr)));
+    let mut allowed = ALLOWED.to_vec();
+    if has_folders {
+        allowed.extend(folders::CALLS);
+        for (number, mode) in folders::CALLS_WITH_MODES {
+            let sets_id = sock_filter { jt: 1, ..statement(BPF_JMP | BPF_JSET, SET_ID_BITS) };
+            let checks = [load(argument(mode)), sets_id, allow, trap];
+            program.push(sock_filter { jf: checks.len() as u8, ..skip_if(number, 0) });
+            program.extend(checks);
+        }
+    }
     program.extend(
-        ALLOWED.iter().enumerate().map(|(index, &number)| skip_if(number, ALLOWED.len() - index)),
+        allowed.iter().enumerate().map(|(index, &number)| skip_if(number, allowed.len() - index)),
     );
-    program.extend([trap, statement(BPF_RET, SECCOMP_RET_ALLOW)]);
+    program.extend([trap, allow]);
     program
 }
 
@@ -79,7 +93,11 @@ pub fn seal() {
     // The top bit is cleared so that `mmap` never sees a negative offset.
     let password = (password >> 1) / PAGE_BYTES * PAGE_BYTES;
     host::PASSWORD.store(password, Relaxed);
-    let mut program = filter(password);
+    // SAFETY: the call takes no memory.
+    host::require("no_new_privs", unsafe {
+        host::call(__NR_prctl, [PR_SET_NO_NEW_PRIVS.into(), 1])
+    });
+    let mut program = filter(password, folders::confine());
     let program = sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
     // Side channels are outside the threat model, so the filter does not ask for their mitigations.
     let install = [
@@ -87,9 +105,6 @@ pub fn seal() {
         SECCOMP_FILTER_FLAG_SPEC_ALLOW.into(),
         &raw const program as u64,
     ];
-    // SAFETY: the first call takes no memory, and the second reads the program.
-    unsafe {
-        host::require("no_new_privs", host::call(__NR_prctl, [PR_SET_NO_NEW_PRIVS.into(), 1]));
-        host::require("a seccomp filter", host::call(__NR_seccomp, install));
-    }
+    // SAFETY: the call reads the program.
+    host::require("a seccomp filter", unsafe { host::call(__NR_seccomp, install) });
 }

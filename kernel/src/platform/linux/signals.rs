@@ -17,7 +17,7 @@ use linux_raw_sys::general::{
     __NR_getpid, __NR_kill, __NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn,
     __NR_setitimer, __NR_sigaltstack, BUS_ADRALN, FPE_INTDIV, ITIMER_PROF, SA_ONSTACK, SA_RESTART,
     SA_RESTORER, SA_SIGINFO, SEGV_PKUERR, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPROF,
-    SIGSEGV, SIGSYS, SIGTRAP, SS_AUTODISARM,
+    SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
 use spin::Mutex;
@@ -122,7 +122,7 @@ pub fn start() {
     // The handler never returns, so the restorer that Linux insists on is never used.
     let action =
         [entry, u64::from(SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_RESTORER), entry, u64::MAX];
-    let blocked = io::STOP_SIGNALS | mask(SIGPIPE);
+    let blocked = io::STOP_SIGNALS | mask(SIGPIPE) | mask(SIGXFSZ);
     let timer = [0, TICK_NS / 1000, 0, TICK_NS / 1000];
     // SAFETY: each call reads one of the structures above, laid out as Linux defines it.
     unsafe {

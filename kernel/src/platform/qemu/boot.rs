@@ -114,6 +114,8 @@ extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u64) -
     if crate::plan().packets.bytes() != 0 {
         virtio::net::init();
     }
+    crate::settings::keep(settings);
+    virtio::folders::init();
     timer::start_tick();
     crate::start(settings)
 }

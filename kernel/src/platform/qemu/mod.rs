@@ -25,6 +25,7 @@ use core::ops::Range;
 
 use abi::boot::EXIT_PORT;
 use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
+use abi::folder::{Operation, Request};
 use abi::public::Public;
 use x86_64::instructions::hlt;
 use x86_64::instructions::port::Port;
@@ -133,6 +134,18 @@ impl Platform for Qemu {
 
     fn reset_network() {
         virtio::net::reset();
+    }
+
+    fn folder(
+        operation: Operation,
+        request: &Request,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<u64, Error> {
+        match operation {
+            Operation::Exchange => virtio::folders::exchange(request.handle, input, output),
+            _ => Err(Error::Absent),
+        }
     }
 
     fn report(bytes: &[u8]) {

@@ -60,8 +60,8 @@ impl ConfigRegionAccess for Ports {
 pub struct Function(EndpointHeader);
 
 impl Function {
-    /// Enables the first function with these identifiers.
-    pub fn open(vendor: u16, device: u16) -> Option<Self> {
+    /// Enables the function with these identifiers that has `skipped` such before it.
+    pub fn open(vendor: u16, device: u16, skipped: usize) -> Option<Self> {
         let header = |slot, function| PciHeader::new(PciAddress::new(0, 0, slot, function));
         let found = (0..SLOTS)
             .filter(|&slot| header(slot, 0).id(Ports).0 != u16::MAX)
@@ -70,7 +70,8 @@ impl Function {
                     if header(slot, 0).has_multiple_functions(Ports) { FUNCTIONS } else { 1 };
                 (0..count).map(move |function| header(slot, function))
             })
-            .find(|header| header.id(Ports) == (vendor, device))?;
+            .filter(|header| header.id(Ports) == (vendor, device))
+            .nth(skipped)?;
         let mut function = Self(EndpointHeader::from_header(found, Ports)?);
         if !function.0.command(Ports).contains(CommandRegister::MEMORY_ENABLE) {
             function.place_bars();

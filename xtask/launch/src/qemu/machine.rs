@@ -15,6 +15,9 @@ use crate::options::Accelerator;
 const FIRMWARE: &str = "qboot.rom";
 /// The smallest receive queue that QEMU accepts.
 const MIN_RECEIVE_QUEUE: usize = 256;
+/// Folders' devices fill the functions of the slots from here on, clear of those that QEMU assigns.
+const FIRST_SHARE_SLOT: usize = 0x10;
+const FUNCTIONS_PER_SLOT: usize = 8;
 
 pub(crate) struct Machine {
     pub accelerator: Accelerator,
@@ -28,8 +31,15 @@ pub(crate) struct Machine {
     pub report: RawFd,
     pub stdio: RawFd,
     pub network: Option<Backend>,
+    pub shares: Vec<Share>,
     /// A listening socket. The CPU waits until a debugger lets it go.
     pub debugger: Option<RawFd>,
+}
+
+/// A host folder that QEMU serves over 9P.
+pub(crate) struct Share {
+    pub directory: RawFd,
+    pub writable: bool,
 }
 
 /// What the guest's network card is plugged into.
@@ -82,6 +92,25 @@ impl Machine {
                 ),
             );
         }
+        for (number, Share { directory, writable }) in self.shares.iter().enumerate() {
+            let read_only = if *writable { "off" } else { "on" };
+            // `none` keeps plain files with real modes. `remap` tells apart the files of two file
+            // systems that have one inode number, which the guest would take for one file.
+            add(
+                "-fsdev",
+                &format!(
+                    "local,id=folder{number},path=/proc/self/fd/{directory},security_model=none,multidevs=remap,readonly={read_only}"
+                ),
+            );
+            let (slot, function) =
+                (FIRST_SHARE_SLOT + number / FUNCTIONS_PER_SLOT, number % FUNCTIONS_PER_SLOT);
+            add(
+                "-device",
+                &format!(
+                    "virtio-9p-pci,disable-legacy=on,fsdev=folder{number},mount_tag=folder{number},addr={slot:x}.{function},multifunction=on"
+                ),
+            );
+        }
         if let Some(listener) = self.debugger {
             add("-chardev", &format!("socket,id=gdb,fd={listener},server=on,wait=off,nodelay=on"));
             add("-gdb", "chardev:gdb");
@@ -124,6 +153,7 @@ mod tests {
             report: 6,
             stdio: 7,
             network: None,
+            shares: Vec::new(),
             debugger: None,
         }
     }
@@ -139,6 +169,14 @@ mod tests {
         let kvm = Machine { accelerator: Accelerator::Kvm, ..machine() };
         assert_eq!(values(&kvm, "-cpu"), ["host"]);
         assert_eq!(values(&Machine { cpu: Some("max,-pku".into()), ..kvm }, "-cpu"), ["max,-pku"]);
+    }
+
+    #[test]
+    fn qemu_itself_keeps_a_folder_read_only() {
+        let shares = [false, true].map(|writable| Share { directory: 8, writable }).into();
+        let options = values(&Machine { shares, ..machine() }, "-fsdev");
+        assert!(options[0].ends_with(",readonly=on"), "{options:?}");
+        assert!(options[1].ends_with(",readonly=off"), "{options:?}");
     }
 
     #[test]

@@ -19,8 +19,9 @@ use rustix::process::Signal;
 use rustix::stdio;
 
 use self::diagnostics::Diagnostics;
-use self::machine::{Backend, Machine};
+use self::machine::{Backend, Machine, Share};
 use crate::error::{During, Error};
+use crate::folders::{Folder, prepare_for_folders};
 use crate::network::Link;
 use crate::options::{Accelerator, Options};
 use crate::process::{Passed, Process};
@@ -58,6 +59,7 @@ impl Qemu {
         options: &Options,
         settings: OwnedFd,
         link: Option<Link>,
+        folders: &[Folder],
     ) -> Result<(Self, UnixStream), Error> {
         let image =
             File::open(&options.image).during(format!("open {}", options.image.display()))?;
@@ -67,7 +69,12 @@ impl Qemu {
             Ok::<_, Error>((ours, passed.add(theirs)))
         };
         let (diagnostics, report, console) = (channel()?, channel()?, channel()?);
+        let shares = folders.iter().map(|folder| {
+            let directory = passed.add(folder.directory.try_clone()?);
+            io::Result::Ok(Share { directory, writable: folder.writable })
+        });
         let machine = Machine {
+            shares: shares.collect::<Result<_, _>>().during("pass a folder to QEMU")?,
             accelerator: options.accelerator.unwrap_or_else(best_accelerator),
             cpu: std::env::var(CPU_VARIABLE).ok().filter(|model| !model.is_empty()),
             memory_bytes: options.memory_bytes,
@@ -88,7 +95,10 @@ impl Qemu {
 
         let mut command = Command::new(PROGRAM);
         command.args(machine.arguments()).stdin(Stdio::null()).stdout(io::stderr());
-        let process = match Process::spawn(command, passed) {
+        let has_folders = !folders.is_empty();
+        let prepare = move || if has_folders { prepare_for_folders() } else { Ok(()) };
+        // SAFETY: `prepare` makes system calls only, and does not allocate.
+        let process = match unsafe { Process::spawn(command, passed, prepare) } {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Missing(format!(
                 "{PROGRAM} is not installed; `--setup` installs it, and `--platform linux` needs none"
             ))),

@@ -2,6 +2,8 @@
 
 pub mod console;
 mod event_index;
+pub mod folders;
+mod messages;
 pub mod net;
 mod queue;
 pub mod rng;
@@ -38,7 +40,11 @@ unsafe impl Send for Transport {}
 impl Transport {
     /// Resets the first device of a kind and agrees on features. Its MSI-X entries raise `vectors`.
     fn open(id: Id, required: F, optional: F, vectors: &[u8]) -> Option<Self> {
-        let function = Function::open(PCI_VENDOR, PCI_FIRST_DEVICE + u16::from(u8::from(id)))?;
+        Self::open_nth(id, 0, required, optional, vectors)
+    }
+
+    fn open_nth(id: Id, n: usize, required: F, optional: F, vectors: &[u8]) -> Option<Self> {
+        let function = Function::open(PCI_VENDOR, PCI_FIRST_DEVICE + u16::from(u8::from(id)), n)?;
         let (common, _) = structure(id, &function, CapCfgType::Common);
         let (doorbells, notify) = structure(id, &function, CapCfgType::Notify);
         // SAFETY: the mapping is permanent, and only this transport uses it.
@@ -112,6 +118,15 @@ impl Transport {
     /// The registers that are particular to this kind of device.
     fn configuration(&self) -> Registers {
         structure(self.id, &self.function, CapCfgType::Device).0
+    }
+
+    /// Has the device raise an MSI-X entry if it fails.
+    fn signal_failure_through(&self, message: u16) {
+        self.common.config_msix_vector().write(message.into());
+    }
+
+    fn has_failed(&self) -> bool {
+        self.common.device_status().read().contains(DeviceStatus::DEVICE_NEEDS_RESET)
     }
 
     fn start(&self) {

@@ -1,4 +1,4 @@
-//! A split virtqueue of single-descriptor buffers (virtio 1.2, section 2.7).
+//! A split virtqueue (virtio 1.2, section 2.7).
 
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::fence;
@@ -85,12 +85,35 @@ impl Virtqueue {
 
     /// Queues a buffer in a descriptor slot that the device does not hold.
     pub fn push(&mut self, slot: u16, physical: u64, bytes: u32, direction: Direction) {
+        self.describe(slot, (physical, bytes, direction), DescF::empty());
+        self.offer(slot);
+    }
+
+    /// Queues one buffer of several parts, in the first slots of a queue that is idle.
+    pub fn push_chain(&mut self, parts: impl Iterator<Item = (u64, u32, Direction)>) {
+        let mut parts = (0..self.size).zip(parts).peekable();
+        while let Some((slot, part)) = parts.next() {
+            self.describe(slot, part, parts.peek().map_or(DescF::empty(), |_| DescF::NEXT));
+        }
+        self.offer(0);
+    }
+
+    fn describe(
+        &self,
+        slot: u16,
+        (physical, bytes, direction): (u64, u32, Direction),
+        more: DescF,
+    ) {
         let flags = match direction {
-            Direction::ToDevice => DescF::empty(),
-            Direction::FromDevice => DescF::WRITE,
+            Direction::ToDevice => more,
+            Direction::FromDevice => more | DescF::WRITE,
         };
-        let descriptor = Desc { addr: physical.into(), len: bytes.into(), flags, next: 0.into() };
+        let next = (slot + 1).into();
+        let descriptor = Desc { addr: physical.into(), len: bytes.into(), flags, next };
         self.descriptors.write(usize::from(slot) * size_of::<Desc>(), descriptor);
+    }
+
+    fn offer(&mut self, slot: u16) {
         self.rings.write(available_entry(self.pushed & (self.size - 1)), slot);
         self.pushed = self.pushed.wrapping_add(1);
     }

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::Setting;
 use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream};
+use abi::hardening::Finding;
 use abi::layout::{PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
 use abi::plan::{Compartment, NONE};
 
@@ -76,7 +77,12 @@ fn dispatch(
     let line = || borrow(caller, a, b.min(MAX_LINE_BYTES)).map(Text);
     let value = match call {
         Call::Exit => report::exit(caller, a as u8, b != 0),
-        Call::Panic => return Ok(Outcome::Leave(faults::panicked(caller, line()?, frame))),
+        Call::Panic => {
+            return Ok(Outcome::Leave(match Finding::from_number(c) {
+                Some(finding) => faults::found(caller, finding, [d, e], line()?, frame),
+                None => faults::panicked(caller, line()?, frame),
+            }));
+        }
         Call::Log => line()
             .map(|line| {
                 report::say(Stream::Error, format_args!("[{}] {line}", caller.name.as_str()))
@@ -99,7 +105,7 @@ fn dispatch(
         Call::Protect => {
             done(Machine::protect(app_range(a, b, c)?, app_protection(d)?, plan().app.key)?)
         }
-        Call::Unmap => done(Machine::unmap(app_range(a, b, c)?)?),
+        Call::Unmap => done(memory::unmap_for_app(app_range(a, b, c)?)?),
         Call::Discard => done(Machine::discard(app_range(a, b, c)?)?),
 
         Call::CreateThread => threads::create(caller, a, b)? as u64,
@@ -114,7 +120,9 @@ fn dispatch(
         Call::Resume if caller.index != plan().trap.compartment => return Err(Error::Denied),
         Call::Resume => {
             let replacement = borrow(caller, a, (a != 0).into())?.first();
-            return threads::resume(replacement).map(Outcome::Leave);
+            let exit = threads::resume(replacement)?;
+            crate::hardening::abandon_frames(caller, frame.rsp);
+            return Ok(Outcome::Leave(exit));
         }
         Call::SetTls => done(threads::set_app_fs_base(a)?),
 

@@ -3,6 +3,7 @@
 use core::fmt::{self, Display};
 
 use abi::boot::{STATUS_FAULT, report as key};
+use abi::hardening::{Finding, Shadow};
 use abi::layout::{APP_SPACE, STACK_GUARD_BYTES};
 use abi::plan::{Compartment, RegionKind};
 
@@ -10,7 +11,7 @@ use crate::chain::{self, Link, Set};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::{self, Cause, record};
 use crate::traps::{Access, Event};
-use crate::{clock, compartment, memory, plan, restart, threads};
+use crate::{clock, compartment, memory, plan, restart, stacks, threads};
 
 /// The status that Linux gives a process that it kills for want of memory.
 const STATUS_KILLED: u8 = 128 + 9;
@@ -25,6 +26,10 @@ pub fn running(pkru: u64, rip: u64) -> Option<&'static Compartment> {
 pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
     if APP_SPACE.contains(&address) {
         return Some((compartment(plan().app.compartment).name.as_str(), "address space"));
+    }
+    if let Some(described) = Shadow::described_by(address) {
+        let owner = (!Shadow::BOTH.contains(&described)).then(|| owner_of(described))?;
+        return owner.map(|(owner, _)| (owner, "shadow"));
     }
     let region = memory::region_of(address)?;
     let kind = match region.kind {
@@ -42,8 +47,8 @@ pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
 }
 
 fn overflowed(suspects: Set, address: u64) -> bool {
-    suspects.members().any(|suspect| {
-        let bottom = plan().stacks[suspect.stacks as usize].of(threads::current()).start;
+    suspects.members().flat_map(stacks::all_of).any(|stacks| {
+        let bottom = stacks.of(threads::current()).start;
         (bottom - STACK_GUARD_BYTES..bottom).contains(&address)
     })
 }
@@ -92,6 +97,15 @@ fn names(suspects: Set) -> impl Display {
     })
 }
 
+fn record_access(access: Access, address: u64) {
+    record(key::ACCESS, verb(access));
+    record(key::ADDRESS, address);
+    if let Some((owner, region)) = owner_of(address) {
+        record(key::OWNER, owner);
+        record(key::REGION, region);
+    }
+}
+
 /// Records what a fault was, and returns it in words.
 fn describe(suspects: Set, event: Event, rip: Option<u64>) -> impl Display {
     let (kind, words) = classify(suspects, event, rip.unwrap_or(0));
@@ -101,12 +115,7 @@ fn describe(suspects: Set, event: Event, rip: Option<u64>) -> impl Display {
         record(key::INSTRUCTION, rip);
     }
     if let Event::Memory { address, access, .. } = event {
-        record(key::ACCESS, verb(access));
-        record(key::ADDRESS, address);
-        if let Some((owner, region)) = owner_of(address) {
-            record(key::OWNER, owner);
-            record(key::REGION, region);
-        }
+        record_access(access, address);
     }
     fmt::from_fn(move |formatter| {
         write!(formatter, "{words} in {}", names(suspects))?;
@@ -250,16 +259,41 @@ pub fn halt(culprit: Option<&'static Compartment>, event: Event, rip: u64) -> ! 
     )
 }
 
-pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallFrame) -> Exit {
+/// A compartment has given up, in the call at `frame`.
+fn gave_up(
+    culprit: &'static Compartment,
+    cause: Cause,
+    message: impl Display,
+    frame: &CallFrame,
+) -> Exit {
     record(key::THREAD, threads::current());
     record_backtrace(threads::current(), Place { rip: frame.rip, rbp: frame.rbp });
-    let message = format_args!("panic in {}: {text}", culprit.name.as_str());
-    carry_on(restart_or_halt(
-        Set::EMPTY.with(culprit),
-        false,
-        (Cause::Panic, STATUS_FAULT),
-        message,
-    ))
+    carry_on(restart_or_halt(Set::EMPTY.with(culprit), false, (cause, STATUS_FAULT), message))
+}
+
+pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallFrame) -> Exit {
+    gave_up(
+        culprit,
+        Cause::Panic,
+        format_args!("panic in {}: {text}", culprit.name.as_str()),
+        frame,
+    )
+}
+
+/// A check has found a bug. `verb` is 1 if it stopped a read of `address`, and 2 if a write.
+pub fn found(
+    culprit: &'static Compartment,
+    finding: Finding,
+    [address, verb]: [u64; 2],
+    text: impl Display,
+    frame: &CallFrame,
+) -> Exit {
+    let (check, name) = (finding.name(), culprit.name.as_str());
+    record(key::FAULT, check);
+    if verb != 0 {
+        record_access(if verb == 1 { Access::Read } else { Access::Write }, address);
+    }
+    gave_up(culprit, Cause::Fault, format_args!("{check} finding in {name}: {text}"), frame)
 }
 
 #[panic_handler]

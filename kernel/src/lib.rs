@@ -17,6 +17,7 @@ mod cpu;
 mod events;
 mod faults;
 mod folders;
+mod hardening;
 mod heap;
 mod memory;
 mod platform;
@@ -55,6 +56,7 @@ fn start(settings: &'static [u8]) -> ! {
     cpu::publish_features();
     clock::start();
     memory::reserve_arena();
+    hardening::start();
     draw_secrets(|_| true);
     restart::prepare();
     watchdog::start();

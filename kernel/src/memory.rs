@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 
 use crate::platform::{Machine, Platform};
 use crate::stacks::exchange_slot;
-use crate::{plan, report, threads};
+use crate::{hardening, plan, report, threads};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
 
@@ -203,5 +203,13 @@ pub fn map_for_app(
         });
         ALLOWANCE_BYTES.store(left.ok_or(Error::OutOfMemory)?, Relaxed);
     }
-    Machine::map(range, protection, plan().app.key)
+    Machine::map(range.clone(), protection, plan().app.key)?;
+    hardening::clear_app_range(range);
+    Ok(())
+}
+
+pub fn unmap_for_app(range: Range<u64>) -> Result<(), Error> {
+    Machine::unmap(range.clone())?;
+    hardening::clear_app_range(range);
+    Ok(())
 }

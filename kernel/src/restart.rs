@@ -82,6 +82,7 @@ pub fn reset(crashed: &'static Compartment) {
     }
     Machine::with_all_keys(|| {
         threads::evict(crashed);
+        crate::hardening::reset(crashed);
         let pristine = &PRISTINE.get().expect("the monitor has started")[index];
         let (data, zeroed) = statics(crashed).split_at_mut(pristine.len());
         data.copy_from_slice(pristine);

@@ -8,14 +8,19 @@ use abi::plan::{Compartment, Edge, RegionKind, Stacks};
 use zerocopy::IntoBytes;
 
 use crate::memory::READ_WRITE;
-use crate::plan;
 use crate::platform::{Machine, Platform};
+use crate::{hardening, plan};
 
 /// Where compiled code looks for the stack protector's canary, from the thread pointer.
 const CANARY_OFFSET: usize = 0x28;
 
 pub fn of(compartment: &Compartment) -> &'static Stacks {
     &plan().stacks[compartment.stacks as usize]
+}
+
+/// Those, and the second stacks that `safestack` adds.
+pub fn all_of(compartment: &Compartment) -> impl Iterator<Item = &'static Stacks> {
+    [of(compartment)].into_iter().chain(hardening::unsafe_stacks(compartment))
 }
 
 /// The stack pointer at which `thread` next enters `stacks`. Needs all keys.
@@ -59,6 +64,7 @@ fn walled_edges() -> impl Iterator<Item = &'static Edge> {
 /// Readies a stack that is all zeros. Needs all keys.
 fn begin(stacks: &Stacks, thread: usize) {
     replace_top(stacks, thread, first_top(stacks, thread));
+    hardening::clear_stack(stacks, thread);
     if stacks.tls == 0 {
         return;
     }
@@ -101,8 +107,10 @@ pub fn close(thread: usize) -> Result<(), Error> {
 
 /// Empties a thread's stack in a compartment that has crashed. Needs all keys.
 pub fn wipe(crashed: &Compartment, thread: usize) {
-    Machine::discard(of(crashed).of(thread)).expect("a stack that is mapped can be emptied");
-    begin(of(crashed), thread);
+    for stacks in all_of(crashed) {
+        Machine::discard(stacks.of(thread)).expect("a stack that is mapped can be emptied");
+        begin(stacks, thread);
+    }
 }
 
 /// Empties a thread's exchange space on the edges of a compartment that has crashed, but for what

@@ -4,6 +4,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::context::{Registers, Trap, VECTOR_BYTES};
+use abi::hardening::Shadow;
 use abi::layout::APP_SPACE;
 use abi::plan::{MONITOR_KEY, NONE, Region, RegionKind};
 
@@ -98,6 +99,7 @@ pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
 /// The trap by which `posix` turns an event into a signal, unless the event is a wall's business.
 fn as_trap(event: Event) -> Option<(Trap, u64)> {
     let own = |address| {
+        let address = Shadow::described_by(address).unwrap_or(address);
         let app = &plan().app;
         let linked =
             [app.code, app.constants, app.statics].iter().any(|span| span.contains(address));

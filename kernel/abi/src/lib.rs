@@ -7,6 +7,7 @@ pub mod call;
 pub mod context;
 pub mod folder;
 pub mod frame;
+pub mod hardening;
 pub mod layout;
 pub mod plan;
 pub mod public;

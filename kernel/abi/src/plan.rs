@@ -4,6 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 
 use crate::call::Rights;
+use crate::hardening::Hardened;
 use crate::layout::{STACK_GUARD_BYTES, THREAD_BLOCK_BYTES};
 use crate::numbered;
 
@@ -97,6 +98,8 @@ pub struct Plan {
     pub packets: Span,
     /// The trampolines and the stubs that enter the monitor.
     pub gate_code: Span,
+    /// The compartments with `asan` or `safestack`.
+    pub hardened: Table<Hardened>,
 }
 
 #[repr(C)]

@@ -7,7 +7,7 @@ use harness::{Platform, Run, folder, output};
 
 harness::on_each_platform!(each_program_passes_in_a_guest);
 
-fn programs() -> Vec<String> {
+pub fn programs() -> Vec<String> {
     let files = fs::read_dir(folder().join("programs")).unwrap();
     let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<_> =

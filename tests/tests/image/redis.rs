@@ -11,6 +11,7 @@ harness::on_each_platform!(
     redis_mpk_shared_serves,
     redis_mpk3_serves,
     redis_mpk_netsched_serves,
+    redis_hardened_serves,
 );
 
 /// The rows that `redis-benchmark` 7.0 prints by default.
@@ -34,6 +35,10 @@ fn redis_mpk3_serves(platform: Platform) {
 
 fn redis_mpk_netsched_serves(platform: Platform) {
     serves("redis-mpk-netsched", platform);
+}
+
+fn redis_hardened_serves(platform: Platform) {
+    serves("redis-hardened", platform);
 }
 
 fn serves(profile: &str, platform: Platform) {

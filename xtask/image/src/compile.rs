@@ -8,6 +8,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 
 use crate::generate::unit::Unit;
+use crate::hardening::CHECKED_PREFIX;
 use crate::store::{Store, digest, refresh, stamp, update};
 use crate::symbols;
 use crate::tools::{TARGET, Tools, run};
@@ -30,10 +31,18 @@ impl Compiler<'_> {
         let archive = self
             .archive(unit, &folder)
             .with_context(|| format!("cannot compile {}", unit.label))?;
-        let object = folder
-            .join(program.map_or("unit.o".into(), |program| format!("{}.o", digest(&program.key))));
-        refresh(&object, &stamp(&archive)?, |output| self.reduce(unit, &archive, program, output))
-            .with_context(|| format!("cannot link {}", unit.label))?;
+        let runtime =
+            unit.runtime.as_ref().map(|runtime| self.object(runtime, None)).transpose()?;
+        let linked_with = [program.map(|it| &it.key), unit.runtime.as_ref().map(|it| &it.name)];
+        let object = folder.join(match linked_with {
+            [None, None] => "unit.o".into(),
+            _ => format!("{}.o", digest(format!("{linked_with:?}"))),
+        });
+        let stamps = runtime.iter().chain([&archive]).map(|file| stamp(file));
+        refresh(&object, &stamps.collect::<Result<String>>()?, |output| {
+            self.reduce(unit, &archive, runtime.as_deref(), program, output)
+        })
+        .with_context(|| format!("cannot link {}", unit.label))?;
         Ok(object)
     }
 
@@ -46,13 +55,17 @@ impl Compiler<'_> {
             fs::write(folder.join("Cargo.lock"), versions)?;
         }
 
-        let target = self.store.folder("cargo")?;
+        // Build scripts watch the variable that allows unstable flags, so they need a folder for each.
+        let hardened = !unit.rust_flags.is_empty();
+        let target = self.store.folder(if hardened { "cargo-hardened" } else { "cargo" })?;
+        let flags = RUSTFLAGS.into_iter().chain(unit.rust_flags.iter().map(String::as_str));
         let mut cargo = self.tools.cargo();
+        cargo.envs(hardened.then_some(("RUSTC_BOOTSTRAP", "1")));
         cargo.current_dir(folder).args(["build", "--release", "--color=never", "--target", TARGET]);
         cargo
             .arg("--target-dir")
             .arg(&target)
-            .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+            .env("CARGO_ENCODED_RUSTFLAGS", Vec::from_iter(flags).join("\x1f"));
         cargo
             .env("CARGO_TERM_QUIET", "false")
             .stdin(Stdio::null())
@@ -78,6 +91,7 @@ impl Compiler<'_> {
         &self,
         unit: &Unit,
         archive: &Path,
+        runtime: Option<&Path>,
         program: Option<&upstream::Built>,
         output: &Path,
     ) -> Result<()> {
@@ -87,7 +101,7 @@ impl Compiler<'_> {
         linker.args(["-r", "--gc-sections", "--force-group-allocation", "-o"]).arg(output);
         linker.args(entries.iter().map(|entry| format!("--undefined={entry}")));
         // The unit comes first, so that its `memcpy` and kin take the place of libc's.
-        linker.arg(archive);
+        linker.arg(archive).args(runtime).args(&unit.link_flags);
         if let Some(program) = program {
             linker.args(&program.inputs);
         }
@@ -111,6 +125,9 @@ impl Compiler<'_> {
                 .chain(["caisson.nothing"])
                 .map(|entry| format!("--keep-global-symbol={entry}")),
         );
+        objcopy.args(entries.iter().filter_map(|entry| {
+            Some(format!("--redefine-sym={entry}={}", entry.strip_prefix(CHECKED_PREFIX)?))
+        }));
         run(objcopy.arg(output)).map(drop)
     }
 }

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use backend::symbol;
+use profile::Hardening;
 
 use crate::compile::Compiler;
 use crate::generate::{self, Call, script};
+use crate::hardening::{self, cfi};
 use crate::plan::Plan;
 use crate::store::{digest, refresh, stamp};
 use crate::symbols::{self, Summary};
@@ -61,7 +63,12 @@ pub fn image(
             Ok(compartment.needs_tls || floats::computes_floats(object)?)
         });
         let floats = floats.collect::<Result<Vec<_>>>()?;
-        let assembly = generate::assembly(plan, &calls, &floats, stats);
+        let mut assembly = generate::assembly(plan, &calls, &floats, stats);
+        let with_cfi =
+            plan.compartments.iter().zip(objects).filter(|(it, _)| it.has(Hardening::Cfi));
+        let untyped = with_cfi.map(|(it, object)| Ok((&it.name, cfi::untyped_functions(object)?)));
+        let untyped = untyped.collect::<Result<Vec<_>>>()?;
+        assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
 
         // This and the script stay beside the image, for whoever wants to read what was generated.
         fs::write(folder.join("gates.S"), &assembly)?;
@@ -88,6 +95,7 @@ pub fn image(
             linker.args(["--script=../image.ld", "--Map", strays::MAP_FILE]);
             run(linker.args(script::objects(plan)).arg("-o").arg(output))
                 .map_err(|error| crate::native::explain_link_error(plan, error))?;
+            untyped.iter().try_for_each(|(name, functions)| cfi::patch(output, name, functions))?;
             refuse_stray_sections(plan, output)
         })
     })
@@ -160,6 +168,7 @@ fn bind(
 ) -> Result<()> {
     let own = |name: &&String| {
         [symbol::MONITOR, symbol::OWN_ROW].contains(&name.as_str())
+            || hardening::BOUND.contains(&name.as_str())
             || name.starts_with(symbol::CALL)
             || name.starts_with(symbol::EDGE)
     };

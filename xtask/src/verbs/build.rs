@@ -1,9 +1,10 @@
 //! `build`: builds an image and prints its path.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use image::Plan;
+use image::{Image, Plan};
 use profile::Profile;
 use serde::Serialize;
 
@@ -23,6 +24,8 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report {
     images: Vec<PathBuf>,
+    /// Each compartment's link unit, by name.
+    objects: BTreeMap<String, PathBuf>,
 }
 
 impl Arguments {
@@ -34,7 +37,9 @@ impl Arguments {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
         host::require(&needs(&profile), setup)?;
-        Ok(Report { images: vec![image(&plan, false)?] })
+        let Image { path, objects } = built(&plan, false)?;
+        let names = plan.compartments.into_iter().map(|compartment| compartment.name);
+        Ok(Report { images: vec![path], objects: names.zip(objects).collect() })
     }
 }
 
@@ -45,12 +50,16 @@ pub fn needs(profile: &Profile) -> Vec<Need> {
 
 /// Builds what the cache lacks, showing progress, and gives the image's path.
 pub fn image(plan: &Plan, stats: bool) -> Result<PathBuf, Failure> {
+    Ok(built(plan, stats)?.path)
+}
+
+fn built(plan: &Plan, stats: bool) -> Result<Image, Failure> {
     let progress = Progress::new();
     let progress = &|step: &str| progress.step(step);
     let request = image::Request { root: crate::root(), plan, stats, progress };
     let failure =
         |error: anyhow::Error| error.downcast().map_or_else(Failure::Build, Failure::Assertion);
-    Ok(image::build(&request).map_err(failure)?.path)
+    image::build(&request).map_err(failure)
 }
 
 impl fmt::Display for Report {

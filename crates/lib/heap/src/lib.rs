@@ -77,7 +77,7 @@ impl<A: Allocator> Default for Heap<A> {
 }
 
 impl<A: Allocator, P: Pages> Heap<A, P> {
-    const fn over(pages: P) -> Self {
+    pub const fn over(pages: P) -> Self {
         Self { arena: Mutex::new(Arena::EMPTY), pages }
     }
 

@@ -7,6 +7,7 @@
 
 pub mod app;
 pub mod device;
+pub mod finding;
 pub mod folder;
 mod raw;
 pub mod thread;

@@ -9,7 +9,7 @@ pub fn description(plan: &Plan) -> String {
         components: compartment.components.clone(),
         isolation: compartment.isolation.to_string(),
         allocator: compartment.allocator.to_string(),
-        hardening: Vec::new(),
+        hardening: compartment.hardening_words(),
     });
     let platform = plan.profile.machine.platform.as_str();
     let json = Description::new(platform, compartments.collect()).to_json();

@@ -3,8 +3,9 @@
 use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE, PAGE_BYTES, REGION_ALIGN_BYTES};
 use abi::plan::{MONITOR_KEY, PUBLIC_KEY, RegionKind};
 use backend::symbol;
-use profile::Platform;
+use profile::{Hardening, Platform};
 
+use crate::hardening::cfi;
 use crate::plan::{Plan, Stacks};
 
 /// Groups of sections that are not compartments. No compartment can have one of these names.
@@ -14,6 +15,13 @@ pub const SHARED_STACK: &str = "caisson_shared_stack";
 
 pub const GATES_OBJECT: &str = "caisson_gates.o";
 pub const PUBLIC_INPUT: &str = ".public";
+
+/// Where the linker puts the list of a compartment's statics that have redzones.
+pub const ASAN_GLOBALS: &str = "asan_globals";
+
+/// The tables that the compilers leave for a hardening: our name for each, and its section.
+const HARDENING_TABLES: [(Hardening, &str, &str); 2] =
+    [(Hardening::Asan, ASAN_GLOBALS, "asan_globals"), (Hardening::Cfi, cfi::TRAPS, ".kcfi_traps")];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
@@ -99,7 +107,11 @@ pub fn is_shared(plan: &Plan, stacks: &Stacks) -> bool {
 
 /// The symbols at the start and the end of a segment.
 pub fn bounds(group: &str, part: Part) -> [String; 2] {
-    ["start", "end"].map(|which| symbol::within(group, &format!("{}.{which}", part.name())))
+    table_bounds(group, part.name())
+}
+
+pub fn table_bounds(group: &str, table: &str) -> [String; 2] {
+    ["start", "end"].map(|which| symbol::within(group, &format!("{table}.{which}")))
 }
 
 /// The symbol at which a group's initialised statics end.
@@ -137,6 +149,13 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                 rules.push(format!(
                     ". = ALIGN(8); __{list}_start = .; KEEP({inputs}) __{list}_end = .;"
                 ));
+            }
+            let hardened = plan.compartments.iter().find(|compartment| compartment.name == group);
+            for (hardening, table, input) in HARDENING_TABLES {
+                if hardened.is_some_and(|compartment| compartment.has(hardening)) {
+                    let ([start, end], inputs) = (table_bounds(group, table), from(input));
+                    rules.push(format!(". = ALIGN(16); \"{start}\" = .; {inputs} \"{end}\" = .;"));
+                }
             }
             let mut sections = vec![section("rodata", false, rules)];
             let shared = |suffix, header, rule: &str| Section {

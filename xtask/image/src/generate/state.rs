@@ -6,9 +6,10 @@ use abi::layout::MAX_THREADS;
 use abi::plan::HeapUsage;
 use abi::public::Public;
 use backend::{Crossing, symbol};
-use profile::Platform;
+use profile::{Hardening, Platform};
 
 use super::script::{self, MONITOR, SHARED_STACK};
+use crate::hardening;
 use crate::plan::Plan;
 
 /// The callers and callees that have a pair of secrets.
@@ -26,6 +27,13 @@ pub fn secret_pairs(plan: &Plan) -> Vec<[&str; 2]> {
         .filter(|_| keyed_monitor)
         .map(|compartment| [&*compartment.name, MONITOR]);
     edges.chain(monitor).collect()
+}
+
+/// The compartments whose C has a stack protector, and the symbol of each one's canary.
+pub fn canaries(plan: &Plan) -> impl Iterator<Item = (&str, String)> {
+    let protected =
+        plan.compartments.iter().filter(|it| it.has_c && it.has(Hardening::StackProtector));
+    protected.map(|it| (it.name.as_str(), symbol::bound(&it.name, hardening::CANARY)))
 }
 
 pub fn exchange_used(edge: usize) -> String {
@@ -57,11 +65,17 @@ pub fn state(plan: &Plan, crossings: &[Crossing]) -> String {
             size_of::<HeapUsage>(),
         );
     }
+    for (holder, canary) in canaries(plan) {
+        reserve(script::state_input(holder), canary, word);
+    }
     for crossing in crossings.iter().filter(|crossing| crossing.counted) {
         reserve(script::state_input(crossing.caller.name), symbol::counter(crossing.tag), word);
     }
     for (index, stacks) in plan.stacks.iter().enumerate() {
         let holder = if script::is_shared(plan, stacks) { SHARED_STACK } else { &stacks.owner };
+        if plan.compartments.iter().any(|it| it.unsafe_stacks == Some(index)) {
+            reserve(script::state_input(holder), symbol::bound(holder, hardening::UNSAFE_TOPS), 0);
+        }
         reserve(script::state_input(holder), symbol::tops(index), MAX_THREADS * word);
     }
     for (index, edge) in plan.edges.iter().enumerate().filter(|(_, edge)| edge.walled()) {

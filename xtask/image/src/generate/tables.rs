@@ -3,9 +3,10 @@
 use std::fmt::{Display, Write};
 use std::mem::offset_of;
 
+use abi::hardening::Hardened;
 use abi::plan::{self as table, NONE};
 use backend::{Crossing, symbol};
-use profile::{APP, Component, Isolation, Platform};
+use profile::{APP, Component, Hardening, Isolation, Platform};
 
 use super::script::{self, Part};
 use super::state;
@@ -118,6 +119,7 @@ pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
         supervised: hex(plan.profile.app_is_c()),
         packets: span(&plan.packets),
         gate_code: script::bounds(script::GATES, Part::Code).into(),
+        hardened: writer.table("hardened", hardened(plan)),
     });
     writer.tables += &(label("caisson.plan") + &root);
     std::mem::take(writer).finish()
@@ -173,6 +175,27 @@ fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
                 max_restarts: word(compartment.max_restarts),
                 call_timeout_ns: word(compartment.call_timeout_ms.unwrap_or(0) * 1_000_000),
             })
+    });
+    rows.collect()
+}
+
+fn hardened(plan: &Plan) -> Vec<String> {
+    let compartments = plan.compartments.iter().enumerate();
+    let kept_up =
+        compartments.filter(|(_, it)| it.has(Hardening::Asan) || it.unsafe_stacks.is_some());
+    let rows = kept_up.map(|(index, compartment)| {
+        let (name, asan) = (&compartment.name, compartment.has(Hardening::Asan));
+        row!(Hardened {
+            compartment: word(index),
+            key: word(compartment.key),
+            shadow: hex(if asan { compartment.shadow().offset } else { 0 }),
+            constants: script::bounds(name, Part::Constants).into(),
+            globals: match asan {
+                true => script::table_bounds(name, script::ASAN_GLOBALS).into(),
+                false => span(&(0..0)),
+            },
+            unsafe_stacks: hex(compartment.unsafe_stacks.map_or(NONE, |index| index as u64)),
+        })
     });
     rows.collect()
 }
@@ -253,7 +276,9 @@ fn secrets(plan: &Plan) -> Vec<String> {
             })
         })
     });
-    rows.collect()
+    let canaries = state::canaries(plan)
+        .map(|(_, canary)| row!(table::Secret { copies: vec![canary.clone(), canary] }));
+    rows.chain(canaries).collect()
 }
 
 fn counters(crossings: &[Crossing], writer: &mut Writer) -> Vec<String> {

@@ -1,15 +1,16 @@
 //! The small crate that gathers a compartment's components, or the monitor, into one link unit.
 //!
-//! A unit depends on its members and its allocator, and on nothing else in the plan, so that moving
-//! a wall rebuilds only the compartments whose members changed.
+//! A unit depends on its members, its allocator and its hardening, and on nothing else in the plan, so
+//! that moving a wall rebuilds only the compartments whose members changed.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use backend::symbol;
-use profile::{Allocator, Component};
+use profile::{Allocator, Component, Hardening};
 use toml::{Table, Value};
 
+use crate::hardening;
 use crate::plan::{Compartment, Plan};
 use crate::store::digest;
 
@@ -22,7 +23,12 @@ pub struct Unit {
     pub source: String,
     /// It is entered at the `_start` of its C library.
     pub is_c_program: bool,
-    /// The symbols that stay global. One that ends in a dot stands for all that start with it.
+    /// Flags that harden its Rust.
+    pub rust_flags: Vec<String>,
+    /// What those checks, and the ones in its C, call; and the options that link it in.
+    pub runtime: Option<Box<Unit>>,
+    pub link_flags: Vec<String>,
+    /// The symbols that stay global. One that ends in `.` or `_` stands for all that start with it.
     exports: Vec<String>,
 }
 
@@ -35,12 +41,22 @@ impl Unit {
             .expect("it has a package")
             .insert("name".into(), name.clone().into());
         manifest.insert("dependencies".into(), dependencies.into());
-        Self { name, label, manifest: manifest.to_string(), source, is_c_program: false, exports }
+        Self {
+            name,
+            label,
+            manifest: manifest.to_string(),
+            source,
+            is_c_program: false,
+            rust_flags: Vec::new(),
+            runtime: None,
+            link_flags: Vec::new(),
+            exports,
+        }
     }
 
     pub fn exports(&self, symbol: &str) -> bool {
         self.exports.iter().any(|export| {
-            if export.ends_with('.') { symbol.starts_with(export) } else { symbol == export }
+            if export.ends_with(['.', '_']) { symbol.starts_with(export) } else { symbol == export }
         })
     }
 }
@@ -70,6 +86,32 @@ pub fn monitor(root: &Path, plan: &Plan) -> Unit {
     Unit::new("the monitor".into(), Table::from_iter(dependencies), source, exports)
 }
 
+fn heap_of(allocator: Allocator) -> String {
+    let allocator = match allocator {
+        Allocator::Talc => "Talc",
+        Allocator::LinkedList => "LinkedList",
+        Allocator::Buddy => "Buddy",
+    };
+    format!(
+        "#[global_allocator]\nstatic HEAP: heap::Heap<heap::{allocator}> = heap::Heap::new();\n"
+    )
+}
+
+/// The runtime of a hardened compartment, cut down to `exports`.
+pub fn sanitizer(root: &Path, features: &[&str], exports: Vec<String>) -> Unit {
+    let folder = root.join("crates/lib/sanitizer");
+    let sanitizer = dependency("sanitizer", "caisson-sanitizer", &folder, features);
+    let dependencies = ["heap", "mem", "monitor"].map(|name| library(root, name));
+    let source = format!(
+        include_str!("unit.rs.in"),
+        heap = heap_of(Allocator::Talc),
+        panic = "monitor::panic"
+    );
+    let source = format!("{source}\n// {exports:?}\nuse sanitizer as _;\n");
+    let dependencies = dependencies.into_iter().chain([sanitizer]).collect();
+    Unit::new("the runtime for hardening".into(), dependencies, source, exports)
+}
+
 /// `fuzzer` is source that defines `fuzz`, which runs before the application does.
 pub fn compartment(
     root: &Path,
@@ -77,12 +119,19 @@ pub fn compartment(
     compartment: &Compartment,
     fuzzer: Option<&str>,
 ) -> Unit {
-    let allocator = match compartment.allocator {
-        Allocator::Talc => "Talc",
-        Allocator::LinkedList => "LinkedList",
-        Allocator::Buddy => "Buddy",
+    let heap = match compartment.has(Hardening::Asan) && !compartment.is_c_program {
+        true => include_str!("guarded.rs.in").to_owned(),
+        false => heap_of(compartment.allocator),
     };
-    let mut source = format!(include_str!("unit.rs.in"), allocator = allocator);
+    let rust_flags = hardening::rust_flags(compartment);
+    let panic = match compartment.hardening.contains(&Hardening::Ubsan) && !rust_flags.is_empty() {
+        true => "monitor::finding::panic_or_report",
+        false => "monitor::panic",
+    };
+    let mut source = format!(include_str!("unit.rs.in"), heap = heap, panic = panic);
+    if !rust_flags.is_empty() {
+        source += &format!("\n// Compiled with {rust_flags:?}\n");
+    }
     let mut dependencies =
         Table::from_iter(["heap", "mem", "monitor"].map(|name| library(root, name)));
     let mut exports = Vec::new();
@@ -120,7 +169,10 @@ pub fn compartment(
         ]);
     }
     Unit {
-        is_c_program: compartment.name == profile::APP && plan.profile.app_is_c(),
+        is_c_program: compartment.is_c_program,
+        rust_flags,
+        runtime: hardening::runtime(root, compartment).map(Box::new),
+        link_flags: hardening::link_flags(compartment),
         ..Unit::new(format!("compartment `{}`", compartment.name), dependencies, source, exports)
     }
 }

@@ -20,9 +20,13 @@ impl fmt::Display for Plan {
             let [heap, stack] = [compartment.heap_bytes, compartment.stack_bytes].map(format_size);
             let (name, isolation, components) =
                 (&compartment.name, compartment.isolation, compartment.components.join(", "));
+            let hardening = match compartment.hardening_words().join(", ") {
+                none if none.is_empty() => none,
+                words => format!(", hardened with {words}"),
+            };
             writeln!(
                 formatter,
-                "{name:width$}  {isolation:18}  {key:>3}  {heap:8}  {stack:8}  {components}"
+                "{name:width$}  {isolation:18}  {key:>3}  {heap:8}  {stack:8}  {components}{hardening}"
             )?;
         }
         if !self.edges.is_empty() {

@@ -2,6 +2,7 @@
 
 mod arena;
 mod display;
+mod hardening;
 mod recovery;
 #[cfg(test)]
 pub mod tests;
@@ -72,6 +73,14 @@ pub struct Compartment {
     /// An index into [`Plan::stacks`].
     #[serde(skip)]
     pub(crate) stacks: usize,
+    /// With `safestack`, the index of its second stacks.
+    #[serde(skip)]
+    pub(crate) unsafe_stacks: Option<usize>,
+    #[serde(skip)]
+    pub(crate) has_c: bool,
+    /// It is `app`, and the application is C.
+    #[serde(skip)]
+    pub(crate) is_c_program: bool,
     #[serde(skip)]
     pub(crate) needs_tls: bool,
     #[serde(skip)]
@@ -122,6 +131,7 @@ impl Plan {
         plan.wall_off_supervised_app();
         plan.connect();
         plan.check_recovery()?;
+        plan.check_hardening()?;
         let keys = plan.assign_keys()?;
         plan.lay_out(&keys).ok_or_else(|| {
             profile.error_at(
@@ -311,6 +321,11 @@ impl Plan {
             self.stacks.push(arena.stacks(bytes, key, tls, owner)?);
         }
 
+        for safe in self.compartments.iter_mut().filter(|it| it.has(Hardening::SafeStack)) {
+            safe.unsafe_stacks = Some(self.stacks.len());
+            self.stacks.push(arena.stacks(safe.stack_bytes, safe.key, false, safe.name.clone())?);
+        }
+
         for (edge, &exchange) in self.edges.iter_mut().zip(&keys.exchange) {
             let [caller, callee] =
                 [edge.caller, edge.callee].map(|index| &self.compartments[index]);
@@ -347,7 +362,11 @@ impl Compartment {
     fn new(profile: &Profile, chosen: &profile::Compartment) -> Self {
         let is_app = chosen.name == profile::APP;
         let members = || chosen.components.iter().map(|name| &profile.catalog.components[name]);
-        let needs_tls = members().any(|member| member.tls || member.has_c());
+        let has_c = members().any(Component::has_c);
+        // Rust keeps the stack protector's canary in the thread block.
+        let needs_tls = has_c
+            || members().any(|member| member.tls)
+            || chosen.hardening.contains(&Hardening::StackProtector);
         let own_rights = if is_app { Rights::APPLICATION } else { Rights::empty() };
         Self {
             name: chosen.name.clone(),
@@ -355,7 +374,7 @@ impl Compartment {
             isolation: chosen.isolation,
             allocator: chosen.allocator,
             hardening: chosen.hardening.clone(),
-            libc_hardening: match members().any(Component::has_c) {
+            libc_hardening: match has_c {
                 true => chosen.libc_hardening.as_ref().unwrap_or(&chosen.hardening).clone(),
                 false => BTreeSet::new(),
             },
@@ -378,6 +397,9 @@ impl Compartment {
             heap: 0..0,
             rights: members().fold(own_rights, |rights, member| rights | member.rights),
             stacks: 0,
+            unsafe_stacks: None,
+            has_c,
+            is_c_program: is_app && profile.app_is_c(),
             needs_tls,
             holds_tls: needs_tls,
         }

@@ -84,8 +84,12 @@ pub fn init(
 
     let mut tables = Tables { frames };
     protect_image(&mut tables, root - IMAGE_PHYSICAL_BASE);
-    *SPACE.lock() =
-        super::Space { tables, total_bytes, reserve_frames: reserve_bytes / PAGE_BYTES };
+    *SPACE.lock() = super::Space {
+        tables,
+        total_bytes,
+        reserve_frames: reserve_bytes / PAGE_BYTES,
+        zero_frame: None,
+    };
 
     let storage = window::physical(bitmap, Entry::monitor_data());
     let tables = &mut SPACE.lock().tables;

@@ -10,6 +10,7 @@ use core::cell::UnsafeCell;
 use core::ops::Range;
 
 use abi::call::{Error, Memory, Protection};
+use abi::hardening::Shadow;
 use abi::layout::{APP_SPACE, PAGE_BYTES};
 use abi::public::Public;
 use spin::Mutex;
@@ -27,12 +28,14 @@ struct Space {
     total_bytes: u64,
     /// Frames that the application cannot take, so that the components can still tell it so.
     reserve_frames: u64,
+    zero_frame: Option<u64>,
 }
 
 static SPACE: Mutex<Space> = Mutex::new(Space {
     tables: Tables { frames: Frames::empty() },
     total_bytes: 0,
     reserve_frames: 0,
+    zero_frame: None,
 });
 
 /// A page of the monitor's statics, kept for its address: another frame is mapped there.
@@ -66,6 +69,14 @@ impl Space {
     /// How many frames must stay free when this address takes one.
     fn keep_for(&self, address: u64) -> u64 {
         if APP_SPACE.contains(&address) { self.reserve_frames } else { 0 }
+    }
+
+    /// Backs a page of shadow that nobody writes. Those are never unmapped, so all share one frame.
+    fn show_zeros(&mut self, page: u64, lazy: Entry) -> Result<(), Error> {
+        match self.zero_frame {
+            Some(frame) => self.tables.set(page, lazy.backed_by(frame)),
+            None => self.tables.back(page, 0).map(|frame| self.zero_frame = Some(frame)),
+        }
     }
 
     /// Backs pages after `page` if those before it are backed, as the access then looks sequential.
@@ -158,6 +169,9 @@ pub fn resolve(address: u64, access: Access, from_ring_3: bool, pkru: u64) -> Re
         return Err(Event::Memory { address, access, key });
     }
     let mut space = SPACE.lock();
+    if Shadow::BOTH.contains(&page) && !entry.allows(Access::Write, true) {
+        return space.show_zeros(page, entry).map_err(|_| Event::OutOfMemory { address });
+    }
     let keep = space.keep_for(page);
     space.tables.back(page, keep).map_err(|_| Event::OutOfMemory { address })?;
     space.back_ahead(page, entry);

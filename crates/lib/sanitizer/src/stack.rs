@@ -1,0 +1,24 @@
+//! What `safestack` and `stack-protector` call.
+
+use abi::layout::MAX_THREADS;
+use monitor::finding::{Finding, report};
+
+unsafe extern "C" {
+    #[link_name = "caisson.unsafe_tops"]
+    static mut UNSAFE_TOPS: [u64; MAX_THREADS];
+}
+
+/// Finding the pointer by the thread's index, and not through FS, keeps gates cheap, and works
+/// before a C library has set up thread-local storage.
+#[unsafe(no_mangle)]
+extern "C" fn __safestack_pointer_address() -> *mut u64 {
+    // SAFETY: the build reserves a word for each thread, and only that thread uses it.
+    let top = unsafe { &mut *(&raw mut UNSAFE_TOPS).cast::<u64>().add(monitor::thread::current()) };
+    crate::home::ready_unsafe_stack(top);
+    top
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __stack_chk_fail() -> ! {
+    report(Finding::StackProtector, None, format_args!("a write ran over the end of a stack frame"))
+}

@@ -15,7 +15,7 @@ use super::process::pinned;
 use crate::failure::Failure;
 use crate::verbs::build;
 
-/// The device that an image with a network expects in the namespace that it starts in.
+/// The device that a server expects in the namespace that it starts in.
 pub const TAP: &str = "bench0";
 pub const SUBNET: Subnet = Subnet::DEFAULT;
 
@@ -48,8 +48,18 @@ impl Guest {
 
     /// Runs the image on `cpu`. Further arguments follow the profile's.
     pub fn command(&self, cpu: usize) -> Command {
+        self.command_with(cpu, &[])
+    }
+
+    /// Like [`Self::command`], attached to [`TAP`].
+    pub fn server(&self, cpu: usize) -> Command {
+        self.command_with(cpu, &["--on-tap"])
+    }
+
+    fn command_with(&self, cpu: usize, options: &[&str]) -> Command {
         let mut command = pinned(&self.launcher, cpu);
-        command.arg("bench").args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
+        command.arg("bench").args(options);
+        command.args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
         command.args(self.overrides.iter().flat_map(|it| ["--set", it]));
         command.args(["--launch", &self.profile]).arg(&self.image);
         command
@@ -69,13 +79,14 @@ pub fn launch(
     image: &OsStr,
     arguments: &[OsString],
     injections: &[Injection],
+    on_tap: bool,
 ) -> Result<u8, Failure> {
     let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
     options.image = image.into();
     options.arguments.extend_from_slice(arguments);
     options.injections = injections.into();
     options.ports.clear();
-    if let Some(network) = &mut options.network {
+    if on_tap && let Some(network) = &mut options.network {
         network.address = Address::Static(SUBNET.guest, SUBNET.prefix);
         options.tap = Some(TAP.into());
     }

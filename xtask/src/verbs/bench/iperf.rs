@@ -157,7 +157,7 @@ fn measure(
     let arguments = ["-l", &buffer_bytes.to_string(), "--read-ahead", &ahead_bytes.to_string()];
     let start = |subject: &Subject| {
         let mut server = match &subject.guest {
-            Some(guest) => Server::guest(guest.command(machine.server_cpu).args(arguments))?,
+            Some(guest) => Server::guest(guest.server(machine.server_cpu).args(arguments))?,
             None => {
                 let program = native.expect("a native subject has its program");
                 Server::native(pinned(program, machine.server_cpu).args(arguments))?

@@ -83,6 +83,8 @@ pub struct Arguments {
     inject_fault: Vec<launch::Injection>,
     #[arg(long, hide = true, requires = "launch")]
     set: Vec<String>,
+    #[arg(long, hide = true, requires = "launch")]
+    on_tap: bool,
 }
 
 #[derive(Serialize)]
@@ -97,7 +99,7 @@ impl Arguments {
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         match &self.launch[..] {
             [profile, image, arguments @ ..] => {
-                guest::launch(profile, &self.set, image, arguments, &self.inject_fault)
+                guest::launch(profile, &self.set, image, arguments, &self.inject_fault, self.on_tap)
             }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }

@@ -134,7 +134,7 @@ fn start(
     workload: Workload,
 ) -> io::Result<Server> {
     let mut server = match &subject.guest {
-        Some(guest) => Server::guest(&mut guest.command(machine.server_cpu))?,
+        Some(guest) => Server::guest(&mut guest.server(machine.server_cpu))?,
         None => {
             let mut native = pinned("redis-server", machine.server_cpu);
             // It would load a snapshot that it found in the user's folder.

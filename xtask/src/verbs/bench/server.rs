@@ -32,7 +32,7 @@ pub struct Load {
 }
 
 impl Server {
-    /// The command of a [`Guest`](super::guest::Guest), on a TAP device.
+    /// A command from [`Guest::server`](super::guest::Guest::server), on a TAP device.
     pub fn guest(command: &mut Command) -> io::Result<Self> {
         let namespace = Namespace::create()?;
         namespace.create_lasting_tap(TAP, SUBNET)?;

@@ -84,7 +84,7 @@ fn cargo(name: impl Into<String>, arguments: &[&str]) -> Stage {
 
 fn lints() -> Result<Vec<Stage>, Failure> {
     let mut shellcheck = Command::new("shellcheck");
-    shellcheck.arg(".ci/run");
+    shellcheck.args([".ci/run", "examples/06-c-library/documents.sh"]);
     let packages = image_packages().map_err(Failure::during("list the workspace's packages"))?;
     let packages: Vec<_> = packages.iter().flat_map(|name| ["--package", name]).collect();
     let mut stages = vec![

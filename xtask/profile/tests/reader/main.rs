@@ -6,6 +6,8 @@ mod destinations;
 mod extends;
 mod fuzz;
 mod keys;
+mod mounts;
+mod own_code;
 mod recovery;
 
 use std::fs;

@@ -18,8 +18,9 @@ pub fn ring(bells: u64) {
 
 /// The host asks the application to stop. One that cannot take signals just stops.
 pub fn terminate() {
-    if plan().supervised == 0 {
-        report::exit(compartment(plan().app.compartment), 128 + SIGTERM, true);
+    let app = compartment(plan().app.compartment);
+    if plan().supervised == 0 && !app.rights.contains(abi::call::Rights::SIGNALS) {
+        report::exit(app, 128 + SIGTERM, true);
     }
     ring(bell::TERMINATE);
 }

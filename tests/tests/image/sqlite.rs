@@ -152,9 +152,10 @@ fn no_committed_row_is_lost_to_fifty_kills(platform: Platform) {
     let insert = "insert into t(body) values (randomblob(50)), (randomblob(5000)), (randomblob(900)); \
                   select last_insert_rowid();\n";
     fs::write(folder.path().join("work.sql"), insert.repeat(WORK)).unwrap();
-    let mut with_journal = 0;
+    let (mut with_journal, mut recovered_rows) = (0, [0; JOURNAL_MODES.len()]);
     for kill in 0..KILLS {
         let mode = JOURNAL_MODES[kill % JOURNAL_MODES.len()];
+        let recovered_rows = &mut recovered_rows[kill % JOURNAL_MODES.len()];
         // The image is launched as it is, which spares fifty checks that it is up to date.
         let (mut boot, own) = (Command::new(env!("CARGO_BIN_EXE_boot")), scratch());
         let result = own.path().join("result.json");
@@ -165,10 +166,12 @@ fn no_committed_row_is_lost_to_fifty_kills(platform: Platform) {
         let start = format!(
             "pragma journal_mode = {mode}; pragma wal_autocheckpoint = 20;
              create table if not exists t(id integer primary key, body);
-             create index if not exists by_body on t(body); select 'ready';\n.read /data/work.sql\n"
+             create index if not exists by_body on t(body);
+             select 'has', count(*) from t;\n.read /data/work.sql\n"
         );
         guest.write_input(start.as_bytes());
-        guest.wait_for("ready\n");
+        guest.wait_for("has|");
+        assert_eq!(guest.wait_for("\n"), recovered_rows.to_string(), "before kill {kill}");
         for _ in 0..=kill % 7 {
             guest.wait_for("\n");
         }
@@ -195,6 +198,7 @@ fn no_committed_row_is_lost_to_fifty_kills(platform: Platform) {
         let rows = found.strip_prefix("ok\n1\n").and_then(|rest| rest.trim().parse::<usize>().ok());
         let is_whole = |rows| rows >= acknowledged && rows % ROWS_PER_COMMIT == 0;
         assert!(rows.is_some_and(is_whole), "kill {kill}, after row {acknowledged}: {found}");
+        *recovered_rows = rows.unwrap();
     }
     assert!(with_journal > 0, "no kill came in the middle of a transaction");
 }

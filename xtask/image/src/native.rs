@@ -97,8 +97,7 @@ pub fn complete(
     }
     if members().any(|member| member.c_library.is_some()) {
         // The sanitizer's runtime has a `malloc` of its own.
-        let features =
-            if compartment.has(Hardening::Asan) { &[][..] } else { &["malloc"] };
+        let features = if compartment.has(Hardening::Asan) { &[][..] } else { &["malloc"] };
         let folder = root.join(RUNTIME_FOLDER);
         let (alias, mut entry) = dependency("c_runtime", "caisson-c-runtime", &folder, features);
         table(&mut entry).insert("default-features".into(), false.into());

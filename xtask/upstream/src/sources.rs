@@ -28,7 +28,10 @@ const ERROR_LIMIT_FLAG: &str = "-ferror-limit=8";
 
 pub fn check(sources: &[PathBuf]) -> Result<()> {
     ensure!(!sources.is_empty(), "a C program needs at least one file in `sources`");
-    ensure!(sources.len() <= MAX_SOURCES, "a C program or library may have at most {MAX_SOURCES} sources");
+    ensure!(
+        sources.len() <= MAX_SOURCES,
+        "a C program or library may have at most {MAX_SOURCES} sources"
+    );
     let mut seen = std::collections::HashSet::new();
     for source in sources {
         let shown = source.display();

@@ -1,6 +1,7 @@
 //! Each example does what the tutorial says, from a copy outside the checkout.
 
 use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -33,8 +34,10 @@ fn folder(example: &str) -> PathBuf {
     static COPY: OnceLock<PathBuf> = OnceLock::new();
     let copy = COPY.get_or_init(|| {
         let (user, checkout) = (rustix::process::getuid().as_raw(), harness::root());
-        let identity = std::os::unix::fs::MetadataExt::ino(&checkout.metadata().unwrap());
+        let identity = checkout.metadata().unwrap().ino();
         let copy = std::env::temp_dir().join(format!("caisson examples, {user} {identity}"));
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&copy).unwrap();
+        assert_eq!(copy.symlink_metadata().unwrap().uid(), user, "{copy:?} is another user's");
         mirror(&checkout.join("examples"), &copy);
         copy
     });

@@ -1,6 +1,6 @@
 //! A process's table of file descriptors.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
@@ -117,9 +117,9 @@ impl Descriptors {
 
     /// Remembers that the process has taken a record lock on a file.
     pub fn note_record_lock(&mut self, node: &Node, owner: LockOwner) -> Result<()> {
-        if !self.locked.contains_key(&node.identity) {
+        if let Entry::Vacant(vacancy) = self.locked.entry(node.identity) {
             require_headroom()?;
-            self.locked.insert(node.identity, owner);
+            vacancy.insert(owner);
         }
         Ok(())
     }

@@ -88,7 +88,7 @@ fn by_payload() -> [Workload; 3] {
     [5, 50, 500].map(|payload_bytes| Workload {
         payload_bytes,
         keys: 10_000,
-        sample_pipelines: 2500,
+        sample_pipelines: 2000,
     })
 }
 

@@ -18,6 +18,11 @@ extern "C" fn __safestack_pointer_address() -> *mut u64 {
     top
 }
 
+/// Keeps musl's canary, and the handler beside it, out of the link. The build sends every use of the
+/// name to a word that the monitor fills.
+#[unsafe(export_name = "__stack_chk_guard")]
+static UNUSED_CANARY: u64 = 0;
+
 #[unsafe(no_mangle)]
 extern "C" fn __stack_chk_fail() -> ! {
     report(Finding::StackProtector, None, format_args!("a write ran over the end of a stack frame"))

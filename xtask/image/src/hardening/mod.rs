@@ -16,12 +16,17 @@ pub const CHECKED_PREFIX: &str = "caisson.checked.";
 
 /// The symbols through which checked code reaches its compartment's own state.
 pub const UNSAFE_TOPS: &str = "caisson.unsafe_tops";
-pub const CANARY: &str = "__stack_chk_guard";
+pub const CANARY: &str = "__wrap___stack_chk_guard";
 pub const BOUND: [&str; 3] = [UNSAFE_TOPS, CANARY, cfi::UNTYPED_FUNCTIONS];
 
 const MALLOC: [&str; 6] =
     ["malloc", "calloc", "realloc", "free", "aligned_alloc", "malloc_usable_size"];
-const JUMPS: [&str; 2] = ["longjmp", "_longjmp"];
+/// The symbols of musl's that checked C is led past.
+const WRAPPED: [(Hardening, &str); 3] = [
+    (Hardening::Asan, "longjmp"),
+    (Hardening::Asan, "_longjmp"),
+    (Hardening::StackProtector, "__stack_chk_guard"),
+];
 
 /// The link unit of a compartment's runtime, if it needs one.
 pub fn runtime(root: &Path, compartment: &Compartment) -> Option<Unit> {
@@ -33,7 +38,7 @@ pub fn runtime(root: &Path, compartment: &Compartment) -> Option<Unit> {
         Hardening::Ubsan => vec!["__ubsan_"],
         Hardening::Cfi => vec![cfi::STUB_PREFIX],
         Hardening::SafeStack => vec!["__safestack_pointer_address"],
-        Hardening::StackProtector => vec!["__stack_chk_fail"],
+        Hardening::StackProtector => vec!["__stack_chk_"],
     });
     let exports: Vec<_> = exports.map(str::to_owned).collect();
     let features =
@@ -44,6 +49,6 @@ pub fn runtime(root: &Path, compartment: &Compartment) -> Option<Unit> {
 
 /// Options for linking a compartment's C to its runtime.
 pub fn link_flags(compartment: &Compartment) -> Vec<String> {
-    let wrapped = JUMPS.iter().filter(|_| compartment.has_c && compartment.has(Hardening::Asan));
-    wrapped.map(|name| format!("--wrap={name}")).collect()
+    let wrapped = WRAPPED.iter().filter(|it| compartment.has_c && compartment.has(it.0));
+    wrapped.map(|(_, name)| format!("--wrap={name}")).collect()
 }

@@ -196,7 +196,18 @@ impl Store {
     pub fn link(&mut self, directory: Node, name: &[u8], node: Node) -> Result<(), Error> {
         check(name)?;
         self.require_one_folder(directory, node)?;
-        self.on(node, |this, file| this.at(directory, |this, to| this.host.link(to, name, file)))
+        self.at(directory, |this, to| {
+            this.on(node, |this, file| this.host.link(to, name, file))?;
+            this.follow((directory, to), name);
+            Ok(())
+        })
+    }
+
+    /// Notes where a file has just been put. That is done, whatever is or is not seen of it.
+    fn follow(&mut self, (directory, found): (Node, Handle), name: &[u8]) -> Option<Status> {
+        let status = self.look(found, name).ok()?;
+        let _ = self.nodes.note(directory, name, status);
+        Some(status)
     }
 
     pub fn remove(&mut self, directory: Node, name: &[u8]) -> Result<(), Error> {
@@ -218,9 +229,7 @@ impl Store {
             this.at(to.0, |this, new| {
                 let replaced = this.before_removal(new, to.1);
                 this.host.rename((old, from.1), (new, to.1))?;
-                // The move is done, whatever is or is not seen of it.
-                let Ok(moved) = this.look(new, to.1) else { return Ok(()) };
-                let _ = this.nodes.note(to.0, to.1, moved);
+                let Some(moved) = this.follow((to.0, new), to.1) else { return Ok(()) };
                 let replaced = replaced.filter(|it| it.metadata.inode != moved.metadata.inode);
                 replaced.map_or(Ok(()), |status| this.after_removal(to.0, status))
             })
@@ -234,12 +243,17 @@ impl Store {
 
     fn after_removal(&mut self, directory: Node, mut status: Status) -> Result<(), Error> {
         let parent = self.nodes.get(directory)?;
-        let was_last = status.metadata.links == 1 || status.metadata.kind == Kind::Directory;
-        if was_last && let Some(node) = self.nodes.known(parent.owner, parent.root, &status) {
+        let Some(node) = self.nodes.known(parent.owner, parent.root, &status) else {
+            return Ok(());
+        };
+        if status.metadata.links <= 1 || status.metadata.kind == Kind::Directory {
             self.nodes.forget_identity(node);
             status.metadata.links = 0;
             let entry = self.nodes.get_mut(node)?;
             (entry.status, entry.is_orphan) = (status, true);
+        } else if let Some((other, name)) = self.nodes.get_mut(node)?.elsewhere.take() {
+            // Whether that name is still the file's is checked whenever it is used.
+            let _ = self.nodes.note(other, &name, status);
         }
         Ok(())
     }

@@ -51,6 +51,8 @@ pub struct Entry {
     /// A root has none.
     pub parent: Option<Node>,
     pub name: Vec<u8>,
+    /// Where else it was last seen, which matters if it has several names and loses this one.
+    pub elsewhere: Option<(Node, Vec<u8>)>,
     /// As last seen, with the guest's own writes since.
     pub status: Status,
     pub holds: u64,
@@ -124,8 +126,12 @@ impl Nodes {
             None => self.insert(owner, root, status)?,
         };
         let entry = self.get_mut(node)?;
-        (entry.name, entry.status, entry.seen_at) = (copy, status, now);
+        (entry.status, entry.seen_at) = (status, now);
+        let former_name = core::mem::replace(&mut entry.name, copy);
         if let Some(former) = entry.parent.replace(parent) {
+            if former != parent || former_name != name {
+                entry.elsewhere = Some((former, former_name));
+            }
             self.get_mut(former)?.children -= 1;
         }
         self.get_mut(parent)?.children += 1;
@@ -191,6 +197,7 @@ impl Nodes {
             root,
             parent: None,
             name: Vec::new(),
+            elsewhere: None,
             status,
             holds: 0,
             handles: Handles::default(),

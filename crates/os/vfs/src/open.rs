@@ -96,8 +96,14 @@ impl Namespace {
             Some(found) => self.hold(found.place, found.kind, flags),
             None => {
                 let parent = last.parent;
-                let node = self.writable(parent)?.create_file(parent.node, last.name(), mode)?;
-                Ok((Place { node, ..parent }, Kind::File))
+                match self.writable(parent)?.create_file(parent.node, last.name(), mode) {
+                    // In a host folder, another program may have just made it.
+                    Err(Error::Exists) if !flags.contains(OpenFlags::EXCLUSIVE) => {
+                        let found = self.find(at, follow)?;
+                        self.hold(found.place, found.kind, flags)
+                    }
+                    created => Ok((Place { node: created?, ..parent }, Kind::File)),
+                }
             }
         }
     }

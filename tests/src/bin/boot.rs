@@ -2,6 +2,7 @@
 //!
 //! The tool runs only what it has built itself, and some tests run a copy that they have altered.
 //! The folder that `BOOT_DATA_FOLDER` names, if any, is writable at `/data`.
+//! `BOOT_PORT` is a port to forward, as `--port` takes it.
 
 use std::env;
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     });
     let options = Options {
         mounts: data.into_iter().collect(),
+        ports: env::var("BOOT_PORT").iter().map(|port| port.parse().unwrap()).collect(),
         image: image.into(),
         platform: if platform == "linux" { Platform::Linux } else { Platform::Qemu },
         arguments: [&"test".into()].into_iter().chain(arguments).cloned().collect(),

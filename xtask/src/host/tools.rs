@@ -79,6 +79,9 @@ pub const TOOLS: &[Tool] = {
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
         tool("wrk", Need::ImageTests, Packages(&["wrk"])),
+        tool("strace", Need::ImageTests, Packages(&["strace"])),
+        tool("unshare", Need::ImageTests, Packages(&["util-linux"])),
+        tool("mount", Need::ImageTests, Packages(&["mount"])),
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
         tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]

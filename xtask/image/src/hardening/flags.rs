@@ -50,6 +50,8 @@ pub fn rust_flags(compartment: &Compartment) -> Vec<String> {
         flags.extend(options.iter().map(|option| format!("-Cllvm-args={option}")));
     }
     if !flags.is_empty() {
+        // Cargo first probes the compiler with these flags alone, and `kcfi` insists on this one.
+        flags.push("-Cpanic=abort".into());
         // The runtime is Caisson's, and `core` and `alloc` come prebuilt with no checks.
         flags.push("-Zexternal-clangrt".into());
         flags.push("-Cunsafe-allow-abi-mismatch=sanitizer,sanitizer-cfi-normalize-integers".into());

@@ -27,6 +27,7 @@ use profile::Platform;
 
 use self::error::During;
 pub use self::error::Error;
+pub use self::folders::landlock_support;
 use self::linux::Linux;
 use self::network::{Connection, Link};
 pub use self::network::{Namespace, Subnet, open_tap, private_link_support};

@@ -22,6 +22,7 @@ pub fn features() -> Vec<Feature> {
         ("protection keys", "for MPK walls on linux and under KVM", protection_keys()),
         ("Linux 6.12 or later", "for mpk-switched-stack on linux", recent_kernel()),
         ("private network", "to forward ports over TAP", launch::private_link_support()),
+        ("Landlock", "to mount host folders on linux", launch::landlock_support()),
     ]
     .map(|(name, purpose, found)| Feature {
         name,

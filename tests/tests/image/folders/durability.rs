@@ -10,7 +10,7 @@ use harness::{Guest, Platform, Run, connect, free_port, not_run};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Shell, image_process, scratch};
+use super::{Shell, can_mount, image_process, scratch};
 
 harness::on_each_platform!(
     a_flush_reaches_the_host,
@@ -20,7 +20,7 @@ harness::on_each_platform!(
 );
 
 fn a_flush_reaches_the_host(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let (data, desk) = (scratch(), scratch());
@@ -45,6 +45,9 @@ fn a_flush_reaches_the_host(platform: Platform) {
 }
 
 fn a_full_disk_is_enospc(platform: Platform) {
+    if !can_mount(platform) {
+        return;
+    }
     if launch::private_link_support().is_err() {
         return not_run("a small disk needs a user namespace");
     }
@@ -106,7 +109,7 @@ fn write_until_killed(guest: &Guest, port: u16, first: usize, enough: usize) -> 
 
 fn no_acknowledged_write_is_lost_to_fifty_kills(platform: Platform) {
     const KILLS: usize = 50;
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let (data, image) = (scratch(), Run::shipped("redis", platform).build());
@@ -127,7 +130,7 @@ fn no_acknowledged_write_is_lost_to_fifty_kills(platform: Platform) {
 }
 
 fn what_a_server_saves_on_sigterm_is_there_at_the_next_boot(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let (data, image) = (scratch(), Run::shipped("redis", platform).build());

@@ -11,7 +11,7 @@ use harness::{Platform, Run, wait_until};
 use rustix::fs::{CWD, FileType, Mode, RenameFlags, mknodat, renameat_with};
 use rustix::io::Errno;
 
-use super::{Shell, image_process, mount, scratch};
+use super::{Shell, can_mount, image_process, mount, scratch};
 
 harness::on_each_platform!(
     no_path_leaves_the_folder,
@@ -30,7 +30,7 @@ fn snapshot(top: &Path) -> Vec<(PathBuf, [i64; 4])> {
 }
 
 fn no_path_leaves_the_folder(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let top = scratch();
@@ -117,7 +117,7 @@ fn no_path_leaves_the_folder(platform: Platform) {
 }
 
 fn a_read_only_folder_does_not_change(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let data = scratch();
@@ -168,7 +168,7 @@ fn a_read_only_folder_does_not_change(platform: Platform) {
 }
 
 fn nothing_special_is_opened_or_made(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let data = scratch();
@@ -204,6 +204,9 @@ fn nothing_special_is_opened_or_made(platform: Platform) {
 }
 
 fn the_monitor_holds_a_component_that_has_the_right(platform: Platform) {
+    if !can_mount(platform) {
+        return;
+    }
     let (shown, data) = (scratch(), scratch());
     for folder in [&shown, &data] {
         fs::write(folder.path().join("file"), "text").unwrap();

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{Guest, Platform, Run, folder, output, tool};
+use harness::{Guest, Platform, Run, folder, not_run, output, tool};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
@@ -22,6 +22,13 @@ harness::on_each_platform!(
 
 const SHELL: &str = "folder-shell.c";
 const CHECKS: &str = "folder-checks.c";
+
+/// Whether folders can be mounted here. If not, says aloud that the test is not run.
+fn can_mount(platform: Platform) -> bool {
+    // Folders on `linux` need user namespaces, as its network does.
+    platform == Platform::Qemu
+        || platform.has_network() && launch::landlock_support().map_err(|why| not_run(&why)).is_ok()
+}
 
 fn scratch() -> TempDir {
     tempfile::Builder::new().prefix("caisson folder, a:b ").tempdir().unwrap()
@@ -117,7 +124,7 @@ fn in_data(program: &str, platform: Platform, data: &Path) -> Run {
 }
 
 fn programs_find_a_host_folder_as_they_do_on_linux(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     for program in ["posix-files.c", "posix-locks.c", "posix-mappings.c", CHECKS] {
@@ -130,7 +137,7 @@ fn programs_find_a_host_folder_as_they_do_on_linux(platform: Platform) {
 }
 
 fn folders_work_behind_every_wall(platform: Platform) {
-    if !platform.has_network() || !platform.has_keys() {
+    if !can_mount(platform) || !platform.has_keys() {
         return;
     }
     for isolation in ["mpk-shared-stack", "mpk-switched-stack"] {
@@ -148,7 +155,7 @@ fn folders_work_behind_every_wall(platform: Platform) {
 }
 
 fn mounts_merge_nest_and_have_any_host_path(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let profile = format!(

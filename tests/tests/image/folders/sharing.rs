@@ -6,7 +6,7 @@ use std::io::Write;
 use harness::{Platform, Run};
 use rustix::io::Errno;
 
-use super::{SHELL, Shell, image_process, mount, scratch};
+use super::{SHELL, Shell, can_mount, image_process, mount, scratch};
 
 harness::on_each_platform!(
     the_hosts_changes_show_at_once,
@@ -15,7 +15,7 @@ harness::on_each_platform!(
 );
 
 fn the_hosts_changes_show_at_once(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let data = scratch();
@@ -52,7 +52,7 @@ fn the_hosts_changes_show_at_once(platform: Platform) {
 }
 
 fn the_host_gets_its_descriptors_back(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(platform) {
         return;
     }
     let data = scratch();
@@ -76,7 +76,7 @@ fn the_host_gets_its_descriptors_back(platform: Platform) {
 }
 
 fn runs_that_write_to_one_folder_exclude_each_other(platform: Platform) {
-    if !platform.has_network() {
+    if !can_mount(Platform::Linux) {
         return;
     }
     let data = scratch();

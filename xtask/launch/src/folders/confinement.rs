@@ -22,6 +22,11 @@ use super::Folder;
 use crate::error::{During, Error};
 use crate::process::check;
 
+/// Whether this kernel has the Landlock that host folders on `linux` need, or else why not.
+pub fn landlock_support() -> Result<(), String> {
+    ruleset(&[]).map(drop).map_err(|error| error.to_string())
+}
+
 /// The Landlock rules that the monitor puts itself under before any compartment runs.
 pub(crate) fn ruleset(folders: &[Folder]) -> Result<OwnedFd, Error> {
     let reading = make_bitflags!(AccessFs::{ReadFile | ReadDir});
@@ -139,6 +144,10 @@ mod tests {
 
     #[test]
     fn landlock_opens_only_the_folders_and_only_as_mounted() {
+        if let Err(reason) = landlock_support() {
+            // The test runner hides what `eprintln!` writes in a test that passes.
+            return crate::notice(format_args!("NOT RUN: the test of Landlock: {reason}"));
+        }
         let top = tempfile::tempdir().unwrap();
         let paths = ["outside", "shown", "writable"].map(|name| top.path().join(name));
         for path in &paths {

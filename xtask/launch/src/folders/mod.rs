@@ -10,6 +10,7 @@ use abi::folder::MAX_FOLDERS;
 use profile::{Mount, Platform};
 use rustix::fs::{self, Mode, OFlags, PROC_SUPER_MAGIC};
 
+pub use self::confinement::landlock_support;
 pub(crate) use self::confinement::{Confinement, prepare_for_folders, ruleset};
 use crate::error::{During, Error};
 use crate::options::Options;

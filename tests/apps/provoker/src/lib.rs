@@ -5,6 +5,9 @@
 
 use monitor::Setting;
 
+/// After this long, another crash is not part of a loop, and so brings no pause.
+const HEALTHY_NS: u64 = 60_000_000;
+
 pub fn main() -> i32 {
     let mut buffer = [0; 64];
     for index in 1.. {
@@ -15,6 +18,8 @@ pub fn main() -> i32 {
             _ => return 2,
         };
         console::println!("{outcome:?}");
+        let healthy_ns = monitor::now_ns() + HEALTHY_NS;
+        while outcome.is_err() && monitor::now_ns() < healthy_ns {}
     }
     0
 }

@@ -96,6 +96,9 @@ impl Store {
         if offset.saturating_add(data.len() as u64) > MAX_FILE_BYTES {
             return Err(Error::FileTooLarge);
         }
+        if !data.is_empty() {
+            self.wipe_up_to(file, handle, offset)?;
+        }
         let mut written = 0;
         while written < data.len() {
             let part = data.slice(written..written + MAX_TRANSFER_BYTES);
@@ -182,14 +185,23 @@ impl Store {
     }
 
     /// The host cannot cut it, but only the guest can see it. So reads stop at the size that is
-    /// kept here, and what lies beyond is zeros, ready for when it grows again.
+    /// kept here.
     fn truncate_orphan(&mut self, file: Node, size_bytes: u64) -> Result<(), Error> {
-        let old_bytes = self.nodes.get(file)?.status.metadata.size_bytes;
-        let mut zeroed =
-            if size_bytes > old_bytes { size_bytes - 1..size_bytes } else { size_bytes..old_bytes };
-        while !zeroed.is_empty() {
-            let zeros = Source::new(&ZEROS).slice(..(zeroed.end - zeroed.start) as usize);
-            zeroed.start += self.write(file, zeroed.start, zeros)? as u64;
+        let entry = self.nodes.get_mut(file)?;
+        if size_bytes > entry.status.metadata.size_bytes {
+            return self.write(file, size_bytes - 1, Source::new(&[0])).map(drop);
+        }
+        entry.uncut_bytes = entry.uncut_bytes.max(entry.status.metadata.size_bytes);
+        Ok(())
+    }
+
+    /// Wipes what was cut off an orphan, and would show again after a write at `offset`.
+    fn wipe_up_to(&mut self, file: Node, handle: Handle, offset: u64) -> Result<(), Error> {
+        let entry = self.nodes.get(file)?;
+        let mut gap = entry.status.metadata.size_bytes..offset.min(entry.uncut_bytes);
+        while !gap.is_empty() {
+            let zeros = Source::new(&ZEROS).slice(..(gap.end - gap.start) as usize);
+            gap.start += self.write_part(file, handle, gap.start, zeros)? as u64;
         }
         Ok(())
     }

@@ -59,6 +59,8 @@ pub struct Entry {
     pub handles: Handles,
     /// The guest removed its last name on a host that goes by names, so `status` is all there is.
     pub is_orphan: bool,
+    /// Of an orphan that has been cut short: where the old contents that the host still has end.
+    pub uncut_bytes: u64,
     children: u64,
     seen_at: u64,
 }
@@ -202,6 +204,7 @@ impl Nodes {
             holds: 0,
             handles: Handles::default(),
             is_orphan: false,
+            uncut_bytes: 0,
             children: 0,
             seen_at: self.clock,
         };

@@ -88,6 +88,7 @@ impl Campaign {
             environment: app.env.clone().into_iter().chain([focus]).collect(),
             memory_bytes: profile.machine.memory_bytes,
             has_network: profile.has_network(),
+            scratch: None,
             orders: [String::new()].into_iter().chain(limits.iter().map(order)).collect(),
             result: folder.path().join("result.json"),
         };
@@ -105,6 +106,11 @@ impl Campaign {
             let (seed, wanted) = (seed.wrapping_add(campaign.runs), left.min(CALLS_PER_RUN));
             life.orders[0] = format!("{} {name} {seed} {wanted}", hostile.name());
             campaign.runs += 1;
+            // Each run starts with an empty one, so that its seed repeats it.
+            let scratch = component.rights.contains(Rights::HOST_FILES).then(tempfile::tempdir);
+            let scratch =
+                scratch.transpose().map_err(Failure::during("make a temporary folder"))?;
+            life.scratch = scratch.as_ref().map(|scratch| scratch.path().into());
             let mut watch = Watch {
                 campaign: &mut campaign,
                 prefix: format!("{name}."),

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use launch::Options;
-use profile::{Network, Platform, Profile};
+use profile::{Mount, MountKind, Network, Platform, Profile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,8 @@ pub struct Life {
     pub environment: Vec<(String, String)>,
     pub memory_bytes: u64,
     pub has_network: bool,
+    /// A host folder that is writable at `/tmp`.
+    pub scratch: Option<PathBuf>,
     pub orders: Vec<String>,
     pub result: PathBuf,
 }
@@ -78,7 +80,14 @@ impl Drop for Launcher {
 impl Life {
     /// Runs the image in this process. Its network is a private link that leads nowhere.
     pub fn launch(&self) -> Result<u8, Failure> {
+        let mount = |folder: &PathBuf| Mount {
+            guest: "/tmp".into(),
+            kind: MountKind::Host,
+            folder: folder.clone(),
+            writable: true,
+        };
         let options = Options {
+            mounts: self.scratch.iter().map(mount).collect(),
             image: self.image.clone(),
             platform: if self.on_qemu { Platform::Qemu } else { Platform::Linux },
             arguments: self.arguments.iter().map(Into::into).collect(),

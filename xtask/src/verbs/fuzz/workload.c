@@ -133,10 +133,14 @@ int main(void) {
     /* Each part, and the components that it is repeated for. */
     static const struct {
         void (*run)(void);
-        const char *components[3];
+        const char *components[4];
     } parts[] = {
-        {files, {"vfs", "ramfs", "time"}}, {sockets, {"net"}},    {frames, {"netdev"}},
-        {console, {"console"}},            {entropy, {"random"}}, {waiting, {"sched"}},
+        {files, {"vfs", "ramfs", "hostfs", "time"}},
+        {sockets, {"net"}},
+        {frames, {"netdev"}},
+        {console, {"console"}},
+        {entropy, {"random"}},
+        {waiting, {"sched"}},
     };
     const char *focus = getenv("CAISSON_FUZZ_COMPONENT");
     /* The alarm ends any wait for something that a false answer has promised. */
@@ -146,7 +150,7 @@ int main(void) {
     for (int round = 0; round < ROUNDS; round++) {
         for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) {
             int repeats = 1;
-            for (int each = 0; each < 3; each++) {
+            for (int each = 0; each < 4; each++) {
                 const char *name = parts[index].components[each];
                 if (focus && name && !strcmp(name, focus)) repeats = FOCUSED_REPEATS;
             }

@@ -12,7 +12,7 @@ use abi::plan::{Compartment, NONE};
 use crate::memory::{self, app_protection, app_range, borrow, borrow_mut};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::Text;
-use crate::{callbacks, events, faults, plan, report, settings, threads};
+use crate::{events, faults, hardening, plan, report, settings, threads};
 
 /// The longest text that a compartment may log or panic with.
 const MAX_LINE_BYTES: u64 = 512;
@@ -111,7 +111,7 @@ fn dispatch(
         Call::CreateThread => threads::create(caller, a, b)? as u64,
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
-        Call::Callback => done(callbacks::count(caller, a, b != 0)?),
+        Call::Callback => done(threads::with_callbacks(|it| it.count(caller, a, b != 0))?),
         Call::Wait => events::wait(a),
         Call::Revive => return threads::revive().map(Outcome::Leave),
         Call::ReadContext => {
@@ -120,9 +120,9 @@ fn dispatch(
         Call::Resume if caller.index != plan().trap.compartment => return Err(Error::Denied),
         Call::Resume => {
             let replacement = borrow(caller, a, (a != 0).into())?.first();
-            let exit = threads::resume(replacement)?;
-            crate::hardening::abandon_frames(caller, frame.rsp);
-            return Ok(Outcome::Leave(exit));
+            // First, while a stack that is shared with the application still starts below its frames.
+            hardening::abandon_frames(caller, frame.rsp);
+            return threads::resume(replacement).map(Outcome::Leave);
         }
         Call::SetTls => done(threads::set_app_fs_base(a)?),
 

@@ -136,7 +136,7 @@ pub fn unwind(crashed: &'static Compartment) -> Option<Exit> {
     Controls::DEFAULT.load();
     crate::cpu::scrub();
     // The crashed compartment will not close the calls back that it had open.
-    crate::callbacks::Counts::NONE.load();
+    threads::with_callbacks(|counts| counts.forget(crashed));
     Machine::with_all_keys(|| stacks::reclaim_exchange(crashed, threads::current(), false));
     let (call, base) = threads::with_origin(|origin| {
         (Machine::with_all_keys(|| origin.unwind(crashed)), origin.base)

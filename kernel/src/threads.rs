@@ -99,7 +99,8 @@ impl Thread {
         self.compartment = compartment(entry.compartment);
         let own = stacks::of(self.compartment);
         self.frame = entering(entry.address, stacks::first_top(own, index));
-        (self.fs_base, self.callbacks) = (stacks::fs_base(own, index), Counts::NONE);
+        self.fs_base = stacks::fs_base(own, index);
+        self.callbacks.clear();
         (self.arguments, self.origin) = (Some(arguments), Origin::new(index, self.compartment));
     }
 
@@ -110,7 +111,7 @@ impl Thread {
             Controls::DEFAULT.load();
             cpu::scrub();
         }
-        self.callbacks.load();
+        self.callbacks.publish();
         let [first, second] = self.arguments.take().unwrap_or_default();
         Exit::Compartment {
             compartment: self.compartment,
@@ -126,6 +127,10 @@ pub fn each_origin(mut visit: impl FnMut(&mut Origin)) {
 
 pub fn with_origin<T>(visit: impl FnOnce(&mut Origin) -> T) -> T {
     with_current(|thread| visit(&mut thread.origin))
+}
+
+pub fn with_callbacks<T>(visit: impl FnOnce(&mut Counts) -> T) -> T {
+    with_current(|thread| visit(&mut thread.callbacks))
 }
 
 /// Throws away all that the running thread was doing, and has it call `entry` with two words.
@@ -165,6 +170,7 @@ fn make(
 ) -> Result<Box<Thread>, Error> {
     let (app, compartment) =
         (Context::new_box_zeroed().or(Err(Error::OutOfMemory))?, compartment(entry.compartment));
+    let callbacks = Counts::new()?;
     stacks::open(index)?;
     let mut thread = Box::new(Thread {
         compartment,
@@ -173,7 +179,7 @@ fn make(
         creator,
         orphaned_idle_ns: None,
         origin: Origin::new(index, compartment),
-        callbacks: Counts::NONE,
+        callbacks,
         restarts: 0,
         fs_base: 0,
         controls: Controls::DEFAULT,
@@ -233,7 +239,6 @@ pub fn switch(
     match old {
         Some(old) if !retire => {
             (old.compartment, old.frame) = (caller, *frame);
-            old.callbacks.save();
             (old.fs_base, old.controls) = (fs_base, controls);
         }
         _ => {

@@ -1,7 +1,9 @@
 /* Has the bug that it is asked for: as a program with -DPROGRAM, and otherwise as a library. */
 
 #include <limits.h>
+#include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -145,8 +147,50 @@ long flawed_run(const char *bug)
 }
 
 #ifdef PROGRAM
+static sigjmp_buf escape;
+
+static void jump_out(int signal)
+{
+	siglongjmp(escape, signal);
+}
+
+/* Leaves its frames for good: by a signal, or else by ending its thread. */
+static NOINLINE long vanish(int depth, int signal)
+{
+	char frame[100] = { 0 };
+	if (depth == 0)
+		signal ? (void)raise(signal) : pthread_exit(NULL);
+	return vanish(depth - 1, signal) + peek(frame, 0);
+}
+
+static void *sweep_and_vanish(void *unused)
+{
+	return (void *)vanish(40 * sweep(HIDE(33)), 0);
+}
+
+/* What only a program can do, and a check could take for a bug. */
+static void reuse_stacks(void)
+{
+	static char thread_stack[256 << 10], signal_stack[64 << 10];
+	sigaltstack(&(stack_t){ .ss_sp = signal_stack, .ss_size = sizeof signal_stack }, NULL);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = jump_out, .sa_flags = SA_ONSTACK }, NULL);
+	pthread_attr_t attributes;
+	pthread_attr_init(&attributes);
+	pthread_attr_setstack(&attributes, thread_stack, sizeof thread_stack);
+	for (volatile int round = 0; round < 4; round++) {
+		pthread_t thread;
+		if (pthread_create(&thread, round % 2 ? &attributes : NULL, sweep_and_vanish, NULL))
+			abort();
+		pthread_join(thread, NULL);
+		if (!sigsetjmp(escape, 1))
+			vanish(40, SIGUSR1);
+		sweep(HIDE(33));
+	}
+}
+
 int main(int count, char **arguments)
 {
+	reuse_stacks();
 	for (int index = 1; index < count; index++)
 		printf("Ok(%ld)\n", flawed_run(strchr(arguments[index], ':') + 1));
 }

@@ -122,6 +122,10 @@ fn rights(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
                 format!("`{name}` chooses which thread runs, so it can delay or starve any.");
             facts.push(fact("scheduler", &[name], text));
         }
+        if row.rights.contains(Rights::HOST_FILES) {
+            let text = "can read each host folder that a run mounts, and change the writable ones.";
+            facts.push(fact("host-files", &[name], format!("`{name}` {text}")));
+        }
     }
     facts
 }

@@ -93,6 +93,7 @@ fn lints() -> Result<Vec<Stage>, Failure> {
         cargo("clippy", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
         clippy_in_image("components", &packages),
         clippy_in_image("the gate fuzzer", &["--package", "caisson-gates", "--features", "fuzz"]),
+        clippy_in_image("the sanitizer", &["--package", "caisson-sanitizer", "--all-features"]),
     ];
     for platform in PLATFORMS {
         let selection = ["--package", KERNEL, "--features", platform];

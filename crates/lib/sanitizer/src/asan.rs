@@ -187,29 +187,3 @@ extern "C" fn __asan_unpoison_memory_region(start: u64, bytes: u64) {
         SHADOW.fill(start - start % GRANULE_BYTES, start + bytes, 0);
     }
 }
-
-/// Frames are left for good only by `longjmp`, which is wrapped, and through the monitor, which
-/// clears their shadow itself. So the redzones of the frames that live on can stay.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_handle_no_return() {}
-
-/// musl's `jmp_buf`: rbx, rbp, r12 to r15, rsp and rip.
-type JumpBuffer = [u64; 8];
-
-unsafe extern "C" {
-    fn __real_longjmp(buffer: *const JumpBuffer, value: i32) -> !;
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_longjmp(buffer: &JumpBuffer, value: i32) -> ! {
-    let (here, [.., target, _]) = (&raw const value as u64, *buffer);
-    crate::home::leave_frames(here, target);
-    // SAFETY: the caller's promise, as for `longjmp`.
-    unsafe { __real_longjmp(buffer, value) }
-}
-
-#[unsafe(export_name = "__wrap__longjmp")]
-unsafe extern "C" fn wrap_bsd_longjmp(buffer: &JumpBuffer, value: i32) -> ! {
-    // SAFETY: in musl the two are one function.
-    unsafe { __wrap_longjmp(buffer, value) }
-}

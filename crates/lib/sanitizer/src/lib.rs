@@ -9,6 +9,8 @@ pub mod allocator;
 pub mod shadow;
 
 #[cfg(caisson)]
+mod abandoned;
+#[cfg(caisson)]
 mod asan;
 #[cfg(all(caisson, feature = "cfi"))]
 mod cfi;

@@ -84,7 +84,8 @@ impl CFlags {
         }
         if compartment.libc_hardening.contains(&Hardening::Ubsan) {
             // musl counts on what its compilers do in these cases, on paths that any program takes.
-            let relied_on = "shift-base,signed-integer-overflow,pointer-overflow,alignment,null";
+            let relied_on =
+                "shift-base,signed-integer-overflow,pointer-overflow,alignment,null,object-size";
             libc.push(format!("-fno-sanitize={relied_on}"));
         }
         Ok(Self { program, libc })

@@ -22,9 +22,10 @@ pub const BOUND: [&str; 3] = [UNSAFE_TOPS, CANARY, cfi::UNTYPED_FUNCTIONS];
 const MALLOC: [&str; 6] =
     ["malloc", "calloc", "realloc", "free", "aligned_alloc", "malloc_usable_size"];
 /// The symbols of musl's that checked C is led past.
-const WRAPPED: [(Hardening, &str); 3] = [
+const WRAPPED: [(Hardening, &str); 4] = [
     (Hardening::Asan, "longjmp"),
     (Hardening::Asan, "_longjmp"),
+    (Hardening::Asan, "pthread_create"),
     (Hardening::StackProtector, "__stack_chk_guard"),
 ];
 

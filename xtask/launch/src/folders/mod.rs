@@ -2,8 +2,10 @@
 
 mod confinement;
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use abi::folder::MAX_FOLDERS;
@@ -66,16 +68,30 @@ fn check_mount_point(mount: &Mount, all: &[Mount]) -> Result<(), Error> {
     }
 }
 
+/// Whether a `proc` file system is mounted in `folder`, by a table in the form of fstab(5).
+fn holds_proc(mounts: &[u8], folder: &Path) -> bool {
+    let escaped = folder.as_os_str().as_bytes().iter().flat_map(|&byte| match byte {
+        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+        _ => vec![byte],
+    });
+    let folder = OsString::from_vec(escaped.collect());
+    mounts.split(|&byte| byte == b'\n').any(|line| {
+        matches!(Vec::from_iter(line.split(|&byte| byte == b' '))[..],
+            [_, place, b"proc", ..] if Path::new(OsStr::from_bytes(place)).starts_with(&folder))
+    })
+}
+
 impl Folder {
     fn open(mount: &Mount) -> Result<Self, Error> {
         let open = || {
             let path = mount.folder.canonicalize()?;
             let directory = fs::open(&path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-            let is_proc = fs::fstatfs(&directory)?.f_type == PROC_SUPER_MAGIC;
+            let is_proc = fs::fstatfs(&directory)?.f_type == PROC_SUPER_MAGIC
+                || holds_proc(&std::fs::read("/proc/self/mounts")?, &path);
             io::Result::Ok((Self { path, directory, writable: mount.writable }, is_proc))
         };
         match open() {
-            Ok((folder, is_proc)) if is_proc || folder.path == Path::new("/") => Err(refusal(
+            Ok((_, true)) => Err(refusal(
                 mount,
                 "through /proc the guest could reach the memory of its own walls",
             )),
@@ -125,5 +141,18 @@ impl Folder {
         // SAFETY: these commands read and write one request.
         check(unsafe { libc::fcntl(self.directory.as_raw_fd(), command, &raw mut request) })?;
         Ok(request.l_type.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_holds_proc_if_it_is_mounted_anywhere_beneath() {
+        let mounts = b"proc /proc proc rw 0 0\nproc /srv/my\\040jail/proc proc rw 0 0\nproc /mnt/a tmpfs rw 0 0\n";
+        let holds = |folder: &str| holds_proc(mounts, Path::new(folder));
+        assert!(["/", "/srv", "/srv/my jail"].into_iter().all(holds));
+        assert!(!["/srv/my", "/srv/my jail/data", "/mnt"].into_iter().any(holds));
     }
 }

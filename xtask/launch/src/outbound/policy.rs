@@ -171,5 +171,5 @@ fn covers_address(hosts: &Hosts, address: Ipv4Addr) -> bool {
     };
     (base.to_bits() ^ address.to_bits()).leading_zeros() >= prefix.into()
         && base.is_loopback() == address.is_loopback()
-        && base.is_link_local() == address.is_link_local()
+        && (base.is_link_local() && prefix >= 16) == address.is_link_local()
 }

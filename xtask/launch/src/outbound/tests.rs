@@ -46,7 +46,7 @@ fn a_block_and_a_range_end_where_they_say() {
 
 #[test]
 fn the_hosts_loopback_and_link_local_addresses_must_be_listed_as_such() {
-    let wide = policy(&["*:*", "0.0.0.0/0:*", "126.0.0.0/7:*", "169.0.0.0/8:*"]);
+    let wide = policy(&["*:*", "0.0.0.0/0:*", "126.0.0.0/7:*", "169.254.0.0/15:*"]);
     assert!(leads(&wide, "192.0.2.1:80").is_some());
     for (remote, entry, server) in [
         ("10.0.2.2:80", "localhost:80", "127.0.0.1:80"),

@@ -21,7 +21,8 @@ const PAGES: usize = MAX_TRANSFER_BYTES / PAGE + 4;
 const QUEUE_SIZE: u16 = PAGES.next_power_of_two() as u16;
 
 struct Folders {
-    devices: Vec<(Transport, Virtqueue)>,
+    /// With each, whether its folder is writable.
+    devices: Vec<(Transport, Virtqueue, bool)>,
     /// Shared, as one message is under way at a time.
     pages: Vec<DmaPage>,
 }
@@ -30,7 +31,7 @@ static FOLDERS: Mutex<Folders> = Mutex::new(Folders { devices: Vec::new(), pages
 
 pub fn init() {
     let Folders { devices, pages } = &mut *FOLDERS.lock();
-    for number in 0..crate::folders::writable().count() {
+    for (number, writable) in crate::folders::writable().enumerate() {
         let opened =
             Transport::open_nth(Id::NineP, number, F::empty(), F::empty(), &[vector::WAKE]);
         let Some(transport) = opened else {
@@ -39,7 +40,7 @@ pub fn init() {
         let queue = transport.queue(0, QUEUE_SIZE, Some(0));
         transport.signal_failure_through(0);
         transport.start();
-        devices.push((transport, queue));
+        devices.push((transport, queue, writable));
         pages.resize_with(PAGES, DmaPage::new);
     }
 }
@@ -47,7 +48,7 @@ pub fn init() {
 /// Sends a message, waits for its reply, and returns the length of that.
 pub fn exchange(folder: u64, message: &[u8], reply: &mut [u8]) -> Result<u64, Error> {
     let Folders { devices, pages } = &mut *FOLDERS.lock();
-    let (transport, queue) = devices.get_mut(folder as usize).ok_or(Error::Absent)?;
+    let (transport, queue, writable) = devices.get_mut(folder as usize).ok_or(Error::Absent)?;
     let (outbox, inbox) =
         pages.split_at_checked(message.len().div_ceil(PAGE)).ok_or(Error::Invalid)?;
     if message.is_empty() || reply.is_empty() || reply.len() > inbox.len() * PAGE {
@@ -61,7 +62,7 @@ pub fn exchange(folder: u64, message: &[u8], reply: &mut [u8]) -> Result<u64, Er
     let mut start = [0; messages::CHECKED_BYTES];
     let start = &mut start[..message.len().min(messages::CHECKED_BYTES)];
     outbox[0].copy_to(0, start);
-    if !messages::is_permitted(start) {
+    if !messages::is_permitted(start, *writable) {
         return Err(Error::Denied);
     }
 

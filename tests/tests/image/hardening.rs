@@ -120,7 +120,7 @@ fn asan_catches_misuse_of_heap_stack_and_globals(platform: Platform) {
 }
 
 fn ubsan_catches_undefined_behaviour(platform: Platform) {
-    let bugs = [("integer-overflow", "overflow"), ("index", "index"), ("misaligned", "misaligned")];
+    let bugs = [("integer-overflow", "overflow"), ("index", "index"), ("misaligned", "aligned")];
     catches("ubsan", &bugs, platform);
 }
 

@@ -1,4 +1,4 @@
-//! Redis's own Tcl suite, in its external-server mode, against `redis-mpk`.
+//! Redis's own Tcl suite, in its external-server mode, against `redis-mpk` and `redis-hardened`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,7 +8,7 @@ use std::process::Command;
 use harness::redis::{PORT, READY};
 use harness::{Link, Platform, Run, output};
 
-harness::on_each_platform!(redis_passes_its_own_suite);
+harness::on_each_platform!(redis_passes_its_own_suite, hardened_redis_passes_its_own_suite);
 
 /// One test's name a line, under a comment that gives the reason.
 const EXCLUSIONS: &str = include_str!("../../redis/exclusions.txt");
@@ -39,7 +39,7 @@ fn units(suite: &Path) -> Vec<String> {
 }
 
 /// Gives the suite's log. Each unit has a new server, as some leave settings that break others.
-fn run_unit(platform: Platform, link: &Link, suite: &Path, unit: &str) -> String {
+fn run_unit(profile: &str, platform: Platform, link: &Link, suite: &Path, unit: &str) -> String {
     let logging = if LOGGING_UNITS.contains(&unit) { "yes" } else { "no" };
     let settings = [
         ["--save", ""],
@@ -50,7 +50,7 @@ fn run_unit(platform: Platform, link: &Link, suite: &Path, unit: &str) -> String
         ["--auto-aof-rewrite-percentage", "0"],
     ];
     // The suite probes for ports of its own, which is harmless inside a namespace.
-    let run = Run::shipped("redis-mpk", platform).on(link).options(["--memory", "1GiB"]);
+    let run = Run::shipped(profile, platform).on(link).options(["--memory", "1GiB"]);
     let mut guest = run.arguments(settings.concat()).timeout_seconds(TIMEOUT_SECONDS).start();
     guest.wait_for(READY);
 
@@ -71,6 +71,14 @@ fn run_unit(platform: Platform, link: &Link, suite: &Path, unit: &str) -> String
 }
 
 fn redis_passes_its_own_suite(platform: Platform) {
+    passes("redis-mpk", platform);
+}
+
+fn hardened_redis_passes_its_own_suite(platform: Platform) {
+    passes("redis-hardened", platform);
+}
+
+fn passes(profile: &str, platform: Platform) {
     let Some(link) = Link::new().filter(|_| platform.has_keys()) else { return };
     let cache = harness::root().join("target/caisson/upstream");
     let source = upstream::source(&cache, "redis", &|_| ()).unwrap();
@@ -79,7 +87,7 @@ fn redis_passes_its_own_suite(platform: Platform) {
     output(Command::new("cp").arg("-r").arg(source.join("tests")).arg(suite.path()));
     fs::create_dir_all(suite.path().join("tests/tmp")).unwrap();
 
-    let run = |unit: String| run_unit(platform, &link, suite.path(), &unit);
+    let run = |unit: String| run_unit(profile, platform, &link, suite.path(), &unit);
     let log: String = units(suite.path()).into_iter().map(run).collect();
 
     let marked = |mark| log.lines().filter_map(move |line| line.strip_prefix(mark));

@@ -14,6 +14,7 @@ const SYSTEM_FOLDER: &str = "/usr/sbin";
 pub enum Need {
     Rust,
     C,
+    Tcl,
     Qemu,
     RedisClient,
     Baselines,
@@ -26,6 +27,7 @@ impl Need {
         match self {
             Self::Rust => "to build any image",
             Self::C => "to fetch and build C applications",
+            Self::Tcl => "to generate SQLite's source, and to run Redis's own tests",
             Self::Qemu => "to run on qemu",
             Self::RedisClient => "to talk to Redis",
             Self::Baselines => "to compare with programs on the host",
@@ -75,7 +77,7 @@ pub const TOOLS: &[Tool] = {
         tool("sqlite3", Need::Baselines, Packages(&["sqlite3"])),
         tool("taskset", Need::Baselines, Packages(&["util-linux"])),
         tool("setpriv", Need::Baselines, Packages(&["util-linux"])),
-        tool("tclsh", Need::ImageTests, Packages(&["tcl"])),
+        tool("tclsh", Need::Tcl, Packages(&["tcl"])),
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
         tool("wrk", Need::ImageTests, Packages(&["wrk"])),

@@ -45,7 +45,9 @@ impl Arguments {
 
 /// What it takes to build `profile`.
 pub fn needs(profile: &Profile) -> Vec<Need> {
-    if profile.has_c() { vec![Need::Rust, Need::C] } else { vec![Need::Rust] }
+    let has_sqlite = profile.components().any(|it| it.upstream.as_deref() == Some("sqlite3"));
+    let needs = [(Need::Rust, true), (Need::C, profile.has_c()), (Need::Tcl, has_sqlite)];
+    needs.into_iter().filter_map(|(need, needed)| needed.then_some(need)).collect()
 }
 
 /// Builds what the cache lacks, showing progress, and gives the image's path.

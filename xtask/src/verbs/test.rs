@@ -40,7 +40,8 @@ impl Arguments {
         let mut needs = vec![Need::Rust, Need::C];
         needs.extend(lint.then_some(Need::Lint));
         if image {
-            needs.extend([Need::Qemu, Need::RedisClient, Need::Baselines, Need::ImageTests]);
+            needs.extend([Need::Tcl, Need::Qemu, Need::RedisClient]);
+            needs.extend([Need::Baselines, Need::ImageTests]);
         }
         host::require(&needs, setup)?;
 

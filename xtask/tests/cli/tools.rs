@@ -46,7 +46,7 @@ fn a_missing_tool_is_named_with_its_install_line() {
     desk.fake("cc", "");
     let line = "apt-get install --no-install-recommends qemu-system-x86\n";
     desk.caisson("run --profile hello").expect(125, &["lacks `qemu-system-x86_64`\n", line]);
-    let line = "apt-get install --no-install-recommends ca-certificates clang curl llvm make\n";
+    let line = "recommends bzip2 ca-certificates clang curl llvm make xz-utils\n";
     desk.caisson("build --profile redis").expect(125, &["`clang`", "`make`", line]);
     desk.caisson("build --profile redis --setup").expect(125, &["there is no apt-get"]);
 }
@@ -61,7 +61,7 @@ fn nothing_is_installed_without_setup() {
 #[test]
 fn setup_installs_what_is_missing_despite_a_broken_source() {
     let desk = debian("[ \"$SYSTEMD_OFFLINE$RUNLEVEL\" = 11 ] && /bin/cp bin/make bin/cc");
-    for name in ["clang", "llvm-ar", "make", "curl"] {
+    for name in ["clang", "llvm-ar", "make", "curl", "bzip2", "xz"] {
         desk.fake(name, "");
     }
     desk.fake("cargo", "");
@@ -110,6 +110,7 @@ fn test_runs_every_stage_in_order() {
         "cargo clippy --workspace --all-targets -- -D warnings",
         "cargo clippy --package part --target ",
         "cargo clippy --package caisson-gates --features fuzz",
+        "cargo clippy --package caisson-sanitizer --all-features",
         "cargo clippy --package caisson-kernel --features linux",
         "cargo clippy --package caisson-kernel --features qemu",
         "cargo test --workspace --exclude caisson-tests",

@@ -29,7 +29,7 @@ pub struct Package<Text = &'static str> {
     /// Such as `tar.gz`.
     pub extension: Text,
     pub sha256: Text,
-    /// Where its makers publish the file with that hash.
+    /// Where its makers publish the file with that hash. Empty if only Debian has it.
     pub url: Text,
 }
 
@@ -96,7 +96,9 @@ impl Origin {
 /// The verified tarball, in the cache.
 pub fn tarball(cache: &Cache, package: &Package<&str>, progress: Progress) -> Result<PathBuf> {
     let folder = env::var_os(SOURCES_VARIABLE).filter(|name| !name.is_empty()).map(PathBuf::from);
-    tarball_from(&[Origin::Folder(folder), Origin::Apt, Origin::Upstream], cache, package, progress)
+    let mut origins = vec![Origin::Folder(folder), Origin::Apt];
+    origins.extend((!package.url.is_empty()).then_some(Origin::Upstream));
+    tarball_from(&origins, cache, package, progress)
 }
 
 fn tarball_from(
@@ -122,10 +124,11 @@ fn tarball_from(
                 }
             }
         }
+        let debians = format!("Debian's {}", package.debian_file_name());
         bail!(
             "cannot fetch {package}:\n{reasons}Download {} (SHA-256 {}), save it as {name}, and set \
              {SOURCES_VARIABLE} to the folder that holds it.",
-            package.url,
+            if package.url.is_empty() { &debians } else { package.url },
             package.sha256,
         )
     })?;

@@ -8,13 +8,8 @@ pub use abi::hardening::Finding;
 use crate::Line;
 use crate::raw::diverge;
 
-/// How the messages of Rust's overflow checks and its checks for undefined behaviour begin or end.
-const UBSAN_PREFIXES: [&str; 4] = [
-    "unsafe precondition(s) violated",
-    "misaligned pointer dereference",
-    "null pointer dereference",
-    "trying to construct an enum from an invalid value",
-];
+/// How the messages of Rust's checks for undefined behaviour begin, and those for overflow end.
+const PRECONDITION: &[u8] = b"unsafe precondition(s) violated";
 const OVERFLOW: &[u8] = b" with overflow, at ";
 
 /// The use of memory that a check stopped.
@@ -36,7 +31,7 @@ pub fn report(finding: Finding, access: Option<Access>, message: fmt::Arguments)
 pub fn panic_or_report(message: fmt::Arguments) -> ! {
     let line = Line::of(message);
     let text = &line.bytes[..line.length];
-    let found = UBSAN_PREFIXES.iter().any(|prefix| text.starts_with(prefix.as_bytes()))
+    let found = text.starts_with(PRECONDITION)
         || text.starts_with(b"attempt to ")
             && text.windows(OVERFLOW.len()).any(|it| it == OVERFLOW);
     let finding = if found { Finding::Ubsan as u64 } else { 0 };

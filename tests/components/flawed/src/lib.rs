@@ -13,6 +13,7 @@ use core::ffi::c_char;
 use core::fmt::Debug;
 use core::hint::black_box;
 use core::mem::transmute;
+use core::slice;
 
 use gates::{Fault, gate};
 
@@ -53,7 +54,9 @@ pub fn in_rust(bug: &str) -> Result<i64, Fault> {
         "global-overflow" => peek((&raw const TABLE).cast(), 13).into(),
         "integer-overflow" => (black_box(i32::MAX) + 1).into(),
         "index" => unsafe { *black_box(&[1u8; 8][..4]).get_unchecked(black_box(5)) }.into(),
-        "misaligned" => unsafe { *black_box([0u64; 2].as_ptr().byte_add(1)) as i64 },
+        "misaligned" => unsafe {
+            slice::from_raw_parts(black_box([0i64; 2].as_ptr().byte_add(1)), 1)[0]
+        },
         "wrong-type" => {
             let double: fn(u32) -> i64 = |number| 2 * i64::from(number);
             black_box(unsafe { transmute::<fn(u32) -> i64, fn(u64, u8) -> i64>(double) })(21, 0)

@@ -35,17 +35,17 @@ pub fn rust_flags(compartment: &Compartment) -> Vec<String> {
         let own: &[_] = match hardening {
             Hardening::Asan => &["-Zsanitizer=address"],
             Hardening::Ubsan => &["-Coverflow-checks=on", "-Zub-checks=yes"],
-            // The two languages agree on a function's type only with these.
-            Hardening::Cfi if compartment.has_c => &[
-                "-Zsanitizer=kcfi",
-                "-Zsanitizer-cfi-normalize-integers",
-                "-Zsanitizer-cfi-generalize-pointers",
-            ],
-            Hardening::Cfi => &["-Zsanitizer=kcfi"],
+            // LLVM would merge functions that have the same code and different types.
+            Hardening::Cfi => &["-Zsanitizer=kcfi", "-Zmerge-functions=disabled"],
             Hardening::SafeStack => &["-Zsanitizer=safestack"],
             Hardening::StackProtector => &["-Zstack-protector=strong"],
         };
         flags.extend(own.iter().map(|&flag| flag.to_owned()));
+        if hardening == Hardening::Cfi && compartment.has_c {
+            // The two languages agree on a function's type only with these.
+            flags.push("-Zsanitizer-cfi-normalize-integers".into());
+            flags.push("-Zsanitizer-cfi-generalize-pointers".into());
+        }
         let options = llvm_options(hardening, compartment.shadow());
         flags.extend(options.iter().map(|option| format!("-Cllvm-args={option}")));
     }

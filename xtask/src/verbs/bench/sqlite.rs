@@ -15,7 +15,7 @@ use crate::output::Progress;
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "sqlite",
-    needs: &[Need::Rust, Need::C, Need::Baselines],
+    needs: &[Need::Rust, Need::C, Need::Tcl, Need::Baselines],
     default_rounds: 40,
     run,
 };

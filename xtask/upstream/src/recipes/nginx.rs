@@ -16,7 +16,7 @@ const ZLIB: Package = Package {
     extension: "tar.bz2",
     sha256: "71feb7947e3c00ef125f83b79a4e529bde31171e5babe48b391f06758d1ab0a1",
     // Debian repacks the release to leave out files that are not free, so only Debian has this one.
-    url: "https://snapshot.debian.org/file/4fec854a7c5fe543e44c12afa365642c0e6b5ded",
+    url: "",
 };
 
 /// nginx's makefile would configure both libraries with the program's compiler, whose test programs

@@ -38,7 +38,7 @@ pub const SQLITE: Recipe = Recipe {
         extension: "tar.xz",
         sha256: "aaa776260ab4dc976db34aa7891819484c8676b5b2783123ebc6301e2ca5d655",
         // Debian packs the source tree itself, so only Debian has the file with this hash.
-        url: "https://deb.debian.org/debian/pool/main/s/sqlite3/sqlite3_3.40.1.orig.tar.xz",
+        url: "",
     },
     overlay: &[("archive.mk", MAKEFILE)],
     omitted: &[],

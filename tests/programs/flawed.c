@@ -71,6 +71,11 @@ static int ascending(const int *first, const int *second)
 	return *first - *second;
 }
 
+static int seven()
+{
+	return 7;
+}
+
 /* Correct code that takes each path on which a check could raise a false alarm. */
 static long no_bug(void)
 {
@@ -92,7 +97,7 @@ static long no_bug(void)
 	right &= peek(large, (3 << 20) - 1) == 0 && !HIDE(malloc(HIDE(SIZE_MAX / 2)));
 	free(aligned);
 	free(large);
-	return right && sweep(HIDE(33)) == 1 ? 7 : -1;
+	return right && sweep(HIDE(33)) == 1 ? HIDE((int (*)(void))seven)() : -1;
 }
 
 long flawed_apply(long (*function)(const unsigned char *, int))

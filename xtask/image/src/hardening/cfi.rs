@@ -17,6 +17,8 @@ use object::{
     RelocationTarget, SectionKind, SymbolKind, elf,
 };
 
+use xxhash_rust::xxh64::xxh64;
+
 type Elf<'a> = ElfFile64<'a, Endianness>;
 
 /// A stub's name ends in the register that holds the target.
@@ -35,6 +37,22 @@ const CALL_BYTES: usize = 5;
 /// The `add` before it takes one more byte when the target is in r12.
 const ADD_BYTES: [usize; 2] = [4, 5];
 const NOPS: [&[u8]; 2] = [&[0x0f, 0x1f, 0x00], &[0x0f, 0x1f, 0x40, 0x00]];
+
+const HASH_BYTES: usize = 4;
+
+/// Void, pointers, floats and integers, as clang mangles them for a hash.
+const SCALARS: [&str; 14] = [
+    "v", "Pv", "PKv", "f", "d", "e", "u2i8", "u2u8", "u3i16", "u3u16", "u3i32", "u3u32", "u3i64",
+    "u3u64",
+];
+
+/// For each scalar `T`, the hashes of C's `T f()` and `T f(void)`. Programs take them for one type.
+fn empty_parameter_lists() -> BTreeMap<u32, u32> {
+    let hash = |result, parameters| {
+        xxh64(format!("_ZTSF{result}{parameters}E.normalized.generalized").as_bytes(), 0) as u32
+    };
+    SCALARS.into_iter().map(|result| (hash(result, ""), hash(result, "v"))).collect()
+}
 
 fn functions<'a>(file: &'a Elf) -> impl Iterator<Item = impl ObjectSymbol<'a>> {
     file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
@@ -106,6 +124,7 @@ pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> 
     let own: Vec<_> =
         functions(&file).filter(|function| code.contains(&function.address())).collect();
 
+    let prototyped = empty_parameter_lists();
     let stubs = own
         .iter()
         .filter_map(|it| Some((it.name().ok()?.strip_prefix(STUB_PREFIX)?, it.address())));
@@ -129,12 +148,23 @@ pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> 
             (ADD_BYTES.into_iter().zip(NOPS).find_map(rewrite)).with_context(|| {
                 format!("the check of an indirect call at {skip:#x} has an unknown form")
             })?;
+        // The instruction before ends in the hash that the caller expects, negated.
+        let expected = place.start - HASH_BYTES..place.start;
+        let hash = u32::from_le_bytes(original[expected.clone()].try_into()?).wrapping_neg();
+        let hash = prototyped.get(&hash).unwrap_or(&hash);
+        patched[expected].copy_from_slice(&hash.wrapping_neg().to_le_bytes());
         patched[place].copy_from_slice(&call);
     }
 
-    // Static functions may share a name, and then only a hash tells them apart.
     let hashes = own.iter().filter(|it| it.name().is_ok_and(|name| name.starts_with(HASH_PREFIX)));
     let hashed: BTreeSet<_> = hashes.map(|hash| hash.address() + hash.size()).collect();
+    for function in &hashed {
+        let place = bytes_at(function - HASH_BYTES as u64, HASH_BYTES)?;
+        let hash = u32::from_le_bytes(original[place.clone()].try_into()?);
+        patched[place].copy_from_slice(&prototyped.get(&hash).unwrap_or(&hash).to_le_bytes());
+    }
+
+    // Static functions may share a name, and then only a hash tells them apart.
     let wanted: BTreeSet<_> = untyped.iter().map(String::as_str).collect();
     let listed = own.iter().filter(|function| {
         let name = function.name().unwrap_or_default();
@@ -159,4 +189,12 @@ pub fn reserve(compartment: &str, untyped: &[String]) -> String {
     format!(
         "\n.section .rodata.{label}, \"a\"\n.p2align 3\n.globl {label}\n{label}: .zero {bytes}\n"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_hashes_are_those_that_clang_22_gives_int_f() {
+        assert_eq!(super::empty_parameter_lists()[&384_217_647], 248_362_640);
+    }
 }

@@ -1,12 +1,12 @@
 //! Redis's own Tcl suite, in its external-server mode, against `redis-mpk` and `redis-hardened`.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use harness::redis::{PORT, READY};
-use harness::{Link, Platform, Run, output};
+use harness::{Link, Platform, Run, not_run, output};
 
 harness::on_each_platform!(redis_passes_its_own_suite, hardened_redis_passes_its_own_suite);
 
@@ -75,6 +75,9 @@ fn redis_passes_its_own_suite(platform: Platform) {
 }
 
 fn hardened_redis_passes_its_own_suite(platform: Platform) {
+    if platform == Platform::Qemu && env::var_os("CAISSON_SLOW_TESTS").is_none() {
+        return not_run("under emulation it is the longest test of all; set CAISSON_SLOW_TESTS=1");
+    }
     passes("redis-hardened", platform);
 }
 

@@ -23,6 +23,14 @@ extern "C" fn __safestack_pointer_address() -> *mut u64 {
 #[unsafe(export_name = "__stack_chk_guard")]
 static UNUSED_CANARY: u64 = 0;
 
+/// Takes the place of musl's, and sets only the canary in the thread block, which `safestack` uses.
+#[cfg(feature = "program")]
+#[unsafe(no_mangle)]
+extern "C" fn __init_ssp(entropy: &[u8; 8]) {
+    // SAFETY: musl calls this once its first thread block is in place, and this is the canary's word.
+    unsafe { core::arch::asm!("mov fs:[0x28], {}", in(reg) u64::from_ne_bytes(*entropy)) };
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn __stack_chk_fail() -> ! {
     report(Finding::StackProtector, None, format_args!("a write ran over the end of a stack frame"))

@@ -88,6 +88,10 @@ impl CFlags {
                 "shift-base,signed-integer-overflow,pointer-overflow,alignment,null,object-size";
             libc.push(format!("-fno-sanitize={relied_on}"));
         }
+        if compartment.libc_hardening.contains(&Hardening::SafeStack) {
+            // The second stack's canary is always the thread block's, which musl starts without.
+            libc.retain(|flag| !flag.contains("stack-protector"));
+        }
         Ok(Self { program, libc })
     }
 }

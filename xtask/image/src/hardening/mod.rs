@@ -39,7 +39,7 @@ pub fn runtime(root: &Path, compartment: &Compartment) -> Option<Unit> {
         Hardening::Ubsan => vec!["__ubsan_"],
         Hardening::Cfi => vec![cfi::STUB_PREFIX],
         Hardening::SafeStack => vec!["__safestack_pointer_address"],
-        Hardening::StackProtector => vec!["__stack_chk_"],
+        Hardening::StackProtector => vec!["__stack_chk_", "__init_ssp"],
     });
     let exports: Vec<_> = exports.map(str::to_owned).collect();
     let features =

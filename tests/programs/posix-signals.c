@@ -190,7 +190,7 @@ static char spare_stack[1 << 16];
 static void escape_from_overflow(int number, siginfo_t *info, void *context) {
     stack_t stack;
     record(number, info, context);
-    CHECK((char *)&stack > spare_stack && (char *)&stack < spare_stack + sizeof spare_stack);
+    CHECK((size_t)((char *)__builtin_frame_address(0) - spare_stack) < sizeof spare_stack);
     CHECK(sigaltstack(NULL, &stack) == 0 && stack.ss_flags == SS_ONSTACK);
     siglongjmp(escape, 1);
 }

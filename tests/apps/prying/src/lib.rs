@@ -90,8 +90,10 @@ fn send(folder: u32, kind: u8, fields: &[&[u8]]) -> Result<Result<Vec<u8>, u32>,
 fn pry_on_qemu() {
     const MAKE_NODE: u8 = 18;
     let (root, none) = (&words(&[0])[..], &words(&[u32::MAX])[..]);
-    for (folder, expected) in [(0, Err(EROFS)), (1, Ok(()))] {
+    for (folder, expected) in [(0, Err(Error::Denied)), (1, Ok(true))] {
         let ask = |kind: Message, fields: &[&[u8]]| send(folder, kind as u8, fields).unwrap();
+        let change =
+            |kind: Message, fields: &[&[u8]]| send(folder, kind as u8, fields).map(|it| it.is_ok());
         ask(Message::Version, &[&words(&[1 << 16]), &text(b"9P2000.L")]).unwrap();
         let qid = ask(Message::Attach, &[root, none, &text(b""), &text(b""), none]).unwrap();
         let walk = |fid, name| ask(Message::Walk, &[&words(&[0, fid]), &[1, 0], &text(name)]);
@@ -101,11 +103,10 @@ fn pry_on_qemu() {
         assert!(ask(Message::Open, &[&words(&[2, O_RDONLY])]).is_err());
 
         walk(3, b"file").unwrap();
-        assert_eq!(ask(Message::Open, &[&words(&[3, O_TRUNC])]).map(drop), expected);
-        let set_mode = ask(Message::SetAttributes, &[&words(&[3, 1, 0o600]), &[0; 48]]);
-        assert_eq!(set_mode.map(drop), expected);
-        let made = ask(Message::MakeDirectory, &[root, &text(b"made"), &words(&[0o755]), none]);
-        assert_eq!(made.map(drop), expected);
+        assert_eq!(change(Message::Open, &[&words(&[3, O_TRUNC])]), expected);
+        assert_eq!(change(Message::SetAttributes, &[&words(&[3, 1, 0o600]), &[0; 48]]), expected);
+        let made = change(Message::MakeDirectory, &[root, &text(b"made"), &words(&[0o755]), none]);
+        assert_eq!(made, expected);
     }
     let device = [root, &text(b"node"), &words(&[S_IFCHR | 0o666, 1, 3]), none];
     assert_eq!(send(1, MAKE_NODE, &device), Err(Error::Denied));

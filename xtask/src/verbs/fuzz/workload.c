@@ -20,12 +20,22 @@
 #include <time.h>
 #include <unistd.h>
 
+#include <caisson/time.h>
+
 enum { ROUNDS = 400, FOCUSED_REPEATS = 40, FIRST_FREE_DESCRIPTOR = 3, ALARM_MICROSECONDS = 500 };
 
 static char data[8192];
 static unsigned turn;
 
 static size_t length(void) { return 1 + turn++ * 613 % 3000; }
+
+/* The shipped components ask `time` only as they start. */
+static void clocks(void) {
+    uint64_t ns;
+    time_monotonic_ns(&ns);
+    time_wall_ns(&ns);
+    time_cpu_ns(&ns);
+}
 
 static void files(void) {
     struct stat status;
@@ -133,9 +143,10 @@ int main(void) {
     /* Each part, and the components that it is repeated for. */
     static const struct {
         void (*run)(void);
-        const char *components[4];
+        const char *components[3];
     } parts[] = {
-        {files, {"vfs", "ramfs", "hostfs", "time"}},
+        {files, {"vfs", "ramfs", "hostfs"}},
+        {clocks, {"time"}},
         {sockets, {"net"}},
         {frames, {"netdev"}},
         {console, {"console"}},
@@ -150,7 +161,7 @@ int main(void) {
     for (int round = 0; round < ROUNDS; round++) {
         for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) {
             int repeats = 1;
-            for (int each = 0; each < 4; each++) {
+            for (int each = 0; each < 3; each++) {
                 const char *name = parts[index].components[each];
                 if (focus && name && !strcmp(name, focus)) repeats = FOCUSED_REPEATS;
             }

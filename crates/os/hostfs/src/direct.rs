@@ -9,8 +9,8 @@ use filesystem::{
 };
 use gates::Source;
 use linux_raw_sys::general::{
-    F_RDLCK, F_UNLCK, F_WRLCK, LOCK_EX, LOCK_SH, LOCK_UN, O_APPEND, O_RDONLY, O_RDWR, O_WRONLY,
-    UTIME_NOW, UTIME_OMIT, flock, linux_dirent64, stat, statfs,
+    F_RDLCK, F_UNLCK, F_WRLCK, LOCK_EX, LOCK_SH, LOCK_UN, UTIME_NOW, UTIME_OMIT, flock,
+    linux_dirent64, stat, statfs,
 };
 use monitor::folder::{MAX_FOLDERS, Operation, request};
 use zerocopy::FromBytes;
@@ -126,14 +126,8 @@ impl Host for Direct {
     }
 
     fn open(&mut self, from: Handle, names: &[&[u8]], access: Access) -> Result<Handle, Error> {
-        let flags = match access {
-            Access::Read => O_RDONLY,
-            Access::Write => O_WRONLY,
-            Access::Both => O_RDWR,
-            Access::Append => O_WRONLY | O_APPEND,
-        };
         let found = self.find(from, names)?;
-        let opened = ask(Operation::Open, found, [flags.into()], &[], &mut []);
+        let opened = ask(Operation::Open, found, [access.flags().into()], &[], &mut []);
         if found != from {
             self.close(found)?;
         }

@@ -5,7 +5,9 @@ use alloc::vec::Vec;
 use filesystem::{Changes, Error, Kind, Lock, LockFamily, MODE_BITS, Metadata, Statistics};
 use gates::Source;
 use linux_raw_sys::errno;
-use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
+use linux_raw_sys::general::{
+    O_APPEND, O_RDONLY, O_RDWR, O_WRONLY, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG,
+};
 
 const SECOND_NS: i64 = 1_000_000_000;
 
@@ -26,6 +28,18 @@ pub enum Access {
     Both,
     /// Every write goes to the end, whatever its offset.
     Append,
+}
+
+impl Access {
+    /// The flags that open a file for it, in Linux and in 9P2000.L alike.
+    pub fn flags(self) -> u32 {
+        match self {
+            Self::Read => O_RDONLY,
+            Self::Write => O_WRONLY,
+            Self::Both => O_RDWR,
+            Self::Append => O_WRONLY | O_APPEND,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use filesystem::{
 };
 use gates::Source;
 // 9P2000.L numbers these as Linux does on x86-64.
-use linux_raw_sys::general::{AT_REMOVEDIR, O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_WRONLY};
+use linux_raw_sys::general::{AT_REMOVEDIR, O_CREAT, O_EXCL, O_RDWR};
 use monitor::folder::{MAX_TRANSFER_BYTES, Message};
 
 use self::wire::Field::{self, Data, Text, U16, U32, U64};
@@ -145,16 +145,10 @@ impl Host for NineP {
     }
 
     fn open(&mut self, from: Handle, names: &[&[u8]], access: Access) -> Result<Handle, Error> {
-        let flags = match access {
-            Access::Read => O_RDONLY,
-            Access::Write => O_WRONLY,
-            Access::Both => O_RDWR,
-            Access::Append => O_WRONLY | O_APPEND,
-        };
         let new = self.walk(from, names)?;
         // When it runs short of descriptors, QEMU closes files and later opens whatever has their
         // names. It spares those with `O_EXCL`, which means nothing else here.
-        let fields = [U32(new.number), U32(flags | O_EXCL)];
+        let fields = [U32(new.number), U32(access.flags() | O_EXCL)];
         self.or_close(new, |this| this.tell(new, Message::Open, &fields))
     }
 

@@ -28,6 +28,14 @@ impl Finding {
     }
 }
 
+numbered! {
+    /// The use of memory that a check stopped. Zero stands for a finding that is not about one.
+    pub enum Attempt {
+        Read = 1,
+        Write,
+    }
+}
+
 /// The memory that one byte of shadow describes. The byte is 0 if all of it may be used, 1 to 7 if
 /// that many of its first bytes may, and otherwise one of [`poison`].
 pub const GRANULE_BYTES: u64 = 8;

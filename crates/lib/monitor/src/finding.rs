@@ -3,6 +3,7 @@
 use core::fmt;
 
 use abi::call::Call;
+use abi::hardening::Attempt;
 pub use abi::hardening::Finding;
 
 use crate::Line;
@@ -21,10 +22,12 @@ pub struct Access {
 
 /// Reports a bug in the calling compartment, which is a fault there.
 pub fn report(finding: Finding, access: Option<Access>, message: fmt::Arguments) -> ! {
-    let (address, verb) = access.map_or((0, 0), |it| (it.address, 1 + u64::from(it.writes)));
+    let (address, attempt) = access.map_or((0, 0), |Access { address, writes }| {
+        (address, if writes { Attempt::Write } else { Attempt::Read } as u64)
+    });
     let line = Line::of(message);
     let (text, length) = (line.bytes.as_ptr() as u64, line.length as u64);
-    diverge(Call::Panic, [text, length, finding as u64, address, verb])
+    diverge(Call::Panic, [text, length, finding as u64, address, attempt])
 }
 
 /// Like [`crate::panic`], for a compartment with `ubsan`, whose checks in Rust end in a panic.

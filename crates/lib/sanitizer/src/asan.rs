@@ -30,7 +30,7 @@ fn stop(start: u64, bytes: u64, writes: bool) -> ! {
 
 #[inline]
 pub fn check(start: u64, bytes: u64, writes: bool) {
-    if SHADOW.first_forbidden(start, bytes).is_some() {
+    if !SHADOW.allows(start, bytes) {
         stop(start, bytes, writes);
     }
 }

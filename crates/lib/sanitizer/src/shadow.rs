@@ -2,9 +2,6 @@
 
 use abi::hardening::{GRANULE_BYTES, Shadow, poison};
 
-/// The granules that one word of shadow describes.
-const WORD_BYTES: u64 = 8 * GRANULE_BYTES;
-
 /// A shadow that is mapped.
 #[derive(Clone, Copy)]
 pub struct Map(Shadow);
@@ -52,16 +49,48 @@ impl Map {
         }
     }
 
-    /// The first of these bytes that may not be used.
+    /// Whether all of these bytes may be used. It reads the shadow of no others.
     #[inline]
+    pub fn allows(self, start: u64, bytes: u64) -> bool {
+        let Some(span) = bytes.checked_sub(1) else { return true };
+        let last = start.saturating_add(span);
+        // Every granule but the last is used up to its end, so it must be wholly open.
+        let whole = (last / GRANULE_BYTES - start / GRANULE_BYTES) as usize;
+        let are_open = match whole {
+            0 => true,
+            1..4 => self.are_open::<u8>(start, whole),
+            4..16 => self.are_open::<u32>(start, whole),
+            16.. => self.are_open::<u128>(start, whole),
+        };
+        are_open && {
+            let usable = self.get(last);
+            usable == 0 || (last % GRANULE_BYTES + 1..GRANULE_BYTES).contains(&usable.into())
+        }
+    }
+
+    /// Whether `granules` from `start` are wholly open. Their shadow is a `Word` long, or longer.
+    #[inline(always)]
+    fn are_open<Word: Default + Eq>(self, start: u64, granules: usize) -> bool {
+        let is_zero = |offset: usize| {
+            let word = self.place(start).wrapping_add(offset).cast::<Word>();
+            // SAFETY: the promise of `new`, and every `Word` is an integer.
+            unsafe { word.read_unaligned() == Word::default() }
+        };
+        // The last word overlaps the one before, so no bytes are left over.
+        let (mut offset, last) = (0, granules - size_of::<Word>());
+        while offset < last {
+            if !is_zero(offset) {
+                return false;
+            }
+            offset += size_of::<Word>();
+        }
+        is_zero(last)
+    }
+
+    /// The first of these bytes that may not be used. [`Self::allows`] is faster.
     pub fn first_forbidden(self, start: u64, bytes: u64) -> Option<u64> {
         let end = start.saturating_add(bytes);
         let mut granule = start - start % GRANULE_BYTES;
-        // SAFETY: the promise of `new`.
-        let word = |granule| unsafe { self.place(granule).cast::<u64>().read_unaligned() };
-        while end - granule >= WORD_BYTES && word(granule) == 0 {
-            granule += WORD_BYTES;
-        }
         while granule < end && bytes != 0 {
             let usable = match self.get(granule) {
                 0 => None,

@@ -79,6 +79,28 @@ fn exactly_the_bytes_that_were_asked_for_are_open() {
 }
 
 #[test]
+fn a_range_is_allowed_only_if_each_of_its_bytes_is() {
+    const BYTES: u64 = 440;
+    let (mut heap, shadow) = heap(0);
+    let block = heap.allocate(BYTES, 8).unwrap();
+    for granule in (block..block + BYTES).step_by(GRANULE_BYTES as usize) {
+        for (value, usable) in [(1, 1), (4, 4), (7, 7), (8, 0), (poison::FREED, 0)] {
+            shadow.fill(granule, granule + 1, value);
+            let forbidden = granule + usable..granule + GRANULE_BYTES;
+            for start in block..block + 2 * GRANULE_BYTES {
+                for end in start..=block + BYTES {
+                    let first = (start.max(forbidden.start)..end.min(forbidden.end)).next();
+                    assert_eq!(shadow.first_forbidden(start, end - start), first);
+                    assert_eq!(shadow.allows(start, end - start), first.is_none());
+                }
+            }
+        }
+        shadow.open(granule, GRANULE_BYTES);
+    }
+    assert!(!shadow.allows(block, u64::MAX));
+}
+
+#[test]
 fn the_quarantine_keeps_a_freed_block_forbidden_and_without_it_the_next_block_hides_the_bug() {
     for (quarantine_bytes, found) in [(4096, Some("heap-use-after-free")), (0, None)] {
         let (mut heap, shadow) = heap(quarantine_bytes);

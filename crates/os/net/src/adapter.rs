@@ -51,7 +51,8 @@ impl<O: Outlet> phy::Device for Adapter<'_, O> {
         };
         // The stack has verified these before it chooses a socket.
         capabilities.checksum.ipv4 = Checksum::Tx;
-        capabilities.checksum.tcp = Checksum::Tx;
+        // It also fills in this one, on a segment's way out.
+        capabilities.checksum.tcp = Checksum::None;
         capabilities
     }
 }

@@ -7,6 +7,7 @@ use smoltcp::phy::Medium;
 use smoltcp::time::Instant;
 use smoltcp::wire::HardwareAddress;
 
+use super::checksum;
 use super::sent::Sent;
 use crate::adapter::{Adapter, Nowhere, Outlet, discard};
 use crate::clock::NEVER;
@@ -34,6 +35,7 @@ impl<D: Device> Outlet for Path<'_, D> {
     fn send<R>(&mut self, bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R {
         let write = |packet: &mut [u8]| {
             let result = write(packet);
+            checksum::fill(packet);
             self.sent.record(packet);
             result
         };

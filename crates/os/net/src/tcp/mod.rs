@@ -4,6 +4,7 @@
 //! TIME-WAIT. So are delayed acknowledgements, keep-alive and time-outs, which smoltcp has only in
 //! forms that BSD sockets cannot use.
 
+mod checksum;
 mod connection;
 mod disowned;
 mod engine;

@@ -5,6 +5,7 @@ use smoltcp::iface::SocketSet;
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{Ipv4Packet, Ipv4Repr, TcpPacket, TcpSeqNumber};
 
+use super::checksum;
 use super::engine::Path;
 use super::sent::{Sent, acknowledge};
 use crate::clock::NEVER;
@@ -35,22 +36,20 @@ impl Segment {
         let (syn, fin, rst) = (tcp.syn(), tcp.fin(), tcp.rst());
         let header_offset = usize::from(packet.header_len());
         let coherent = u8::from(syn) + u8::from(fin) + u8::from(rst) <= 1;
-        (coherent && tcp.verify_checksum(&header.src_addr.into(), &header.dst_addr.into())).then(
-            || Self {
-                flow: Flow {
-                    local: Endpoint::new(header.dst_addr, tcp.dst_port()),
-                    peer: Endpoint::new(header.src_addr, tcp.src_port()),
-                },
-                sequence: tcp.seq_number(),
-                header_offset,
-                payload_offset: header_offset + usize::from(tcp.header_len()),
-                payload_bytes: tcp.payload().len(),
-                syn,
-                ack: tcp.ack(),
-                fin,
-                rst,
+        (coherent && checksum::is_right(&packet)).then(|| Self {
+            flow: Flow {
+                local: Endpoint::new(header.dst_addr, tcp.dst_port()),
+                peer: Endpoint::new(header.src_addr, tcp.src_port()),
             },
-        )
+            sequence: tcp.seq_number(),
+            header_offset,
+            payload_offset: header_offset + usize::from(tcp.header_len()),
+            payload_bytes: tcp.payload().len(),
+            syn,
+            ack: tcp.ack(),
+            fin,
+            rst,
+        })
     }
 
     /// Whether it asks for a new connection.

@@ -36,8 +36,8 @@ fn connect_and_capture(receive_buffer_bytes: u32) -> (Host, Socket, Frame) {
     (world.server, far, frames.try_iter().filter(from_client).last().unwrap())
 }
 
-/// Delivers a copy of `model` that carries `bytes` from `offset` in the stream.
-fn inject(host: &mut Host, model: &[u8], offset: usize, bytes: usize, fin: bool) {
+/// A copy of `model` that carries `bytes` from `offset` in the stream.
+fn carrying(model: &[u8], offset: usize, bytes: usize, fin: bool) -> Frame {
     let mut frame = [model, &vec![9; bytes]].concat();
     let total_bytes = frame.len() - ETHERNET_HEADER_LEN;
     let mut ip = Ipv4Packet::new_unchecked(&mut frame[ETHERNET_HEADER_LEN..]);
@@ -46,8 +46,31 @@ fn inject(host: &mut Host, model: &[u8], offset: usize, bytes: usize, fin: bool)
     tcp.set_seq_number(TcpSeqNumber(tcp.seq_number().0.wrapping_add(offset as i32)));
     tcp.set_fin(fin);
     fix_checksums(&mut frame);
-    host.link.device.arriving.push_back(frame);
+    frame
+}
+
+fn inject(host: &mut Host, model: &[u8], offset: usize, bytes: usize, fin: bool) {
+    host.link.device.arriving.push_back(carrying(model, offset, bytes, fin));
     host.poll(0);
+}
+
+#[test]
+fn a_segment_with_any_bit_changed_is_dropped_until_its_checksum_is_right() {
+    let (mut server, far, model) = connect_and_capture(64 << 10);
+    let intact = carrying(&model, 0, 37, false);
+    let addresses_start = ETHERNET_HEADER_LEN + 12;
+    for bit in 8 * addresses_start..8 * intact.len() {
+        let mut frame = intact.clone();
+        frame[bit / 8] ^= 1 << (bit % 8);
+        Ipv4Packet::new_unchecked(&mut frame[ETHERNET_HEADER_LEN..]).fill_checksum();
+        server.link.device.arriving.push_back(frame);
+        server.poll(0);
+        assert_eq!(receive(&mut server, far), Err(NetError::WouldBlock), "bit {bit}");
+        assert!(server.link.device.leaving.is_empty(), "bit {bit}");
+    }
+    server.link.device.arriving.push_back(intact);
+    server.poll(0);
+    assert_eq!(receive(&mut server, far), Ok(vec![9; 37]));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::backoff::{self, HEALTHY_NS};
 use abi::call::{Rights, bell};
 use abi::context::Trap;
 use abi::layout::MAX_COMPARTMENTS;
@@ -12,13 +13,6 @@ use spin::{Mutex, Once};
 use crate::cpu::Controls;
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::{clock, compartment, events, memory, plan, report, stacks, threads};
-
-/// A compartment that runs this long between crashes is not in a crash loop.
-const HEALTHY_NS: u64 = 50_000_000;
-
-/// The pause before a loop's second restart. It doubles with each one after that.
-const FIRST_PAUSE_NS: u64 = 10_000_000;
-const LONGEST_PAUSE_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
 struct History {
@@ -102,9 +96,7 @@ pub fn reset(crashed: &'static Compartment) {
     public.restarts_anywhere.fetch_add(1, Relaxed);
 
     let history = &mut HISTORY.lock()[index];
-    let doublings = history.streak.checked_sub(2);
-    let pause_ns = doublings
-        .map_or(0, |doublings| (FIRST_PAUSE_NS << doublings.min(16)).min(LONGEST_PAUSE_NS));
+    let pause_ns = backoff::pause_ns(history.streak);
     history.up_ns = clock::now_ns() + pause_ns;
     crate::watchdog::note_restart(crashed, history.up_ns);
     public.paused[index].store(pause_ns, Relaxed);

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let options = Options {
         mounts: data.into_iter().collect(),
         ports: env::var("BOOT_PORT").iter().map(|port| port.parse().unwrap()).collect(),
-        image: image.into(),
+        images: vec![image.into()],
         platform: if platform == "linux" { Platform::Linux } else { Platform::Qemu },
         arguments: [&"test".into()].into_iter().chain(arguments).cloned().collect(),
         network: (link == "network").then(Default::default),

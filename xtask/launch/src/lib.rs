@@ -1,10 +1,13 @@
-//! Runs an image and connects it to the host.
+//! Runs a system's images and connects them to the host.
 //!
 //! [`abi::boot`] says what passes between the two. Nothing here makes a file with a name, and each
 //! process that it starts ends with the launcher, even one that is killed.
 
+mod diagnostics;
 mod error;
 mod folders;
+mod guest;
+mod links;
 mod linux;
 mod network;
 mod options;
@@ -20,7 +23,6 @@ mod signals;
 mod supervise;
 
 use std::fmt;
-use std::fs::File;
 use std::io::{self, Write};
 
 use profile::Platform;
@@ -28,6 +30,7 @@ use profile::Platform;
 use self::error::During;
 pub use self::error::Error;
 pub use self::folders::landlock_support;
+use self::guest::Host;
 use self::linux::Linux;
 use self::network::{Connection, Link};
 pub use self::network::{Namespace, Subnet, open_tap, private_link_support};
@@ -37,13 +40,11 @@ pub use self::preflight::preflight;
 use self::qemu::Qemu;
 pub use self::qemu::kvm_support;
 pub use self::relay::raise_descriptor_limit;
-use self::report::Explainer;
 pub use self::report::{Frame, Location};
-use self::settings::Settings;
 use self::signals::Signals;
-use self::supervise::{Guest, supervise};
+use self::supervise::{Order, supervise};
 
-/// Runs the image to its end, writes `--result` (for an error too) and prints `--stats`.
+/// Runs the system to its end, writes `--result` (for an error too) and prints `--stats`.
 /// The caller prints an error, and exits with [`Outcome::status`] or [`Error::status`].
 ///
 /// The guest gets this process's standard streams and signals, so only one can run at a time.
@@ -67,26 +68,19 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
 
 fn launch(options: &Options) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
+    if options.images.len() != options.vms.len().max(1) {
+        let (images, vms) = (options.images.len(), options.vms.len());
+        return Err(Error::Usage(format!("there are {images} images for {vms} VMs")));
+    }
     let folders = folders::open(options)?;
     let (mut network, link) = Connection::new(options)?;
-    let settings = Settings::new(&network.complete(options))?.to_file()?;
-    // A build may put another image at the path before this one faults.
-    let image = File::open(&options.image).during(format!("open {}", options.image.display()))?;
+    let options = &network.complete(options);
     let signals = Signals::catch().during("catch signals")?;
-    let (mut guest, report): (Box<dyn Guest>, _) = match (options.platform, link) {
-        (Platform::Qemu, link) => {
-            let (guest, report) = Qemu::start(options, settings, link, &folders)?;
-            (Box::new(guest), report)
-        }
-        (Platform::Linux, link) => {
-            let tap = link.and_then(Link::into_tap);
-            let (guest, report) = Linux::start(options, settings, tap, &folders)?;
-            (Box::new(guest), report)
-        }
+    let mut host: Box<dyn Host> = match options.platform {
+        Platform::Qemu => Box::new(Qemu::new(options, link, &folders)?),
+        Platform::Linux => Box::new(Linux::new(options, link.and_then(Link::into_tap), &folders)?),
     };
-    let action = "watch the guest";
-    let explainer = Explainer::start(image, guest.printer()).during(action)?;
-    supervise(&mut *guest, report, explainer, &mut network, signals, options.timeout).during(action)
+    supervise(options, &mut *host, Order::from_environment()?, &mut network, signals)
 }
 
 /// Says what the monitor could not.

@@ -1,20 +1,28 @@
-//! Starts an image as a process of the host.
+//! Starts each image as a process of the host.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use abi::boot::{FIRST_FOLDER_FD, REPORT_FD, RULESET_FD, SETTINGS_FD, TAP_FD};
+use abi::boot::{FIRST_FOLDER_FD, REPORT_FD, RULESET_FD, SETTINGS_FD, Setting, TAP_FD};
+use abi::call::Rights;
 use rustix::process::{self, PTracer, Signal, WaitOptions};
 
+use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
 use crate::folders::{self, Confinement, Folder};
+use crate::guest::{Guest, Host, Printer};
+use crate::links::Links;
 use crate::options::Options;
 use crate::process::{FIRST_PASSED_FD, Passed, Process, check};
-use crate::supervise::Guest;
+use crate::settings::Settings;
 
 const _: () = assert!(
     SETTINGS_FD == FIRST_PASSED_FD
@@ -25,38 +33,106 @@ const _: () = assert!(
     "descriptors are numbered in the order that they are passed"
 );
 
-pub(crate) struct Linux(Process);
+pub(crate) struct Linux<'a> {
+    options: &'a Options,
+    images: Vec<File>,
+    tap: Option<OwnedFd>,
+    folders: &'a [Folder],
+    links: Links,
+}
 
-impl Linux {
-    /// Returns the guest and the stream of its report.
-    pub(crate) fn start(
-        options: &Options,
-        settings: OwnedFd,
+struct Sealed {
+    process: Process,
+    /// Carries the standard error of a VM that is not given the launcher's own.
+    copier: Option<(Arc<Diagnostics>, JoinHandle<()>)>,
+}
+
+impl<'a> Linux<'a> {
+    pub(crate) fn new(
+        options: &'a Options,
         tap: Option<OwnedFd>,
+        folders: &'a [Folder],
+    ) -> Result<Self, Error> {
+        let links = Links::new(options.images.len()).during("link the VMs")?;
+        Ok(Self { options, images: options.open_images()?, tap, folders, links })
+    }
+
+    /// All that VM `number` is given, in the order of [`abi::boot`].
+    fn descriptors(
+        &self,
+        number: usize,
+        mut settings: Settings,
+        reporter: UnixStream,
         folders: &[Folder],
-    ) -> Result<(Self, UnixStream), Error> {
-        let action = || format!("run {}", options.image.display());
-        let (report, reporter) = UnixStream::pair().during(action())?;
-        let mut passed = Passed::default();
-        passed.add(settings);
-        passed.add(reporter);
+    ) -> Result<Passed, Error> {
+        let action = "pass a descriptor to the image";
+        let tap = self.tap.as_ref().filter(|_| self.options.grants(number, Rights::NET_DEVICE));
         // Without a device, something else keeps its number from going to what follows.
-        passed
-            .add(tap.map_or_else(|| File::open("/dev/null").map(Into::into), Ok).during(action())?);
-        let confinement = (!folders.is_empty()).then(|| Confinement::new(folders));
-        if confinement.is_some() {
-            passed.add(folders::ruleset(folders)?);
+        let tap = tap.map_or_else(|| File::open("/dev/null").map(Into::into), OwnedFd::try_clone);
+        let mut rest = vec![reporter.into(), tap.during(action)?];
+        if !folders.is_empty() {
+            rest.push(folders::ruleset(folders)?);
         }
         for folder in folders {
-            passed.add(folder.directory.try_clone().during(action())?);
+            rest.push(folder.directory.try_clone().during(action)?);
         }
+        let ends = self.links.ends(number);
+        if !ends.is_empty() {
+            settings.push(Setting::Links, (REPORT_FD as usize + rest.len()).to_string())?;
+        }
+        for descriptor in ends.iter().flat_map(|end| [end.memory, end.wakes_peer, end.wakes_self]) {
+            rest.push(descriptor.try_clone_to_owned().during(action)?);
+        }
+        let mut passed = Passed::default();
+        for descriptor in [settings.to_file()?].into_iter().chain(rest) {
+            passed.add(descriptor);
+        }
+        Ok(passed)
+    }
+
+    /// Runs the image by its path, which is what `ps` then shows, unless a build has replaced it.
+    fn command(&self, number: usize, passed: &mut Passed) -> io::Result<Command> {
         // A bare file name would be looked for on PATH.
-        let mut command = Command::new(std::path::absolute(&options.image).during(action())?);
-        command.env_clear();
-        if options.gdb {
+        let path = std::path::absolute(&self.options.images[number])?;
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let opened = identity(self.images[number].metadata()?);
+        let mut command = match fs::metadata(&path).map(identity) {
+            Ok(found) if found == opened => Command::new(&path),
+            _ => {
+                let descriptor = passed.add(self.images[number].try_clone()?);
+                Command::new(format!("/proc/self/fd/{descriptor}"))
+            }
+        };
+        command.arg0(path).arg(self.options.label(number)).env_clear();
+        Ok(command)
+    }
+}
+
+impl Host for Linux<'_> {
+    fn start(
+        &mut self,
+        number: usize,
+        settings: Settings,
+    ) -> Result<(Box<dyn Guest>, UnixStream), Error> {
+        let options = self.options;
+        let action = || format!("run {}", options.images[number].display());
+        let folders = if options.grants(number, Rights::HOST_FILES) { self.folders } else { &[] };
+        let (report, reporter) = UnixStream::pair().during(action())?;
+        let mut passed = self.descriptors(number, settings, reporter, folders)?;
+        let mut command = self.command(number, &mut passed).during(action())?;
+        let mut diagnostics = None;
+        if !options.grants(number, Rights::CONSOLE) {
+            // The launcher's standard error may be a terminal, from which input could be read.
+            let (ours, theirs) = UnixStream::pair().during(action())?;
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(OwnedFd::from(theirs));
+            diagnostics = Some(Arc::new(Diagnostics::new(ours, true)));
+        }
+        let is_debugged = options.gdb && number == 0;
+        if is_debugged {
             // SAFETY: `trace_me` makes system calls only, and does not allocate.
             unsafe { command.pre_exec(trace_me) };
         }
+        let confinement = (!folders.is_empty()).then(|| Confinement::new(folders));
         let confine = move || confinement.as_ref().map_or(Ok(()), Confinement::enter);
         // SAFETY: `confine` makes system calls only, and does not allocate.
         let process = match unsafe { Process::spawn(command, passed, confine) } {
@@ -67,24 +143,65 @@ impl Linux {
             ))),
             spawned => spawned.during(action()),
         }?;
-        if options.gdb {
+        if is_debugged {
             leave_stopped(&process).during("stop the image for a debugger")?;
             crate::notice(format_args!(
                 "waiting for a debugger; attach with: gdb -p {} -ex 'handle SIGSTOP noprint'",
                 process.id().as_raw_pid()
             ));
         }
-        Ok((Self(process), report))
+        let copier = diagnostics.map(|diagnostics| {
+            let copied = diagnostics.clone();
+            thread::Builder::new().spawn(move || copied.copy()).map(|thread| (diagnostics, thread))
+        });
+        let copier = copier.transpose().during("copy the guest's output")?;
+        Ok((Box::new(Sealed { process, copier }), report))
+    }
+
+    /// A monitor writes its report straight into the stream.
+    fn report_lag(&self) -> Duration {
+        Duration::ZERO
     }
 }
 
-impl Guest for Linux {
-    fn process(&mut self) -> &mut Process {
-        &mut self.0
+impl AsFd for Sealed {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.process.as_fd()
+    }
+}
+
+impl Guest for Sealed {
+    fn printer(&self) -> Printer {
+        let diagnostics = self.copier.as_ref().map(|(diagnostics, _)| diagnostics.clone());
+        Box::new(move |text| match &diagnostics {
+            Some(diagnostics) => diagnostics.notice(format_args!("{text}")),
+            None => crate::notice(format_args!("{text}")),
+        })
     }
 
     fn terminate(&mut self) {
-        self.0.signal(Signal::TERM);
+        self.process.signal(Signal::TERM);
+    }
+
+    fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+    }
+
+    fn set_suspended(&mut self, suspended: bool) {
+        self.process.set_suspended(suspended);
+    }
+
+    fn wait(&mut self) -> io::Result<String> {
+        Ok(self.process.wait()?.to_string())
+    }
+}
+
+impl Drop for Sealed {
+    fn drop(&mut self) {
+        self.kill();
+        if let Some((_, copier)) = self.copier.take() {
+            let _ = copier.join();
+        }
     }
 }
 

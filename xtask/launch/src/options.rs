@@ -1,18 +1,24 @@
 //! What a run is asked to do.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use profile::{Destination, Mount, MountKind, Network, Platform, Port, Profile};
+use abi::call::Rights;
+use profile::{APP, Destination, Mount, MountKind, Network, Platform, Port, Profile, Vm};
+
+use crate::error::{During, Error};
 
 /// Everything that is decided at launch. Start from [`Options::from_profile`].
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The ELF file. [`preflight`](crate::preflight) does not look at it.
-    pub image: PathBuf,
+    /// An ELF file for each of `vms`. [`preflight`](crate::preflight) does not look at them.
+    pub images: Vec<PathBuf>,
+    /// The application's comes first. One that is alone is given everything, whatever it says here.
+    pub vms: Vec<Vm>,
     pub platform: Platform,
     /// The application's arguments. The first is its name.
     pub arguments: Vec<OsString>,
@@ -45,12 +51,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// What the profile alone asks for, with no `image` yet.
+    /// What the profile alone asks for, with no `images` yet.
     pub fn from_profile(profile: &Profile) -> Self {
         let app = &profile.app;
         let mut components = profile.compartments.iter().flat_map(|each| &each.components);
         Self {
-            image: PathBuf::new(),
+            images: Vec::new(),
+            vms: profile.vms(),
             platform: profile.machine.platform,
             arguments: [&app.component].into_iter().chain(&app.args).map(Into::into).collect(),
             environment: app.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -74,6 +81,39 @@ impl Options {
             fuzz: Vec::new(),
             injections: Vec::new(),
         }
+    }
+
+    pub(crate) fn vm(&self, number: usize) -> Vm {
+        if self.vms.len() > 1 {
+            return self.vms[number].clone();
+        }
+        Vm {
+            name: APP.into(),
+            compartments: self.injections.iter().map(|it| it.compartment.clone()).collect(),
+            rights: Rights::all(),
+            max_restarts: 0,
+            call_timeout: None,
+        }
+    }
+
+    /// Whether VM `number` is given the device or the settings that `right` stands for.
+    pub(crate) fn grants(&self, number: usize, right: Rights) -> bool {
+        self.vm(number).rights.contains(right)
+    }
+
+    /// A word for the command line of a VM's process, by which people can tell it from the others.
+    pub(crate) fn label(&self, number: usize) -> String {
+        format!("caisson-vm-{}", self.vm(number).name)
+    }
+
+    pub(crate) fn open_image(&self, number: usize) -> Result<File, Error> {
+        let path = &self.images[number];
+        File::open(path).during(format!("open {}", path.display()))
+    }
+
+    /// For reboots, as a build may put other images at the paths meanwhile.
+    pub(crate) fn open_images(&self) -> Result<Vec<File>, Error> {
+        (0..self.images.len()).map(|number| self.open_image(number)).collect()
     }
 }
 

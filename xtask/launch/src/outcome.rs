@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::mem::take;
 use std::path::Path;
 
 use abi::boot::{records, report};
@@ -61,7 +62,7 @@ pub enum EndedBy {
 
 /// The fields mean what those of [`report`] do. Addresses are hexadecimal text, since many readers
 /// of JSON round large numbers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Fault {
     #[serde(rename = "fault")]
     pub kind: String,
@@ -89,6 +90,33 @@ pub struct Heap {
     pub live_bytes: u64,
     pub peak_bytes: u64,
     pub limit_bytes: u64,
+}
+
+/// What `--stats` has gathered from the lives of one VM.
+#[derive(Default)]
+pub(crate) struct Statistics {
+    crossings: Vec<Crossings>,
+    heaps: Vec<Heap>,
+}
+
+impl Statistics {
+    /// Takes one life's rows. Every life of an image gives the same ones, in the same order.
+    pub fn take_from(&mut self, life: &mut Outcome) {
+        for (row, earlier) in life.crossings.iter_mut().zip(&self.crossings) {
+            row.count = row.count.saturating_add(earlier.count);
+        }
+        for (row, earlier) in life.heaps.iter_mut().zip(&self.heaps) {
+            row.peak_bytes = row.peak_bytes.max(earlier.peak_bytes);
+        }
+        if !life.heaps.is_empty() {
+            (self.crossings, self.heaps) = (take(&mut life.crossings), take(&mut life.heaps));
+        }
+    }
+
+    pub fn add_to(self, run: &mut Outcome) {
+        run.crossings.extend(self.crossings);
+        run.heaps.extend(self.heaps);
+    }
 }
 
 impl Outcome {

@@ -11,12 +11,14 @@ use crate::options::{Accelerator, Options};
 use crate::qemu::kvm_support;
 use crate::relay::Listener;
 use crate::settings::Settings;
+use crate::supervise::Order;
 
-/// Checks all but the image: that the options agree, that the ports are free, and that the TAP
+/// Checks all but the images: that the options agree, that the ports are free, and that the TAP
 /// device, the mounts, the accelerator and the result's folder can be used.
 pub fn preflight(options: &Options) -> Result<(), Error> {
     check_options(options)?;
-    Settings::new(options)?;
+    Order::from_environment()?;
+    Settings::new(options, 0)?;
     let folders = crate::folders::open(options)?;
     if options.platform == Platform::Linux && !folders.is_empty() {
         crate::folders::ruleset(&folders)?;

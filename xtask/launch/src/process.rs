@@ -96,6 +96,10 @@ impl Process {
         let _ = process::pidfd_send_signal(&self.ended, signal);
     }
 
+    pub(crate) fn set_suspended(&self, suspended: bool) {
+        self.signal(if suspended { Signal::STOP } else { Signal::CONT });
+    }
+
     pub(crate) fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait()
     }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use abi::boot::{MAX_SETTINGS_BYTES, Setting};
+use abi::call::Rights;
 use profile::{Address, Platform};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::{stdio, termios};
@@ -21,18 +22,11 @@ use crate::options::{Injection, Options};
 pub(crate) struct Settings(Vec<u8>);
 
 impl Settings {
-    pub(crate) fn new(options: &Options) -> Result<Self, Error> {
-        let mut settings = Self(Vec::new());
-        for argument in &options.arguments {
-            settings.push(Setting::Argument, argument.as_bytes())?;
-        }
-        let variables = options.environment.iter().enumerate();
-        let last: HashMap<_, _> = variables.clone().map(|(at, (name, _))| (name, at)).collect();
-        for (_, (name, value)) in variables.filter(|(at, (name, _))| last[name] == *at) {
-            if name.is_empty() || name.as_bytes().contains(&b'=') {
-                return Err(Error::Usage(format!("{name:?} cannot name an environment variable")));
-            }
-            settings.push(Setting::Environment, [name.as_bytes(), value.as_bytes()].join(&b'='))?;
+    /// What VM `number` may know.
+    pub(crate) fn new(options: &Options, number: usize) -> Result<Self, Error> {
+        let (mut settings, vm) = (Self(Vec::new()), options.vm(number));
+        if vm.rights.contains(Rights::APPLICATION) {
+            settings.push_invocation(options)?;
         }
         if let Some(network) = &options.network {
             let address = match network.address {
@@ -52,7 +46,8 @@ impl Settings {
             let access = if mount.writable { "rw" } else { "ro" };
             settings.push(Setting::Mount, format!("{access}:{}", mount.guest))?;
         }
-        for Injection { compartment, interval } in &options.injections {
+        let is_here = |it: &&Injection| vm.compartments.contains(&it.compartment);
+        for Injection { compartment, interval } in options.injections.iter().filter(is_here) {
             settings
                 .push(Setting::InjectFault, format!("{compartment}:{}", interval.as_nanos()))?;
         }
@@ -79,7 +74,22 @@ impl Settings {
         Ok(settings)
     }
 
-    fn push(&mut self, setting: Setting, value: impl AsRef<[u8]>) -> Result<(), Error> {
+    fn push_invocation(&mut self, options: &Options) -> Result<(), Error> {
+        for argument in &options.arguments {
+            self.push(Setting::Argument, argument.as_bytes())?;
+        }
+        let variables = options.environment.iter().enumerate();
+        let last: HashMap<_, _> = variables.clone().map(|(at, (name, _))| (name, at)).collect();
+        for (_, (name, value)) in variables.filter(|(at, (name, _))| last[name] == *at) {
+            if name.is_empty() || name.as_bytes().contains(&b'=') {
+                return Err(Error::Usage(format!("{name:?} cannot name an environment variable")));
+            }
+            self.push(Setting::Environment, [name.as_bytes(), value.as_bytes()].join(&b'='))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn push(&mut self, setting: Setting, value: impl AsRef<[u8]>) -> Result<(), Error> {
         let (key, value) = (setting.key(), value.as_ref());
         if value.contains(&0) {
             return Err(Error::Usage(format!("the application's {key} cannot hold a NUL byte")));
@@ -114,7 +124,11 @@ mod tests {
     }
 
     fn values(options: &Options, setting: Setting) -> Vec<String> {
-        let settings = Settings::new(options).unwrap();
+        values_in(options, 0, setting)
+    }
+
+    fn values_in(options: &Options, number: usize, setting: Setting) -> Vec<String> {
+        let settings = Settings::new(options, number).unwrap();
         let found =
             abi::boot::records(&settings.0).filter(|(key, _)| *key == setting.key().as_bytes());
         found.map(|(_, value)| String::from_utf8(value.into()).unwrap()).collect()
@@ -143,10 +157,31 @@ mod tests {
     }
 
     #[test]
+    fn a_vm_gets_only_its_own_settings() {
+        let vm = |name: &str, rights| profile::Vm {
+            name: name.into(),
+            compartments: vec![name.into()],
+            rights,
+            ..options().vm(0)
+        };
+        let options = Options {
+            vms: vec![vm("app", Rights::APPLICATION), vm("network", Rights::NET_DEVICE)],
+            environment: vec![("TOKEN".into(), "secret".into())],
+            network: Some(Default::default()),
+            injections: vec!["network".parse().unwrap()],
+            ..options()
+        };
+        let settings =
+            [Setting::Argument, Setting::Environment, Setting::Address, Setting::InjectFault];
+        let counts = |number| settings.map(|setting| values_in(&options, number, setting).len());
+        assert_eq!([counts(0), counts(1)], [[1, 1, 1, 0], [0, 0, 1, 1]]);
+    }
+
+    #[test]
     fn text_that_would_forge_a_record_or_overflow_the_guest_is_refused() {
         for argument in ["a\0trace=".into(), "x".repeat(MAX_SETTINGS_BYTES)] {
             let options = Options { arguments: vec![argument.into()], ..options() };
-            assert!(matches!(Settings::new(&options), Err(Error::Usage(_))));
+            assert!(matches!(Settings::new(&options, 0), Err(Error::Usage(_))));
         }
     }
 }

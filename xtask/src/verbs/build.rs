@@ -1,4 +1,4 @@
-//! `build`: builds an image and prints its path.
+//! `build`: builds a system's images and prints their paths.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -50,9 +50,14 @@ pub fn needs(profile: &Profile) -> Vec<Need> {
     needs.into_iter().filter_map(|(need, needed)| needed.then_some(need)).collect()
 }
 
-/// Builds what the cache lacks, showing progress, and gives the image's path.
+/// Builds what the cache lacks, showing progress, and gives the path of each VM's image.
+pub fn images(plan: &Plan, stats: bool) -> Result<Vec<PathBuf>, Failure> {
+    Ok(vec![built(plan, stats)?.path])
+}
+
+/// Like [`images`], for a system of one VM.
 pub fn image(plan: &Plan, stats: bool) -> Result<PathBuf, Failure> {
-    Ok(built(plan, stats)?.path)
+    Ok(images(plan, stats)?.swap_remove(0))
 }
 
 fn built(plan: &Plan, stats: bool) -> Result<Image, Failure> {

@@ -1,4 +1,4 @@
-//! `run`: builds an image if needed, and runs it.
+//! `run`: builds a system's images if needed, and runs them.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -87,7 +87,7 @@ impl Arguments {
         }
     }
 
-    /// Builds the image, once all that is quick to check has passed.
+    /// Builds the images, once all that is quick to check has passed.
     fn prepare(&self, setup: bool) -> Result<Options, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
@@ -102,7 +102,7 @@ impl Arguments {
         // A client is a convenience: it is installed on request, and never demanded.
         needs.extend((setup && profile.app.component == "redis").then_some(Need::RedisClient));
         host::require(&needs, setup)?;
-        Ok(Options { image: build::image(&plan, self.stats)?, ..options })
+        Ok(Options { images: build::images(&plan, self.stats)?, ..options })
     }
 
     fn options(&self, profile: &Profile) -> Result<Options, launch::Error> {

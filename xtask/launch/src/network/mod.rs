@@ -38,6 +38,15 @@ pub(crate) enum Link {
 }
 
 impl Link {
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
+        Ok(match self {
+            Self::Tap(tap) => Self::Tap(tap.try_clone()?),
+            Self::User { subnet, forwards } => {
+                Self::User { subnet: *subnet, forwards: forwards.clone() }
+            }
+        })
+    }
+
     pub(crate) fn into_tap(self) -> Option<OwnedFd> {
         match self {
             Self::Tap(tap) => Some(tap),

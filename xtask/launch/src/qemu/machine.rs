@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 
 use abi::boot::{EXIT_PORT, STDIO_PORT, TAP_MAC};
-use abi::layout::QUEUE_DEPTH;
+use abi::layout::{MAX_VMS, QUEUE_DEPTH};
 
 use crate::network::{Forward, Subnet};
 use crate::options::Accelerator;
@@ -17,9 +17,13 @@ const FIRMWARE: &str = "qboot.rom";
 const MIN_RECEIVE_QUEUE: usize = 256;
 /// Folders' devices fill the functions of the slots from here on, clear of those that QEMU assigns.
 const FIRST_SHARE_SLOT: usize = 0x10;
+/// Links take the slots just below those.
+const FIRST_LINK_SLOT: usize = FIRST_SHARE_SLOT - MAX_VMS;
 const FUNCTIONS_PER_SLOT: usize = 8;
 
 pub(crate) struct Machine {
+    /// Shows on the command line, and means nothing to the guest.
+    pub name: String,
     pub accelerator: Accelerator,
     /// Replaces the accelerator's usual model.
     pub cpu: Option<String>,
@@ -29,9 +33,11 @@ pub(crate) struct Machine {
     /// Connected sockets for COM1, COM2 and the virtio console.
     pub diagnostics: RawFd,
     pub report: RawFd,
-    pub stdio: RawFd,
+    pub stdio: Option<RawFd>,
     pub network: Option<Backend>,
     pub shares: Vec<Share>,
+    /// For each other VM in order, a socket that leads to an ivshmem server.
+    pub links: Vec<RawFd>,
     /// A listening socket. The CPU waits until a debugger lets it go.
     pub debugger: Option<RawFd>,
 }
@@ -58,6 +64,7 @@ impl Machine {
             Accelerator::Kvm => ("kvm", "host"),
             Accelerator::Tcg => ("tcg", "max"),
         };
+        add("-name", &self.name.replace(',', ",,"));
         add("-M", "q35,sata=off,smbus=off");
         add("-accel", accelerator);
         add("-cpu", self.cpu.as_deref().unwrap_or(cpu));
@@ -73,12 +80,14 @@ impl Machine {
             add("-chardev", &format!("socket,id={name},fd={socket}"));
             add("-serial", &format!("chardev:{name}"));
         }
-        add("-chardev", &format!("socket,id=stdio,fd={}", self.stdio));
-        add(
-            "-device",
-            &format!("virtio-serial-pci,disable-legacy=on,max_ports={}", STDIO_PORT + 1),
-        );
-        add("-device", &format!("virtserialport,chardev=stdio,nr={STDIO_PORT}"));
+        if let Some(socket) = self.stdio {
+            add("-chardev", &format!("socket,id=stdio,fd={socket}"));
+            add(
+                "-device",
+                &format!("virtio-serial-pci,disable-legacy=on,max_ports={}", STDIO_PORT + 1),
+            );
+            add("-device", &format!("virtserialport,chardev=stdio,nr={STDIO_PORT}"));
+        }
         add("-device", "virtio-rng-pci,disable-legacy=on");
 
         if let Some(backend) = &self.network {
@@ -110,6 +119,10 @@ impl Machine {
                     "virtio-9p-pci,disable-legacy=on,fsdev=folder{number},mount_tag=folder{number},addr={slot:x}.{function},multifunction=on"
                 ),
             );
+        }
+        for (slot, socket) in (FIRST_LINK_SLOT..).zip(&self.links) {
+            add("-chardev", &format!("socket,id=link{slot},fd={socket}"));
+            add("-device", &format!("ivshmem-doorbell,chardev=link{slot},vectors=1,addr={slot:x}"));
         }
         if let Some(listener) = self.debugger {
             add("-chardev", &format!("socket,id=gdb,fd={listener},server=on,wait=off,nodelay=on"));
@@ -144,6 +157,7 @@ mod tests {
 
     fn machine() -> Machine {
         Machine {
+            name: "test".into(),
             accelerator: Accelerator::Tcg,
             cpu: None,
             memory_bytes: 64 << 20,
@@ -151,9 +165,10 @@ mod tests {
             settings: 4,
             diagnostics: 5,
             report: 6,
-            stdio: 7,
+            stdio: Some(7),
             network: None,
             shares: Vec::new(),
+            links: Vec::new(),
             debugger: None,
         }
     }

@@ -1,31 +1,34 @@
-//! Starts an image in QEMU.
+//! Starts each image in a QEMU of its own.
 
-mod diagnostics;
+mod ivshmem;
 mod machine;
-mod streams;
+pub(crate) mod streams;
 
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use abi::boot::request;
+use abi::call::Rights;
 use rustix::process::Signal;
 use rustix::stdio;
 
-use self::diagnostics::Diagnostics;
 use self::machine::{Backend, Machine, Share};
+use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
 use crate::folders::{Folder, prepare_for_folders};
+use crate::guest::{Guest, Host, Printer};
+use crate::links::Links;
 use crate::network::Link;
 use crate::options::{Accelerator, Options};
 use crate::process::{Passed, Process};
-use crate::supervise::{Guest, Printer};
+use crate::settings::Settings;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 /// Names a CPU model, with any features to add or drop, as QEMU's `-cpu` takes it.
@@ -45,49 +48,88 @@ pub fn kvm_support() -> Result<(), String> {
     device.map(drop).map_err(|error| format!("/dev/kvm does not open: {error}"))
 }
 
-pub(crate) struct Qemu {
+pub(crate) struct Qemu<'a> {
+    options: &'a Options,
+    images: Vec<File>,
+    accelerator: Accelerator,
+    network: Option<Link>,
+    folders: &'a [Folder],
+    links: Links,
+    /// The request stream of VM 0, once it has started.
+    application: Arc<OnceLock<Arc<UnixStream>>>,
+}
+
+struct Emulator {
     process: Process,
-    stdio: Arc<UnixStream>,
+    /// Absent in a VM that does not have the console.
+    stdio: Option<Arc<UnixStream>>,
     requests: Arc<UnixStream>,
     diagnostics: Arc<Diagnostics>,
     copiers: Vec<JoinHandle<()>>,
+    _ivshmem_servers: Vec<UnixStream>,
 }
 
-impl Qemu {
-    /// Returns the guest and the stream of its report.
-    pub(crate) fn start(
-        options: &Options,
-        settings: OwnedFd,
-        link: Option<Link>,
-        folders: &[Folder],
-    ) -> Result<(Self, UnixStream), Error> {
-        let image =
-            File::open(&options.image).during(format!("open {}", options.image.display()))?;
+impl<'a> Qemu<'a> {
+    pub(crate) fn new(
+        options: &'a Options,
+        network: Option<Link>,
+        folders: &'a [Folder],
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            options,
+            images: options.open_images()?,
+            accelerator: options.accelerator.unwrap_or_else(best_accelerator),
+            network,
+            folders,
+            links: Links::new(options.images.len()).during("link the VMs")?,
+            application: Arc::default(),
+        })
+    }
+}
+
+impl Host for Qemu<'_> {
+    fn start(
+        &mut self,
+        number: usize,
+        settings: Settings,
+    ) -> Result<(Box<dyn Guest>, UnixStream), Error> {
+        let (options, passing) = (self.options, "pass a descriptor to QEMU");
+        let grants = |right| options.grants(number, right);
         let mut passed = Passed::default();
         let mut channel = || {
             let (ours, theirs) = UnixStream::pair().during("make a socket for QEMU")?;
             Ok::<_, Error>((ours, passed.add(theirs)))
         };
-        let (diagnostics, report, console) = (channel()?, channel()?, channel()?);
+        let (diagnostics, report) = (channel()?, channel()?);
+        let (console, stdio) = grants(Rights::CONSOLE).then(channel).transpose()?.unzip();
+        let servers = self.links.ends(number).into_iter().map(|end| {
+            ivshmem::serve(number, end).map(|(server, client)| (server, passed.add(client)))
+        });
+        let (servers, links) = servers.collect::<Result<_, _>>().during("link the VMs")?;
+        let folders = if grants(Rights::HOST_FILES) { self.folders } else { &[] };
         let shares = folders.iter().map(|folder| {
             let directory = passed.add(folder.directory.try_clone()?);
             io::Result::Ok(Share { directory, writable: folder.writable })
         });
+        let network = self.network.as_ref().filter(|_| grants(Rights::NET_DEVICE));
+        let network = network.map(Link::try_clone).transpose().during(passing)?;
         let machine = Machine {
-            shares: shares.collect::<Result<_, _>>().during("pass a folder to QEMU")?,
-            accelerator: options.accelerator.unwrap_or_else(best_accelerator),
+            name: options.label(number),
+            shares: shares.collect::<Result<_, _>>().during(passing)?,
+            accelerator: self.accelerator,
             cpu: std::env::var(CPU_VARIABLE).ok().filter(|model| !model.is_empty()),
             memory_bytes: options.memory_bytes,
-            image: passed.add(image),
-            settings: passed.add(settings),
+            image: passed.add(self.images[number].try_clone().during(passing)?),
+            settings: passed.add(settings.to_file()?),
             diagnostics: diagnostics.1,
             report: report.1,
-            stdio: console.1,
-            network: link.map(|link| match link {
+            stdio,
+            network: network.map(|link| match link {
                 Link::Tap(tap) => Backend::Tap(passed.add(tap)),
                 Link::User { subnet, forwards } => Backend::User { subnet, forwards },
             }),
-            debugger: match options.gdb {
+            links,
+            debugger: match options.gdb && number == 0 {
                 true => Some(passed.add(await_debugger(options).during("listen for a debugger")?)),
                 false => None,
             },
@@ -105,48 +147,60 @@ impl Qemu {
             spawned => spawned.during(format!("run {PROGRAM}")),
         }?;
         let requests = Arc::new(report.0.try_clone().during("make a socket for QEMU")?);
-        let (stdio, diagnostics) = (Arc::new(console.0), Arc::new(Diagnostics::new(diagnostics.0)));
-        let mut qemu = Self {
+        if number == 0 {
+            self.application.get_or_init(|| requests.clone());
+        }
+        let diagnostics = Arc::new(Diagnostics::new(diagnostics.0, options.images.len() > 1));
+        let mut emulator = Emulator {
             process,
-            stdio,
+            stdio: console.map(Arc::new),
             requests,
             diagnostics: diagnostics.clone(),
             copiers: Vec::new(),
+            _ivshmem_servers: servers,
         };
 
         let action = "copy the guest's output";
-        qemu.copy(move |_, _| diagnostics.copy()).during(action)?;
-        qemu.copy(|console, requests| {
+        emulator.copy(move || diagnostics.copy()).during(action)?;
+        if let Some(console) = emulator.stdio.clone() {
+            let application = self.application.clone();
             // A guest cannot get SIGPIPE from here, and might otherwise print for ever.
-            let closed = || streams::request(requests, request::TERMINATE, "");
-            streams::copy_output(console, stdio::stdout(), closed);
-        })
-        .during(action)?;
-        Ok((qemu, report.0))
+            let closed = move || {
+                if let Some(requests) = application.get() {
+                    streams::request(requests, request::TERMINATE, "");
+                }
+            };
+            let copier = move || streams::copy_output(&console, stdio::stdout(), closed);
+            emulator.copy(copier).during(action)?;
+        }
+        Ok((Box::new(emulator), report.0))
     }
+}
 
-    /// Runs `copier`, given the console and the request stream, in a thread that ends with QEMU.
-    fn copy(
-        &mut self,
-        copier: impl FnOnce(&UnixStream, &UnixStream) + Send + 'static,
-    ) -> io::Result<()> {
-        let (console, requests) = (self.stdio.clone(), self.requests.clone());
-        self.copiers.push(thread::Builder::new().spawn(move || copier(&console, &requests))?);
+impl Emulator {
+    /// Runs `copier` in a thread that ends with QEMU.
+    fn copy(&mut self, copier: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.copiers.push(thread::Builder::new().spawn(copier)?);
         Ok(())
     }
 }
 
-impl Guest for Qemu {
-    fn process(&mut self) -> &mut Process {
-        &mut self.process
+impl AsFd for Emulator {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.process.as_fd()
     }
+}
 
+impl Guest for Emulator {
     fn ready(&mut self, uptime: Option<Duration>) -> io::Result<()> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         if let Some(boot_time) = uptime.and_then(|uptime| now.checked_sub(uptime)) {
             streams::request(&self.requests, request::BOOT_TIME, &boot_time.as_nanos().to_string());
         }
-        self.copy(streams::copy_input)
+        let (Some(console), requests) = (self.stdio.clone(), self.requests.clone()) else {
+            return Ok(());
+        };
+        self.copy(move || streams::copy_input(&console, &requests))
     }
 
     fn printer(&self) -> Printer {
@@ -157,19 +211,30 @@ impl Guest for Qemu {
     fn terminate(&mut self) {
         streams::request(&self.requests, request::TERMINATE, "");
     }
+
+    fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+    }
+
+    fn set_suspended(&mut self, suspended: bool) {
+        self.process.set_suspended(suspended);
+    }
+
+    fn wait(&mut self) -> io::Result<String> {
+        Ok(self.process.wait()?.to_string())
+    }
 }
 
-impl Drop for Qemu {
-    /// Returns once all that the guest wrote has been passed on.
+impl Drop for Emulator {
     fn drop(&mut self) {
-        self.process.signal(Signal::KILL);
+        self.kill();
         for copier in self.copiers.drain(..) {
             let _ = copier.join();
         }
     }
 }
 
-fn best_accelerator() -> Accelerator {
+pub(crate) fn best_accelerator() -> Accelerator {
     let Err(reason) = kvm_support() else { return Accelerator::Kvm };
     crate::notice(format_args!("no KVM ({reason}), so QEMU emulates the CPU, which is slow"));
     Accelerator::Tcg
@@ -180,7 +245,7 @@ fn await_debugger(options: &Options) -> io::Result<TcpListener> {
     let listener = listen(USUAL_GDB_PORT).or_else(|_| listen(0))?;
     crate::notice(format_args!(
         "waiting for a debugger; attach with: gdb '{}' -ex 'target remote {}'",
-        options.image.to_string_lossy().replace('\'', r"'\''"),
+        options.images[0].to_string_lossy().replace('\'', r"'\''"),
         listener.local_addr()?
     ));
     Ok(listener)

@@ -10,18 +10,18 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::{process, stdio, termios};
 
-pub(super) const CHUNK_BYTES: usize = 64 << 10;
+pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 /// How often a background job looks whether it has got the terminal.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
 /// Sends the monitor one request.
-pub(super) fn request(mut requests: &UnixStream, key: &str, value: &str) {
+pub(crate) fn request(mut requests: &UnixStream, key: &str, value: &str) {
     // This fails only if QEMU has gone, which the supervisor learns by waiting.
     let _ = requests.write_all(format!("{key}={value}\0").as_bytes());
 }
 
 /// Copies until QEMU closes `from`. If `to` closes first, calls `closed` and discards the rest.
-pub(super) fn copy_output(mut from: &UnixStream, to: BorrowedFd<'_>, closed: impl FnOnce()) {
+pub(crate) fn copy_output(mut from: &UnixStream, to: BorrowedFd<'_>, closed: impl FnOnce()) {
     let mut chunk = vec![0; CHUNK_BYTES];
     let mut closed = Some(closed);
     loop {
@@ -37,7 +37,7 @@ pub(super) fn copy_output(mut from: &UnixStream, to: BorrowedFd<'_>, closed: imp
 }
 
 /// Whoever shares a standard stream may have made it non-blocking.
-pub(super) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
+pub(crate) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
     while !bytes.is_empty() {
         match rustix::io::write(to, bytes) {
             Ok(length) => bytes = &bytes[length..],
@@ -51,7 +51,7 @@ pub(super) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errn
 }
 
 /// Copies standard input until it ends, which the monitor is told, or until QEMU closes `to`.
-pub(super) fn copy_input(mut to: &UnixStream, requests: &UnixStream) {
+pub(crate) fn copy_input(mut to: &UnixStream, requests: &UnixStream) {
     let input = stdio::stdin();
     let mut chunk = vec![0; CHUNK_BYTES];
     let mut total_bytes = 0_u64;

@@ -4,11 +4,11 @@ mod backtrace;
 mod explainer;
 mod symbols;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use abi::boot::{records, report};
-use abi::layout::MAX_COMPARTMENTS;
+use abi::layout::{MAX_COMPARTMENTS, MAX_VMS};
 
 pub use self::backtrace::{Frame, Location};
 pub(crate) use self::explainer::Explainer;
@@ -65,6 +65,10 @@ pub(crate) struct Report {
     /// The guest has passed a limit, and nothing more is taken.
     pub overflowed: bool,
     pub restarts: BTreeMap<String, u64>,
+    /// The numbers of the VMs that it says are stuck.
+    pub overruns: BTreeSet<usize>,
+    /// Its last record has come.
+    pub is_whole: bool,
 }
 
 impl Report {
@@ -86,7 +90,12 @@ impl Report {
                 let uptime_ns = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
                 (self.ready, self.uptime) = (true, uptime_ns.map(Duration::from_nanos));
             }
-            if key == report::RESTARTED.as_bytes() {
+            self.is_whole |= key == report::STATUS.as_bytes();
+            if key == report::OVERRUN.as_bytes() {
+                let number = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+                self.overruns.extend(number.filter(|number: &usize| *number < MAX_VMS));
+                self.pending.truncate(self.whole_bytes);
+            } else if key == report::RESTARTED.as_bytes() {
                 *self.restarts.entry(String::from_utf8_lossy(value).into()).or_default() += 1;
                 Incident::read(&self.pending).map(&mut survived);
                 self.pending.clear();

@@ -82,7 +82,7 @@ pub fn launch(
     on_tap: bool,
 ) -> Result<u8, Failure> {
     let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
-    options.image = image.into();
+    options.images = vec![image.into()];
     options.arguments.extend_from_slice(arguments);
     options.injections = injections.into();
     options.ports.clear();

@@ -88,7 +88,7 @@ impl Life {
         };
         let options = Options {
             mounts: self.scratch.iter().map(mount).collect(),
-            image: self.image.clone(),
+            images: vec![self.image.clone()],
             platform: if self.on_qemu { Platform::Qemu } else { Platform::Linux },
             arguments: self.arguments.iter().map(Into::into).collect(),
             environment: self.environment.iter().map(|(k, v)| (k.into(), v.into())).collect(),

@@ -4,11 +4,11 @@
 
 #[path = "../src/platform/qemu/calendar.rs"]
 mod calendar;
-#[path = "../src/platform/qemu/memory/entry.rs"]
+#[path = "../src/platform/x86/memory/entry.rs"]
 mod entry;
 #[path = "../src/platform/qemu/virtio/event_index.rs"]
 mod event_index;
-#[path = "../src/platform/qemu/memory/frames.rs"]
+#[path = "../src/platform/x86/memory/frames.rs"]
 mod frames;
 #[path = "../src/platform/qemu/virtio/messages.rs"]
 mod messages;

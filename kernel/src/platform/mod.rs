@@ -16,7 +16,9 @@ use abi::public::Public;
 cfg_select! {
     feature = "qemu" => {
         mod qemu;
+        mod x86;
         pub use qemu::Qemu as Machine;
+        use qemu::board;
     }
     _ => {
         mod linux;
@@ -105,6 +107,13 @@ pub trait Platform {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<u64, Error>;
+
+    /// Wakes the peer of the plan's `link`th link from its present [`Platform::wait`], or else its
+    /// next. Does nothing if the peer is not there.
+    ///
+    /// Before it calls [`crate::start`], a platform maps each region of kind `Shared`, writable and
+    /// under that region's key, to the memory that the peer has at the same address.
+    fn kick(link: usize);
 
     /// Sends the launcher part of the report.
     fn report(bytes: &[u8]);

@@ -1,85 +1,29 @@
 //! The monitor in ring 0 of QEMU's q35 machine.
-//!
-//! There is one CPU, and ring 0 takes interrupts only inside [`timer::idle`]. Interrupt handlers
-//! take no lock that is held there, and nothing touches lazy memory while it holds the lock on the
-//! page tables, so no lock is ever contended.
 
 mod apic;
-mod boot;
+pub mod board;
 mod calendar;
 mod clocks;
-mod cpu;
 mod entropy;
-mod entry;
-mod exit;
-mod interrupts;
-mod memory;
+mod ivshmem;
 mod pci;
 mod registers;
-mod segments;
 mod serial;
-mod timer;
 mod virtio;
 
-use core::ops::Range;
-
 use abi::boot::EXIT_PORT;
-use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
+use abi::call::{Descriptor, Error, Queue, Stream};
 use abi::folder::{Operation, Request};
-use abi::public::Public;
 use x86_64::instructions::hlt;
 use x86_64::instructions::port::Port;
 
-use super::{Exit, Platform};
+use super::Platform;
+use super::x86::{self, interrupts, memory, timer};
 
 pub struct Qemu;
 
 impl Platform for Qemu {
-    #[inline]
-    fn public() -> &'static Public {
-        memory::public()
-    }
-
-    fn with_all_keys<T>(access: impl FnOnce() -> T) -> T {
-        let pkru = cpu::pkru();
-        cpu::set_pkru(0);
-        let result = access();
-        cpu::set_pkru(pkru);
-        result
-    }
-
-    #[inline]
-    fn leave(exit: Exit) -> ! {
-        exit::leave(exit)
-    }
-
-    fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
-        memory::map(range, protection, key)
-    }
-
-    fn populate(range: Range<u64>) -> Result<(), Error> {
-        memory::populate(range)
-    }
-
-    fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
-        memory::protect(range, protection, key)
-    }
-
-    fn unmap(range: Range<u64>) -> Result<(), Error> {
-        memory::unmap(range)
-    }
-
-    fn discard(range: Range<u64>) -> Result<(), Error> {
-        memory::discard(range)
-    }
-
-    fn memory() -> Memory {
-        memory::usage()
-    }
-
-    fn is_readable(address: u64) -> bool {
-        memory::is_backed(address)
-    }
+    x86::processor_methods!();
 
     fn reference_ns() -> u64 {
         clocks::reference_ns()
@@ -146,6 +90,10 @@ impl Platform for Qemu {
             Operation::Exchange => virtio::folders::exchange(request.handle, input, output),
             _ => Err(Error::Absent),
         }
+    }
+
+    fn kick(link: usize) {
+        ivshmem::kick(link);
     }
 
     fn report(bytes: &[u8]) {

@@ -1,5 +1,6 @@
 //! Functions on the first PCI bus, reached through the configuration ports.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -100,6 +101,20 @@ impl Function {
         let address = u64::from(high) << 32 | u64::from(low & !BAR_FLAGS);
         // SAFETY: the range is this function's, and the caller answers for its use.
         unsafe { Registers::map(address + offset, bytes) }
+    }
+
+    /// The physical addresses of a memory BAR that is not yet in use.
+    pub fn measure(&mut self, bar: u8) -> Option<Range<u64>> {
+        self.0.update_command(Ports, |command| command - CommandRegister::MEMORY_ENABLE);
+        let found = self.0.bar(bar, Ports);
+        self.0.update_command(Ports, |command| command | CommandRegister::MEMORY_ENABLE);
+        match found? {
+            Bar::Memory32 { address, size, .. } => {
+                Some(address.into()..u64::from(address) + u64::from(size))
+            }
+            Bar::Memory64 { address, size, .. } => Some(address..address.checked_add(size)?),
+            Bar::Io { .. } => None,
+        }
     }
 
     /// Points the first MSI-X entries at `vectors`. False if the function has too few.

@@ -44,6 +44,13 @@ pub fn device(range: Range<u64>) -> NonNull<u8> {
     NonNull::new(physical(range, Entry::monitor_data().uncached())).expect("the window is not at 0")
 }
 
+/// Maps a page of a link, cached and under `key`, to a frame that is not this machine's own.
+pub fn share(page: u64, frame: u64, key: u64) {
+    let entry = Entry::lazy(Protection::READ | Protection::WRITE, key).on_loan(frame);
+    let result = SPACE.lock().tables.set(page, entry);
+    or_refuse(result);
+}
+
 /// Maps RAM that the frame allocator was told to leave alone.
 pub fn bytes(range: Range<u64>) -> &'static [u8] {
     let length = (range.end - range.start) as usize;

@@ -1,16 +1,18 @@
 //! What each exception and interrupt means.
 
-use abi::call::bell;
 use abi::context::Registers;
 use x86_64::registers::control::Cr2;
 use x86_64::structures::idt::PageFaultErrorCode;
 
 use super::entry::{TrapFrame, VectorState};
-use super::{apic, cpu, exit, memory, serial, timer};
+use super::{cpu, exit, memory, timer};
+use crate::platform::board;
 use crate::traps::{self, Access, Event};
 
 /// Exceptions (Intel SDM volume 3A, table 6-1), and then the monitor's own choices.
 pub mod vector {
+    #![allow(dead_code, reason = "each platform has its own devices")]
+
     pub const DIVIDE_ERROR: u8 = 0;
     pub const DEBUG: u8 = 1;
     pub const NON_MASKABLE: u8 = 2;
@@ -91,22 +93,22 @@ fn page_fault(frame: &TrapFrame) -> Option<Event> {
     memory::resolve(address, access, frame.in_ring_3(), cpu::pkru()).err()
 }
 
+/// What an interrupt turned out to be for.
+pub struct Causes {
+    pub timer: bool,
+    pub device: bool,
+}
+
 fn interrupt(number: u8, frame: &TrapFrame) -> Option<Event> {
-    apic::end_interrupt();
-    match number {
-        vector::TIMER if frame.in_ring_3() => {
-            timer::start_tick();
-            return traps::tick(cpu::pkru(), frame.rip);
-        }
-        vector::TIMER => {
-            timer::note_expiry();
-            return None;
-        }
-        vector::REQUEST => serial::serve_requests(),
-        vector::NET => crate::events::ring(bell::NET_DEVICE),
-        vector::CONSOLE_INPUT => crate::events::ring(bell::CONSOLE_INPUT),
-        _ => {}
+    let causes = board::interrupt(number, frame.in_ring_3());
+    if causes.device {
+        timer::note_device();
     }
-    timer::note_device();
+    if causes.timer && frame.in_ring_3() {
+        timer::start_tick();
+        return traps::tick(cpu::pkru(), frame.rip);
+    } else if causes.timer {
+        timer::note_expiry();
+    }
     None
 }

@@ -8,9 +8,8 @@ use core::sync::atomic::{AtomicBool, compiler_fence};
 
 use x86_64::instructions::interrupts;
 
-use super::apic;
 use crate::clock::now_ns;
-use crate::platform::TICK_NS;
+use crate::platform::{TICK_NS, board};
 
 /// Whether the timer is running, with at most [`TICK_NS`] to go.
 static TICKING: AtomicBool = AtomicBool::new(false);
@@ -49,7 +48,7 @@ pub fn idle(timeout_ns: Option<u64>) {
 
 fn start(delay_ns: u64) {
     TICKING.store(delay_ns <= TICK_NS, Relaxed);
-    apic::start_timer(u32::try_from(delay_ns).unwrap_or(u32::MAX));
+    board::start_timer(delay_ns);
 }
 
 fn halt() {

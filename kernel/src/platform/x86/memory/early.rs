@@ -18,7 +18,7 @@ pub use super::entry::{BOOT_FLAGS as PAGE_FLAGS, TABLE_FLAGS};
 use super::frames::Frames;
 use super::tables::{self, RECURSIVE_INDEX, SCRATCH, Tables};
 use super::{PUBLIC_ALIAS, SPACE, window};
-use crate::platform::qemu::segments;
+use crate::platform::x86::segments;
 use crate::report::refuse;
 
 // Where the boot tables are, in bytes from the root. Each of the first two is a level-3 table and
@@ -64,7 +64,8 @@ pub fn init(
     let taken = IMAGE_PHYSICAL_BASE..bitmap.end;
     let settings = if settings.is_empty() { ram_end..ram_end } else { settings };
     let fits = ram.clone().any(|range| range.start <= taken.start && taken.end <= range.end);
-    if !fits || settings.start < taken.end {
+    // Xen's loader puts the settings between the image and the tables, and QEMU's at the top.
+    if !fits || (settings.start < taken.end && root < settings.end) {
         too_little_memory(total_bytes, taken.end + FIRMWARE_BYTES);
     }
 
@@ -72,7 +73,9 @@ pub fn init(
     let storage = unsafe { slice::from_raw_parts_mut(bitmap.start as *mut u64, words) };
     let mut frames = Frames::new(storage, ram_end);
     for range in ram {
-        for free in [0..taken.start, taken.end..settings.start, settings.end..ram_end] {
+        for free in
+            [0..taken.start, taken.end..settings.start, settings.end.max(taken.end)..ram_end]
+        {
             frames.add(range.start.max(free.start)..range.end.min(free.end));
         }
     }
@@ -83,7 +86,7 @@ pub fn init(
     }
 
     let mut tables = Tables { frames };
-    protect_image(&mut tables, root - IMAGE_PHYSICAL_BASE);
+    protect_image(&mut tables, root - IMAGE_PHYSICAL_BASE, &settings);
     *SPACE.lock() = super::Space {
         tables,
         total_bytes,
@@ -107,8 +110,8 @@ fn too_little_memory(total_bytes: u64, needed_bytes: u64) -> ! {
     ))
 }
 
-/// Gives each loaded region its rights, and frees the pages that are in none.
-fn protect_image(tables: &mut Tables, image_bytes: u64) {
+/// Gives each loaded region its rights, and frees the pages that are in none and not `kept`.
+fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
     let frame_of = |page: u64| page - IMAGE_BASE + IMAGE_PHYSICAL_BASE;
     let pages = |range: Range<u64>| range.step_by(PAGE_BYTES as usize);
     let mut set = |page, entry| tables.set(page, entry).expect("the image's tables exist");
@@ -118,9 +121,7 @@ fn protect_image(tables: &mut Tables, image_bytes: u64) {
             RegionKind::Code => Protection::READ | Protection::EXECUTE,
             RegionKind::Constants | RegionKind::Public => Protection::READ,
             RegionKind::Statics | RegionKind::GateState => Protection::READ | Protection::WRITE,
-            RegionKind::Heap | RegionKind::Stack | RegionKind::Exchange | RegionKind::Packets => {
-                continue;
-            }
+            _ => continue,
         };
         let rights = Entry::lazy(protection, region.key);
         pages(region.span.range()).for_each(|page| set(page, rights.backed_by(frame_of(page))));
@@ -134,7 +135,10 @@ fn protect_image(tables: &mut Tables, image_bytes: u64) {
     for page in pages(IMAGE_BASE..IMAGE_BASE + image_bytes) {
         if !tables::lookup(page).is_mapped() {
             tables.set(page, Entry::UNMAPPED).expect("the image's tables exist");
-            tables.frames.give_back(frame_of(page));
+            let frame = frame_of(page);
+            if frame + PAGE_BYTES <= kept.start || kept.end <= frame {
+                tables.frames.give_back(frame);
+            }
         }
     }
     tlb::flush_all();

@@ -1,15 +1,16 @@
-//! From the PVH entry to [`crate::start`].
+//! From the PVH entry to a monitor that has its CPU, its memory and its settings.
 
 use core::ops::Range;
 use core::slice;
 
-use abi::boot::{EXIT_PORT, MAX_SETTINGS_BYTES, STATUS_REFUSED};
+use abi::boot::MAX_SETTINGS_BYTES;
 use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 use x86_64::registers::control::{Cr0Flags, Cr4Flags, EferFlags};
 use x86_64::structures::gdt::DescriptorFlags;
 
 use super::memory::early;
-use super::{apic, clocks, cpu, entropy, entry, memory, segments, serial, timer, virtio};
+use super::{cpu, entry, memory, segments};
+use crate::platform::board;
 use crate::report::refuse;
 
 /// The monitor's heap takes memory only as it is touched.
@@ -20,13 +21,13 @@ const MAP_TYPE_RAM: u32 = 1;
 
 /// `struct hvm_start_info`, version 1, from Xen's `arch-x86/hvm/start_info.h`.
 #[repr(C, packed)]
-struct StartInfo {
+pub struct StartInfo {
     magic: u32,
     version: u32,
     _flags: u32,
     module_count: u32,
     modules: u64,
-    _command_line: u64,
+    pub command_line: u64,
     _rsdp: u64,
     map: u64,
     map_count: u32,
@@ -70,20 +71,16 @@ core::arch::global_asm!(
         | Cr4Flags::OSXMMEXCPT_ENABLE.bits(),
     efer = const EferFlags::LONG_MODE_ENABLE.bits(),
     code_segment = const DescriptorFlags::KERNEL_CODE64.bits(),
-    diagnostics_port = const serial::DIAGNOSTICS_PORT,
-    report_port = const serial::REPORT_PORT,
-    exit_port = const EXIT_PORT,
-    refused = const STATUS_REFUSED,
+    start_info_bytes = const board::START_INFO_BYTES,
     stack = sym segments::MONITOR_STACK,
     stack_bytes = const segments::MONITOR_STACK_BYTES,
-    main = sym main,
+    main = sym board::main,
     options(att_syntax),
 );
 
-/// Runs with the first 4 GiB still mapped at their own addresses. `tables_start..tables_end` holds
-/// the page tables that `boot.s` built.
-extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u64) -> ! {
-    serial::init();
+/// Call it with the first 4 GiB still mapped at their own addresses, which it ends. `tables` holds
+/// the page tables that `boot.s` built. Returns the settings.
+pub fn init(start_info: &StartInfo, tables: Range<u64>) -> &'static [u8] {
     cpu::init();
     segments::init();
     entry::init();
@@ -99,25 +96,14 @@ extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u64) -
     let settings = settings_module(start_info);
     early::init(
         ram.map(|entry| entry.address..entry.address.saturating_add(entry.bytes)),
-        tables_start..tables_end,
+        tables,
         settings.clone(),
     );
     let settings = memory::window::bytes(settings);
     // SAFETY: the range is fresh, writable and used for nothing else.
     unsafe { crate::heap::init(memory::window::lazy(HEAP_BYTES), HEAP_BYTES as usize) };
 
-    clocks::init();
-    apic::init();
-    serial::listen();
-    entropy::init();
-    virtio::console::init();
-    if crate::plan().packets.bytes() != 0 {
-        virtio::net::init();
-    }
-    crate::settings::keep(settings);
-    virtio::folders::init();
-    timer::start_tick();
-    crate::start(settings)
+    settings
 }
 
 /// The physical addresses of the launcher's settings, which are the first module.

@@ -16,13 +16,6 @@
     loop 1b
 .endm
 
-.macro write_port port, first, end
-    mov $\port, %dx
-    mov $(\first - {load_offset}), %esi
-    mov $(\end - \first), %ecx
-    rep outsb
-.endm
-
 .pushsection .text.pvh_start, "ax", @progbits
 .code32
 .globl _start
@@ -33,6 +26,12 @@ _start:
 
     # The page tables go after the image, from %ebp to %esp.
     mov $(caisson.image_end - {load_offset} + 4095), %ebp
+.if {start_info_bytes}
+    # And after what the loader has put there, of which the start information is the last.
+    lea {start_info_bytes} + 4095(%ebx), %eax
+    cmp %eax, %ebp
+    cmovb %eax, %ebp
+.endif
     and $-4096, %ebp
     lea -{physical_base}(%ebp), %edx
     shr $12, %edx                           # %edx: pages in the image
@@ -47,7 +46,7 @@ _start:
     notl {headroom}(%esp)
     cmp {headroom}(%esp), %eax
     notl {headroom}(%esp)
-    je .Lpvh_refuse
+    je pvh_too_little_memory
 
     mov %ebp, %edi
     mov %esp, %ecx
@@ -97,15 +96,6 @@ _start:
     lgdtl .Lpvh_gdt_pointer - {load_offset}
     ljmp $8, $(.Lpvh_long_mode - {load_offset})
 
-# The monitor's statics may lie past the end of RAM, so this refusal cannot be left to Rust.
-.Lpvh_refuse:
-    write_port {diagnostics_port}, .Lpvh_diagnostic, .Lpvh_report
-    write_port {report_port}, .Lpvh_report, .Lpvh_report_end
-    mov ${refused}, %al
-    out %al, ${exit_port}
-1:  hlt
-    jmp 1b
-
 .code64
 .Lpvh_long_mode:
     mov %ebx, %edi
@@ -123,15 +113,6 @@ _start:
 .Lpvh_gdt_pointer:
     .word 15
     .long .Lpvh_gdt - {load_offset}
-.Lpvh_diagnostic:
-    .ascii "caisson: the machine has too little memory to load this image\n"
-.Lpvh_report:
-    .asciz "cause=refused"
-    .asciz "compartment=monitor"
-    .asciz "message=the machine has too little memory to load this image"
-    .asciz "status={refused}"
-.Lpvh_report_end:
 .popsection
 
 .purgem fill_entries
-.purgem write_port

@@ -7,6 +7,7 @@
 //! | Unmapped | Any | Zero |
 //! | Lazy | Any | The rights of every page under it, none of which has a frame yet |
 //! | Backed | The last | Rights and a frame. It is present unless the rights are none |
+//! | On loan | The last | Rights and a frame that is shared with another VM. It is not `is_mapped` |
 //! | Table | Above the last | The next table |
 
 use abi::call::Protection;
@@ -77,6 +78,11 @@ impl Entry {
     pub fn backed_by(self, frame: u64) -> Self {
         let present = if self.0 & READABLE == 0 { 0 } else { PRESENT };
         Self(self.0 | frame | BACKED | TOUCHED | present)
+    }
+
+    /// This lazy entry's rights to a frame that it does not own, and so can never free.
+    pub fn on_loan(self, frame: u64) -> Self {
+        Self(self.backed_by(frame).0 & !(MAPPED | BACKED))
     }
 
     /// The lazy entry with the same rights.

@@ -1,0 +1,79 @@
+//! The monitor in ring 0 of an x86-64 virtual machine: all that `qemu` and `xen` have in common.
+//!
+//! There is one CPU, and ring 0 takes interrupts only inside [`timer::idle`]. Interrupt handlers
+//! take no lock that is held there, and nothing touches lazy memory while it holds the lock on the
+//! page tables, so no lock is ever contended.
+//!
+//! What differs is in each platform's `board` module: how boot goes on, the timer, and what its
+//! interrupts mean.
+
+pub mod boot;
+pub mod cpu;
+pub mod entropy;
+mod entry;
+pub mod exit;
+pub mod interrupts;
+pub mod memory;
+mod segments;
+pub mod timer;
+
+/// The methods of [`super::Platform`] that need no device, for a module that imports `x86`.
+macro_rules! processor_methods {
+    () => {
+        #[inline]
+        fn public() -> &'static abi::public::Public {
+            x86::memory::public()
+        }
+
+        fn with_all_keys<T>(access: impl FnOnce() -> T) -> T {
+            let pkru = x86::cpu::pkru();
+            x86::cpu::set_pkru(0);
+            let result = access();
+            x86::cpu::set_pkru(pkru);
+            result
+        }
+
+        #[inline]
+        fn leave(exit: super::Exit) -> ! {
+            x86::exit::leave(exit)
+        }
+
+        fn map(
+            range: core::ops::Range<u64>,
+            protection: abi::call::Protection,
+            key: u64,
+        ) -> Result<(), abi::call::Error> {
+            x86::memory::map(range, protection, key)
+        }
+
+        fn populate(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
+            x86::memory::populate(range)
+        }
+
+        fn protect(
+            range: core::ops::Range<u64>,
+            protection: abi::call::Protection,
+            key: u64,
+        ) -> Result<(), abi::call::Error> {
+            x86::memory::protect(range, protection, key)
+        }
+
+        fn unmap(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
+            x86::memory::unmap(range)
+        }
+
+        fn discard(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
+            x86::memory::discard(range)
+        }
+
+        fn memory() -> abi::call::Memory {
+            x86::memory::usage()
+        }
+
+        fn is_readable(address: u64) -> bool {
+            x86::memory::is_backed(address)
+        }
+    };
+}
+
+pub(super) use processor_methods;

@@ -3,18 +3,20 @@
 use core::ops::Range;
 
 use abi::boot::Setting;
-use abi::call::Error;
+use abi::call::{Error, Rights};
 use abi::folder::{MAX_FOLDERS, Operation, Request};
 use abi::layout::APP_SPACE;
 use abi::plan::Compartment;
 
 use crate::memory::{borrow, borrow_mut};
 use crate::platform::{Machine, Platform};
-use crate::settings;
+use crate::{plan, settings};
 
-/// Whether each folder is writable, in the order of their numbers.
+/// Whether each folder is writable, in the order of their numbers. Every VM is told of the
+/// mounts, and only one is given the folders.
 pub fn writable() -> impl Iterator<Item = bool> {
-    let mounts = (0..MAX_FOLDERS).map_while(|index| settings::get(Setting::Mount, index));
+    let most = if plan().grants(Rights::HOST_FILES) { MAX_FOLDERS } else { 0 };
+    let mounts = (0..most).map_while(|index| settings::get(Setting::Mount, index));
     mounts.map(|mount| mount.starts_with(b"rw:"))
 }
 

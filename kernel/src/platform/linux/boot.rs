@@ -15,7 +15,7 @@ use linux_raw_sys::general::{__NR_pkey_alloc, __NR_read, __NR_uname};
 use linux_raw_sys::system::new_utsname;
 
 use super::doorway::{STACK, STACK_BYTES};
-use super::{host, io, memory, seal, signals, tap};
+use super::{host, io, links, memory, seal, signals, tap};
 use crate::memory::READ_WRITE;
 use crate::{heap, plan, report, settings};
 
@@ -65,6 +65,7 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     if plan().keys != 0 {
         assign_keys();
     }
+    links::start();
     // SAFETY: the caller vouches for the stack.
     remove_vdso(unsafe { auxiliary_value(host_stack, AT_SYSINFO_EHDR) });
     signals::start();

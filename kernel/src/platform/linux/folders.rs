@@ -25,12 +25,12 @@ use zerocopy::IntoBytes;
 
 use super::host;
 
-/// The calls that this module makes once compartments run, but for [`CALLS_WITH_MODES`].
-pub const CALLS: [u32; 19] = [
+/// The calls that this module makes once compartments run, but for `fcntl` and
+/// [`CALLS_WITH_MODES`].
+pub const CALLS: [u32; 18] = [
     __NR_pwrite64,
     __NR_fstat,
     __NR_close,
-    __NR_fcntl,
     __NR_fsync,
     __NR_unlinkat,
     __NR_flock,
@@ -47,6 +47,9 @@ pub const CALLS: [u32; 19] = [
     __NR_fchownat,
     __NR_utimensat,
 ];
+
+/// All that `fcntl` may do. With `F_SETFL`, this process could make another VM's doorbell block.
+pub const FCNTL_COMMANDS: [u32; 2] = [F_OFD_SETLK, F_OFD_GETLK];
 
 /// The calls that could make a set-id file, and which of its arguments is each one's mode.
 pub const CALLS_WITH_MODES: [(u32, usize); 2] = [(__NR_openat, 3), (__NR_chmod, 1)];

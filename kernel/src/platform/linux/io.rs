@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::TAP_FD;
 use abi::call::{Error, bell};
+use abi::layout::MAX_VMS;
 use linux_raw_sys::errno::{EAGAIN, EFAULT, EINTR};
 use linux_raw_sys::general::{
     __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait2, __NR_poll, __NR_read, __NR_signalfd4,
@@ -24,7 +25,8 @@ pub const STOP_SIGNALS: u64 = signals::mask(SIGTERM) | signals::mask(SIGINT);
 static EPOLL_FD: AtomicU64 = AtomicU64::new(0);
 static SIGNAL_FD: AtomicU64 = AtomicU64::new(0);
 
-fn watch(fd: u64, bell: u64) -> Result<u64, u32> {
+/// Has `fd` end a wait whenever it gets more to read, and ring `bell` then.
+pub fn watch(fd: u64, bell: u64) -> Result<u64, u32> {
     let event = epoll_event { events: EPOLLIN | EPOLLET, data: bell };
     // SAFETY: the call reads one event.
     unsafe {
@@ -60,7 +62,7 @@ pub fn wait(timeout_ns: Option<u64>) {
         tv_nsec: (ns % 1_000_000_000) as i64,
     });
     let timeout = timeout.as_ref().map_or(0, |timeout| &raw const *timeout as u64);
-    let mut ready = [epoll_event { events: 0, data: 0 }; 3];
+    let mut ready = [epoll_event { events: 0, data: 0 }; 3 + MAX_VMS];
     let arguments =
         [EPOLL_FD.load(Relaxed), ready.as_mut_ptr() as u64, ready.len() as u64, timeout];
     // SAFETY: the call reads the timeout and writes at most the array. A tick may cut it short.

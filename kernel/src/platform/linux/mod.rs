@@ -5,6 +5,7 @@ mod doorway;
 mod folders;
 mod host;
 mod io;
+mod links;
 mod memory;
 mod seal;
 mod signals;
@@ -138,6 +139,10 @@ impl Platform for Linux {
         output: &mut [u8],
     ) -> Result<u64, Error> {
         folders::serve(operation, request, input, output)
+    }
+
+    fn kick(link: usize) {
+        links::kick(link);
     }
 
     fn report(mut bytes: &[u8]) {

@@ -7,9 +7,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::folder::SET_ID_BITS;
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general::{
-    __NR_clock_gettime, __NR_epoll_pwait2, __NR_exit_group, __NR_getrandom, __NR_madvise,
-    __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl, __NR_pread64,
-    __NR_read, __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
+    __NR_clock_gettime, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom,
+    __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl,
+    __NR_pread64, __NR_read, __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
 };
 use linux_raw_sys::prctl::PR_SET_NO_NEW_PRIVS;
 use linux_raw_sys::ptrace::{
@@ -79,6 +79,10 @@ fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
             program.push(sock_filter { jf: checks.len() as u8, ..skip_if(number, 0) });
             program.extend(checks);
         }
+        let [first, second] = folders::FCNTL_COMMANDS;
+        let checks = [load(argument(1)), skip_if(first, 2), skip_if(second, 1), trap, allow];
+        program.push(sock_filter { jf: checks.len() as u8, ..skip_if(__NR_fcntl, 0) });
+        program.extend(checks);
     }
     program.extend(
         allowed.iter().enumerate().map(|(index, &number)| skip_if(number, allowed.len() - index)),

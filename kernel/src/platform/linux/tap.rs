@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::{Setting, TAP_FD};
-use abi::call::{Descriptor, Queue};
+use abi::call::{Descriptor, Queue, Rights};
 use abi::layout::{PACKET_BYTES, QUEUE_DEPTH};
 use heapless::Vec;
 use linux_raw_sys::general::{__NR_read, __NR_write};
@@ -20,7 +20,8 @@ static EMPTY: Mutex<Vec<Descriptor, QUEUE_DEPTH>> = Mutex::new(Vec::new());
 static SENT: Mutex<Vec<Descriptor, QUEUE_DEPTH>> = Mutex::new(Vec::new());
 
 pub fn attach() {
-    ATTACHED.store(settings::get(Setting::Address, 0).is_some(), Relaxed);
+    let has_address = settings::get(Setting::Address, 0).is_some();
+    ATTACHED.store(has_address && plan().grants(Rights::NET_DEVICE), Relaxed);
 }
 
 pub fn attached() -> bool {

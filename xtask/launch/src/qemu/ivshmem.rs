@@ -14,14 +14,17 @@ use crate::links::End;
 const PROTOCOL_VERSION: i64 = 0;
 const SHARED_MEMORY: i64 = -1;
 
-/// Returns the server's socket, and the one for VM `number`'s device. A client's ID is its VM's number.
+/// Returns the server's socket, and the one for VM `number`'s device. The ID of the lower VM is 0.
 pub(super) fn serve(number: usize, link: End<'_>) -> io::Result<(UnixStream, UnixStream)> {
+    let id = i64::from(number > link.peer);
     let (server, client) = UnixStream::pair()?;
     send(&server, PROTOCOL_VERSION, None)?;
-    send(&server, number as i64, None)?;
+    send(&server, id, None)?;
+    // The specification has the peer after the memory, but the device takes either order, and starts
+    // the guest as soon as it has the memory. A ring for a peer that it has yet to hear of is lost.
+    send(&server, 1 - id, Some(link.wakes_peer))?;
     send(&server, SHARED_MEMORY, Some(link.memory))?;
-    send(&server, link.peer as i64, Some(link.wakes_peer))?;
-    send(&server, number as i64, Some(link.wakes_self))?;
+    send(&server, id, Some(link.wakes_self))?;
     Ok((server, client))
 }
 

@@ -3,6 +3,8 @@
 mod ending;
 mod member;
 mod policy;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -15,10 +15,7 @@ use core::hint::black_box;
 use console::Stream;
 use gates::{Fault, gate};
 use monitor::Setting;
-use timing::cycles;
-
-/// The payload of a full TCP segment on Ethernet.
-const SEGMENT_BYTES: usize = 1460;
+use timing::{SEGMENT_BYTES, cycles};
 
 type Case = (&'static str, fn() -> Result<u64, Fault>);
 

@@ -9,6 +9,9 @@ use gates::Fault;
 /// The calls in one sample: enough to hide the clock's cost, and too few to meet many interrupts.
 pub const CALLS: u64 = 2000;
 
+/// The payload of a full TCP segment on Ethernet.
+pub const SEGMENT_BYTES: usize = 1460;
+
 /// What every callee does: it adds one, in a way that the compiler can neither drop nor foresee.
 #[inline(always)]
 pub fn work(mut count: u64) -> u64 {

@@ -1,14 +1,13 @@
 //! `bench gates`: a round trip through each kind of gate, timed inside one image.
 
-use std::collections::BTreeMap;
-use std::io;
 use std::time::Duration;
 
+use super::cycles::{self, Case, Comparison};
 use super::guest::Guest;
 use super::process::Process;
 use super::table::Target::AtMost;
-use super::table::{Row, Table, Target};
-use super::{Benchmark, Effort, Machine, unexpected};
+use super::table::{Table, Target};
+use super::{Benchmark, Effort, Machine};
 use crate::failure::Failure;
 use crate::host::Need;
 use crate::output::Progress;
@@ -21,16 +20,13 @@ const PROFILE: &str = "benches/gates.toml";
 const ROUNDS_PER_START: usize = 100;
 const START_LIMIT: Duration = Duration::from_secs(60);
 
-/// What the image calls a case, and what the table does.
-type Case = (&'static str, &'static str);
-
 const FUNCTION: Case = ("function", "function call");
 const BARE: Case = ("bare", "two WRPKRU and a call");
 /// No cost, to within what two timings of the same instructions differ by.
 const FREE: Target = AtMost(1.01);
 
 /// Each case, with its baseline and its target.
-const CASES: [(Case, Option<Case>, Option<Target>); 11] = [
+const CASES: [Comparison; 11] = [
     (FUNCTION, None, None),
     (("inside", "gate inside a compartment"), Some(FUNCTION), Some(FREE)),
     (("unwalled", "none, between link units"), Some(FUNCTION), None),
@@ -51,39 +47,15 @@ fn run(machine: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, F
     let measure = || {
         let mut output = String::new();
         for done in (0..rounds).step_by(ROUNDS_PER_START) {
-            let mut command = guest.command(machine.server_cpu);
+            let mut command = guest.command(machine);
             command.arg((rounds - done).min(ROUNDS_PER_START).to_string());
             output += &Process::spawn(&mut command)?.output(START_LIMIT)?;
         }
-        rows(&output, rounds)
+        cycles::rows(&CASES, &output, rounds)
     };
     let rows = measure().map_err(Failure::during("time the gates"))?;
     let title = "A round trip through a gate".into();
-    Ok(vec![Table { benchmark: BENCHMARK.name, title, unit: "TSC cycles", rows }])
-}
-
-fn rows(output: &str, rounds: usize) -> io::Result<Vec<Row>> {
-    let mut samples = BTreeMap::<_, Vec<_>>::new();
-    for line in output.lines() {
-        let (key, cycles) = sample(line).ok_or_else(|| unexpected("CASE CALLS CYCLES", line))?;
-        samples.entry(key).or_default().push(cycles);
-    }
-    let named = |(key, name): Case| match samples.get(key) {
-        Some(samples) if samples.len() == rounds => Ok((name, &samples[..])),
-        _ => Err(io::Error::other(format!("the image did not time `{key}` once in each round"))),
-    };
-    let row = |(case, baseline, target)| match (named(case)?, baseline) {
-        (case, Some(baseline)) => Ok(Row::compared(case, named(baseline)?, target)),
-        ((name, samples), None) => Ok(Row::new(name, samples)),
-    };
-    CASES.into_iter().map(row).collect()
-}
-
-/// A line's case, and its cycles for each call.
-fn sample(line: &str) -> Option<(&str, f64)> {
-    let [key, calls, cycles] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-    let count = |text: &str| text.parse::<u64>().ok().filter(|&count| count > 0);
-    Some((key, count(cycles)? as f64 / count(calls)? as f64))
+    Ok(vec![Table { benchmark: BENCHMARK.name, title, unit: cycles::UNIT, rows }])
 }
 
 #[cfg(test)]
@@ -94,17 +66,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sample_is_cycles_for_each_call() {
-        assert_eq!(sample("bare 2000 141000"), Some(("bare", 70.5)));
-        for line in ["", "bare 2000", "bare 0 5", "bare 5 0", "bare 5 NaN", "bare 1 2 3"] {
-            assert_eq!(sample(line), None, "{line}");
-        }
-    }
-
-    #[test]
     fn each_case_is_compared_with_its_baseline_and_none_may_be_missing() {
         let lines = CASES.iter().zip(1..).map(|(((key, _), ..), n)| format!("{key} 10 {n}00\n"));
         let round: String = lines.collect();
+        let rows = |output: &str, rounds| cycles::rows(&CASES, output, rounds);
         let table = json!(rows(&round.repeat(2), 2).unwrap());
         assert_eq!(table[1]["ratio"]["median"], 2.0);
         assert_eq!((&table[4]["ratio"]["median"], &table[4]["met"]), (&json!(1.25), &json!(false)));

@@ -1,4 +1,4 @@
-//! Builds an image once, and starts that same file as often as a benchmark likes.
+//! Builds a system once, and starts those same files as often as a benchmark likes.
 //!
 //! A launcher lends its guest its own streams, signals, CPU and network, so each guest gets a copy
 //! of this program to itself. `run` would do, but that it builds again, and sources may have changed.
@@ -11,7 +11,9 @@ use image::Plan;
 use launch::{Injection, Options, Subnet};
 use profile::{Address, Platform, Profile};
 
-use super::process::pinned;
+use super::machine::Machine;
+use super::process::confined;
+use super::unexpected;
 use crate::failure::Failure;
 use crate::verbs::build;
 
@@ -24,7 +26,7 @@ pub struct Guest {
     launcher: PathBuf,
     profile: String,
     overrides: Vec<String>,
-    image: PathBuf,
+    images: Vec<PathBuf>,
     injection: Option<&'static str>,
 }
 
@@ -37,8 +39,8 @@ impl Guest {
     /// `overrides` are as for `--set`.
     pub fn build_with(profile: &str, overrides: Vec<String>) -> Result<Self, Failure> {
         let launcher = std::env::current_exe().map_err(Failure::during("find this program"))?;
-        let image = build::image(&Plan::new(&load(profile, &overrides)?)?, false)?;
-        Ok(Self { launcher, profile: profile.to_owned(), overrides, image, injection: None })
+        let images = build::images(&Plan::new(&load(profile, &overrides)?)?, false)?;
+        Ok(Self { launcher, profile: profile.to_owned(), overrides, images, injection: None })
     }
 
     /// Has a compartment crashed as by `run --inject-fault`.
@@ -46,22 +48,24 @@ impl Guest {
         Self { injection: Some(injection), ..self }
     }
 
-    /// Runs the image on `cpu`. Further arguments follow the profile's.
-    pub fn command(&self, cpu: usize) -> Command {
-        self.command_with(cpu, &[])
+    /// Runs it on the server's CPU, or on the client's too if it is several VMs, which spin for each
+    /// other. Further arguments follow the profile's.
+    pub fn command(&self, machine: &Machine) -> Command {
+        self.command_with(machine, &[])
     }
 
     /// Like [`Self::command`], attached to [`TAP`].
-    pub fn server(&self, cpu: usize) -> Command {
-        self.command_with(cpu, &["--on-tap"])
+    pub fn server(&self, machine: &Machine) -> Command {
+        self.command_with(machine, &["--on-tap"])
     }
 
-    fn command_with(&self, cpu: usize, options: &[&str]) -> Command {
-        let mut command = pinned(&self.launcher, cpu);
+    fn command_with(&self, machine: &Machine, options: &[&str]) -> Command {
+        let cpus = [machine.server_cpu, machine.client_cpu];
+        let mut command = confined(&self.launcher, &cpus[..self.images.len().min(cpus.len())]);
         command.arg("bench").args(options);
         command.args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
         command.args(self.overrides.iter().flat_map(|it| ["--set", it]));
-        command.args(["--launch", &self.profile]).arg(&self.image);
+        command.args(["--launch", &self.profile]).args(&self.images);
         command
     }
 }
@@ -76,13 +80,16 @@ pub fn load(profile: &str, overrides: &[String]) -> Result<Profile, profile::Err
 pub fn launch(
     profile: &OsStr,
     overrides: &[String],
-    image: &OsStr,
-    arguments: &[OsString],
+    images_and_arguments: &[OsString],
     injections: &[Injection],
     on_tap: bool,
 ) -> Result<u8, Failure> {
     let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
-    options.images = vec![image.into()];
+    let (images, arguments) = images_and_arguments
+        .split_at_checked(options.vms.len())
+        .ok_or_else(|| unexpected("an image for each VM", &format!("{images_and_arguments:?}")))
+        .map_err(Failure::during("start a guest"))?;
+    options.images = images.iter().map(PathBuf::from).collect();
     options.arguments.extend_from_slice(arguments);
     options.injections = injections.into();
     options.ports.clear();

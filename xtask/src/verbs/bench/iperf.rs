@@ -2,10 +2,9 @@
 
 use std::io;
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
-use super::process::{Process, pinned};
+use super::host_program::HostProgram;
+use super::process::pinned;
 use super::server::Server;
 use super::subject::Subject;
 use super::table::{Row, Table, Target};
@@ -40,7 +39,6 @@ const TARGET_FROM_BYTES: u32 = 256;
 
 /// The same loop in C, for the host and for the rows that need a libc.
 const RECEIVER: &str = "benches/receiver.c";
-const COMPILING_LIMIT: Duration = Duration::from_secs(60);
 
 const APART: &str = "benches/iperf-apart.toml";
 const RECEIVER_APART: &str = "benches/receiver-apart.toml";
@@ -63,14 +61,13 @@ struct Reads {
 }
 
 fn mechanisms(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
-    let folder = tempfile::tempdir().map_err(Failure::during("make a temporary folder"))?;
-    let native = folder.path().join("receiver");
-    compile(&native).map_err(Failure::during(format!("compile {RECEIVER}")))?;
+    let receiver = HostProgram::compile(RECEIVER)?;
     let shared = ["compartment.network.isolation=mpk-shared-stack"];
-    let (none, shared, switched) = (
+    let (none, shared, switched, vm) = (
         Subject::shipped("iperf")?,
         Subject::image("shared stack", "iperf-mpk", &shared)?,
         Subject::shipped("iperf-mpk")?,
+        Subject::shipped("iperf-ept")?,
     );
 
     let table = |title: &str, ahead_bytes, sizes: &[u32]| -> Result<Table, Failure> {
@@ -78,10 +75,22 @@ fn mechanisms(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> 
         for &buffer_bytes in sizes {
             let has_target = ahead_bytes > 0 && buffer_bytes >= TARGET_FROM_BYTES;
             let switched = switched.clone().aiming(has_target.then_some(TARGET));
-            let subjects =
-                [none.clone(), shared.clone(), switched, Subject::native("native, on loopback")];
+            let subjects = [
+                none.clone(),
+                shared.clone(),
+                switched,
+                vm.clone(),
+                Subject::native("native, on loopback"),
+            ];
             let (prefix, reads) = (size(buffer_bytes) + ", ", Reads { buffer_bytes, ahead_bytes });
-            rows.extend(measure(machine, effort, &prefix, &subjects, Some(&native), reads)?);
+            rows.extend(measure(
+                machine,
+                effort,
+                &prefix,
+                &subjects,
+                Some(receiver.path()),
+                reads,
+            )?);
         }
         Ok(Table { benchmark: MECHANISMS.name, title: title.into(), unit: UNIT, rows })
     };
@@ -139,12 +148,6 @@ fn size(bytes: u32) -> String {
     if bytes < 1 << 10 { format!("{bytes} B") } else { format!("{} KiB", bytes >> 10) }
 }
 
-fn compile(program: &Path) -> io::Result<()> {
-    let mut compiler = Command::new("cc");
-    compiler.args(["-O2", "-o"]).arg(program).arg(crate::root().join(RECEIVER));
-    Process::spawn(&mut compiler)?.output(COMPILING_LIMIT).map(drop)
-}
-
 /// `native` is the program for a subject that is not an image.
 fn measure(
     machine: &Machine,
@@ -157,7 +160,7 @@ fn measure(
     let arguments = ["-l", &buffer_bytes.to_string(), "--read-ahead", &ahead_bytes.to_string()];
     let start = |subject: &Subject| {
         let mut server = match &subject.guest {
-            Some(guest) => Server::guest(guest.server(machine.server_cpu).args(arguments))?,
+            Some(guest) => Server::guest(guest.server(machine).args(arguments))?,
             None => {
                 let program = native.expect("a native subject has its program");
                 Server::native(pinned(program, machine.server_cpu).args(arguments))?

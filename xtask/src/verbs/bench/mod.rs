@@ -2,13 +2,16 @@
 //!
 //! A benchmark is a file with a `run` function, and a line in [`BENCHMARKS`].
 
+mod cycles;
 mod gates;
 mod guest;
+mod host_program;
 mod iperf;
 mod machine;
 mod process;
 mod redis;
 mod restart;
+mod rpc;
 mod server;
 mod sqlite;
 mod statistics;
@@ -38,7 +41,7 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 8] = [
+const BENCHMARKS: [Benchmark; 9] = [
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
@@ -46,6 +49,7 @@ const BENCHMARKS: [Benchmark; 8] = [
     redis::LAYOUTS,
     redis::HARDENING,
     restart::BENCHMARK,
+    rpc::BENCHMARK,
     sqlite::BENCHMARK,
 ];
 
@@ -98,8 +102,8 @@ impl Arguments {
     /// Gives the exit status, which a missed target does not change.
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         match &self.launch[..] {
-            [profile, image, arguments @ ..] => {
-                guest::launch(profile, &self.set, image, arguments, &self.inject_fault, self.on_tap)
+            [profile, rest @ ..] => {
+                guest::launch(profile, &self.set, rest, &self.inject_fault, self.on_tap)
             }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -15,12 +17,19 @@ use super::unexpected;
 const QUOTED_LINES: usize = 10;
 /// How long the streams of a killed process may take to close.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
+const MOVING_LIMIT: Duration = Duration::from_secs(30);
 
 /// A command for `program` on `cpu`, which the kernel kills if the calling thread ends first.
 pub fn pinned(program: impl AsRef<OsStr>, cpu: usize) -> Command {
+    confined(program, &[cpu])
+}
+
+/// Like [`pinned`], on any of `cpus`.
+pub fn confined(program: impl AsRef<OsStr>, cpus: &[usize]) -> Command {
+    let list = cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
     // Each of these two, from util-linux, becomes the next, so the process keeps its id.
     let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "KILL", "taskset", "--cpu-list", &cpu.to_string()]).arg(program);
+    command.args(["--pdeathsig", "KILL", "taskset", "--cpu-list", &list]).arg(program);
     command
 }
 
@@ -34,13 +43,25 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let spawned =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.map_err(|cause| {
+        Self::start(command.stdin(Stdio::null()).stdout(Stdio::piped()))
+    }
+
+    /// Also gives the other end of its standard input and output.
+    pub fn converse(command: &mut Command) -> io::Result<(Self, UnixStream)> {
+        let (near, far) = UnixStream::pair()?;
+        let far = OwnedFd::from(far);
+        let process = Self::start(command.stdin(far.try_clone()?).stdout(far));
+        // The stream ends with the process only if the command keeps no copy.
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        Ok((process?, near))
+    }
+
+    fn start(command: &mut Command) -> io::Result<Self> {
+        let mut child = command.stderr(Stdio::piped()).spawn().map_err(|cause| {
             let program = command.get_program().display();
             io::Error::new(cause.kind(), format!("`{program}` does not start: {cause}"))
         })?;
-        let stdout = collect(child.stdout.take().expect("it is piped"));
+        let stdout = child.stdout.take().map_or_else(|| collect(io::empty()), collect);
         let stderr = collect(child.stderr.take().expect("it is piped"));
         Ok(Self { child, stdout, stderr })
     }
@@ -70,6 +91,23 @@ impl Process {
 
     /// The clock of this process and of the children that it has now.
     pub fn cpu_clock(&self) -> io::Result<CpuClock> {
+        Ok(CpuClock(self.children()?.into_iter().chain([self.child.id()]).collect()))
+    }
+
+    /// Keeps each of the children that it has now to one of `cpus`, which must be as many.
+    pub fn spread_children(&self, cpus: &[usize]) -> io::Result<()> {
+        let children = self.children()?;
+        if children.len() != cpus.len() {
+            return Err(unexpected(&format!("{} processes", cpus.len()), &format!("{children:?}")));
+        }
+        children.iter().zip(cpus).try_for_each(|(id, cpu)| {
+            let mut command = Command::new("taskset");
+            command.args(["--all-tasks", "--cpu-list", "--pid", &cpu.to_string(), &id.to_string()]);
+            Self::spawn(&mut command)?.output(MOVING_LIMIT).map(drop)
+        })
+    }
+
+    fn children(&self) -> io::Result<Vec<u32>> {
         let parent = self.child.id().to_string();
         let ids = fs::read_dir("/proc")?.flatten();
         let ids = ids.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
@@ -77,7 +115,7 @@ impl Process {
             let status = fs::read_to_string(format!("/proc/{id}/status"));
             status.is_ok_and(|status| field(&status, "PPid") == Some(&parent))
         });
-        Ok(CpuClock(children.chain([self.child.id()]).collect()))
+        Ok(children.collect())
     }
 }
 

@@ -23,6 +23,7 @@ pub const HARDENING: Benchmark =
 
 const BASELINE: &str = "redis";
 const WALLED: &str = "redis-mpk";
+const IN_VM: &str = "redis-ept";
 const NATIVE: &str = "native, on loopback";
 const COMMANDS: [&str; 2] = ["GET", "SET"];
 
@@ -48,6 +49,7 @@ fn profiles(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
         Subject::shipped("redis-mpk-shared")?,
         Subject::shipped("redis-mpk3")?,
         Subject::shipped("redis-mpk-netsched")?,
+        Subject::shipped(IN_VM)?,
         Subject::native(NATIVE),
     ];
     let workload = Workload { payload_bytes: 3, keys: 100_000, sample_pipelines: 10_000 };
@@ -67,6 +69,7 @@ fn layouts(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
             subjects.push(Subject::image(&format!("{layout}, {stack}"), profile, &walls)?);
         }
     }
+    subjects.push(Subject::image("network, ept", IN_VM, &[] as &[&str])?);
     subjects.push(Subject::native(NATIVE));
     tables(&LAYOUTS, machine, effort, &subjects, &by_payload())
 }
@@ -134,7 +137,7 @@ fn start(
     workload: Workload,
 ) -> io::Result<Server> {
     let mut server = match &subject.guest {
-        Some(guest) => Server::guest(&mut guest.server(machine.server_cpu))?,
+        Some(guest) => Server::guest(&mut guest.server(machine))?,
         None => {
             let mut native = pinned("redis-server", machine.server_cpu);
             // It would load a snapshot that it found in the user's folder.

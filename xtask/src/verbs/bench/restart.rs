@@ -38,7 +38,7 @@ const ROUNDS_PER_STEP: usize = 100;
 
 fn run(machine: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, Failure> {
     let guest = Guest::build(PROFILE)?.injecting(INJECTION);
-    let row = Server::guest(&mut guest.server(machine.server_cpu))
+    let row = Server::guest(&mut guest.server(machine))
         .and_then(|mut server| {
             measure(machine, &server, rounds).map_err(|cause| server.abandon(&cause))
         })

@@ -22,6 +22,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
 
 const BASELINE: &str = "sqlite";
 const WALLED: &str = "sqlite-mpk3";
+const IN_VM: &str = "sqlite-ept";
 const TARGET: Target = Target::AtMost(1.4);
 
 const INSERTS: u32 = 5000;
@@ -40,9 +41,11 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
     let shells = [
         image(BASELINE, "sqlite")?,
         image(WALLED, "sqlite")?.aiming(TARGET),
+        image(IN_VM, "sqlite")?,
         Subject::native("native, on tmpfs"),
     ];
-    let speedtests = [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?];
+    let speedtests =
+        [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?, image(IN_VM, "speedtest1")?];
 
     let (inserts, size) = (effort.share_of(INSERTS), effort.share_of(SPEEDTEST_SIZE).to_string());
     let insert = |mut shell: Command| {
@@ -80,7 +83,7 @@ fn table(
     for index in (0..rounds).flat_map(|round| interleaved(subjects.len(), round)) {
         let subject = &subjects[index];
         let command = match &subject.guest {
-            Some(guest) => guest.command(machine.server_cpu),
+            Some(guest) => guest.command(machine),
             None => pinned("sqlite3", machine.server_cpu),
         };
         milliseconds[index].push(1e3 * seconds(command).map_err(|cause| subject.failure(cause))?);

@@ -11,6 +11,7 @@ mod echo;
 mod embed;
 mod ending;
 mod examples;
+mod fleet;
 mod folders;
 mod fuzz;
 mod gates;

@@ -53,7 +53,7 @@ pub trait Argument<'call, 'held>: Sized {
     /// Leaves what the body changed where the caller will collect it.
     #[doc(hidden)]
     #[inline(always)]
-    fn reply(_held: Self::Held) {}
+    fn reply(_held: Self::Held, _inbox: &Inbox) {}
 
     #[doc(hidden)]
     #[inline(always)]
@@ -204,13 +204,14 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
     }
 
     #[inline(always)]
-    fn reply(held: Self::Held) {
+    fn reply(held: Self::Held, inbox: &Inbox) {
         if let Some(copy) = held.copy {
             let bytes = copy.as_bytes();
             // SAFETY: `receive` located this many bytes in exchange space.
             unsafe {
                 held.shared.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
             };
+            inbox.changed(held.shared.cast(), bytes.len());
         }
     }
 

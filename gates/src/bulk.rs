@@ -220,10 +220,12 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
     }
 
     #[inline(always)]
-    fn reply(held: Self::Held) {
+    fn reply(held: Self::Held, inbox: &Inbox) {
         if let HeldSink::Exchanged { sink, header, offered } = held {
+            let appended = offered.saturating_sub(sink.room);
             // SAFETY: `receive` located the header in exchange space.
-            unsafe { header.write_unaligned(offered.saturating_sub(sink.room)) };
+            unsafe { header.write_unaligned(appended) };
+            inbox.changed(header.cast(), HEADER_BYTES + appended * size_of::<T>());
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Across a wall, a value's place is an offset into the running thread's slot, which only the edge's
 //! two ends can reach. With no wall it is the value's own address, and nothing is copied or checked.
+//! Between VMs each end has a slot of its own, and notes what it writes there for the runtime to send.
 
 use abi::layout::EXCHANGE_SLOT_BYTES;
 use abi::plan::Edge;
@@ -14,6 +15,14 @@ const ALIGN_BYTES: usize = 64;
 #[inline(always)]
 fn slot(area: u64) -> *mut u8 {
     (area as usize + monitor::thread::current() * SLOT_BYTES) as *mut u8
+}
+
+/// Lists part of the running thread's slot to be sent over `edge`, which is one between VMs.
+#[inline(never)]
+fn note(edge: &Edge, place: u64, bytes: usize) {
+    // SAFETY: such an edge has a ledger for each thread, and no other thread uses this one.
+    let ledger = unsafe { &mut *edge.ledgers.add(monitor::thread::current()) };
+    ledger.note(place as u32, place as u32 + bytes as u32);
 }
 
 /// The caller's side of one call. Its space is given back when it is dropped.
@@ -59,6 +68,13 @@ impl<'edge> Outbox<'edge> {
     #[inline(always)]
     fn relay(&self, place: u64, bytes: usize, back: bool) -> Result<(), Fault> {
         if self.edge.caller_exchange == self.edge.callee_exchange || bytes == 0 {
+            return Ok(());
+        }
+        // What another VM has sent back arrived with its reply.
+        if !self.edge.ledgers.is_null() {
+            if !back {
+                note(self.edge, place, bytes);
+            }
             return Ok(());
         }
         monitor::relay(self.edge.index, place as usize, bytes, back).map_err(|_| Fault::OutOfMemory)
@@ -145,6 +161,14 @@ impl<'edge> Inbox<'edge> {
     #[inline(always)]
     pub(crate) fn walled(&self) -> bool {
         self.edge.walled != 0
+    }
+
+    /// Says that `bytes` from `start`, which [`Self::locate`] gave, now hold part of the answer.
+    #[inline(always)]
+    pub(crate) fn changed(&self, start: *const u8, bytes: usize) {
+        if !self.edge.ledgers.is_null() {
+            note(self.edge, start as u64 - slot(self.edge.callee_exchange) as u64, bytes);
+        }
     }
 
     /// The address of `bytes` at a place that the caller named. Across a wall it is proved to lie in

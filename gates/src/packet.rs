@@ -2,7 +2,8 @@
 //!
 //! Each link unit records which buffers it holds, and refuses a descriptor that is out of range or
 //! that it holds already. Compartments with the `packets` right can all reach the pool, so a frame's
-//! bytes are no safer from them than from the network.
+//! bytes are no safer from them than from the network. Each VM has a pool of its own, and a buffer that
+//! goes to another is copied to the same index there.
 
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
@@ -148,6 +149,17 @@ impl Cross for Packet {
 
     #[inline]
     fn encode(self, wire: &mut [u8]) {
+        // SAFETY: the build points it at the compartment's own list, or at nothing.
+        if let Some(leaving) = monitor::compartment().and_then(|it| unsafe { it.leaving.as_ref() })
+        {
+            let count = leaving.count.load(Relaxed);
+            // The list has room for the whole pool, so it fills only if calls fail before they are sent.
+            if let Some(next) = leaving.packets.get(count as usize) {
+                let bytes = (NET_HEADER_BYTES + self.len()) as u32;
+                next.store(bytes << 16 | u32::from(self.index), Relaxed);
+                leaving.count.store(count + 1, Relaxed);
+            }
+        }
         (self.index, self.frame_bytes).encode(wire);
     }
 

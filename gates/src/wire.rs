@@ -130,8 +130,11 @@ pub fn serve<const A: usize, const R: usize>(
         let room = if R > RESULT_BYTES { Some(inbox.locate(words[4], R)?) } else { None };
         body(&arguments, &mut result)?;
         match room {
-            // SAFETY: `locate` vouches for `R` bytes there.
-            Some(room) => unsafe { room.copy_from_nonoverlapping(result.as_ptr(), R) },
+            Some(room) => {
+                // SAFETY: `locate` vouches for `R` bytes there.
+                unsafe { room.copy_from_nonoverlapping(result.as_ptr(), R) };
+                inbox.changed(room, R);
+            }
             None => reply[..R].copy_from_slice(&result),
         }
         Ok(Reply::from_bytes(reply))

@@ -12,7 +12,7 @@ use abi::plan::{Compartment, NONE};
 use crate::memory::{self, app_protection, app_range, borrow, borrow_mut};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::Text;
-use crate::{events, faults, hardening, plan, report, settings, threads};
+use crate::{events, faults, hardening, peers, plan, report, settings, threads};
 
 /// The longest text that a compartment may log or panic with.
 const MAX_LINE_BYTES: u64 = 512;
@@ -50,7 +50,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
             Rights::APPLICATION
         }
         Call::Exit => Rights::APPLICATION,
-        Call::Switch | Call::Wait | Call::Revive => Rights::SCHEDULE,
+        Call::Switch | Call::Wait | Call::Revive | Call::Announce => Rights::SCHEDULE,
         Call::Resume if first == 0 => Rights::empty(),
         Call::Map | Call::Protect | Call::Unmap | Call::Discard => Rights::SUPERVISE,
         Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
@@ -60,6 +60,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::DeviceAddress | Call::Submit | Call::Reap => Rights::NET_DEVICE,
         Call::Panic | Call::Log | Call::Setting | Call::GrowHeap | Call::Memory => Rights::empty(),
         Call::Relay | Call::CreateThread | Call::Callback => Rights::empty(),
+        Call::Notify | Call::AwaitPeer | Call::GiveUp => Rights::empty(),
     }
 }
 
@@ -112,7 +113,14 @@ fn dispatch(
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
         Call::Callback => done(threads::with_callbacks(|it| it.count(caller, a, b != 0))?),
-        Call::Wait => events::wait(a),
+        Call::Wait => events::wait(a, b),
+        Call::Announce => {
+            peers::announce(a);
+            0
+        }
+        Call::Notify => done(peers::notify(caller, a)?),
+        Call::AwaitPeer => done(peers::await_news(caller, a)?),
+        Call::GiveUp => done(peers::give_up(caller, a)?),
         Call::Revive => return threads::revive().map(Outcome::Leave),
         Call::ReadContext => {
             borrow_mut(caller, a, 1).map(|room| threads::read_context(&mut room[0])).map(done)?

@@ -17,6 +17,7 @@ struct Sample {
 }
 
 struct Calibration {
+    /// What the reference read when this clock read zero, modulo 2^64.
     origin_ns: u64,
     last: Sample,
     due_ns: u64,
@@ -60,6 +61,21 @@ pub fn start() {
         .store(Machine::wall_clock_ns().saturating_sub(now_ns()), Relaxed);
 }
 
+/// Has the clock count from another VM's boot, so that a deadline means the same in both. The wall
+/// clock stays as it is. No compartment may have read either yet.
+pub fn count_from(boot_time_ns: u64) {
+    let (public, mut calibration) = (Machine::public(), CALIBRATION.lock());
+    let now_ns = now_ns();
+    let wall_ns = public.boot_time_ns.load(Relaxed) + now_ns;
+    let uptime_ns = wall_ns.saturating_sub(boot_time_ns);
+    let step_ns = uptime_ns.wrapping_sub(now_ns);
+    calibration.origin_ns = calibration.origin_ns.wrapping_sub(step_ns);
+    calibration.due_ns = uptime_ns + calibration.due_ns.saturating_sub(now_ns);
+    public.clock.base_cycles.store(cycles(), Relaxed);
+    public.clock.base_ns.store(uptime_ns, Relaxed);
+    public.boot_time_ns.store(wall_ns - uptime_ns, Relaxed);
+}
+
 /// Measures the counter's rate again if that is due. The clock may step forward, but never back.
 pub fn refine(now_ns: u64) {
     let mut calibration = CALIBRATION.lock();
@@ -68,7 +84,8 @@ pub fn refine(now_ns: u64) {
     }
     let (sample, last, clock) = (Sample::take(), calibration.last, &Machine::public().clock);
     let elapsed_ns = u128::from(sample.reference_ns - last.reference_ns);
-    let base_ns = self::now_ns().max(sample.reference_ns - calibration.origin_ns);
+    let reference_ns = sample.reference_ns.wrapping_sub(calibration.origin_ns).cast_signed();
+    let base_ns = self::now_ns().max(reference_ns.max(0).cast_unsigned());
     if let Some(scale) =
         (elapsed_ns << 32).checked_div(sample.cycles.saturating_sub(last.cycles).into())
     {
@@ -78,5 +95,6 @@ pub fn refine(now_ns: u64) {
     clock.base_ns.store(base_ns, Relaxed);
     clock.version.fetch_add(1, Release);
     calibration.last = sample;
-    calibration.due_ns = base_ns + (4 * base_ns).min(LONGEST_INTERVAL_NS);
+    calibration.due_ns =
+        base_ns + (4 * elapsed_ns as u64).clamp(FIRST_INTERVAL_NS, LONGEST_INTERVAL_NS);
 }

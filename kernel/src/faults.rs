@@ -3,7 +3,7 @@
 use core::fmt::{self, Display};
 
 use abi::boot::{STATUS_FAULT, report as key};
-use abi::hardening::{Finding, Shadow};
+use abi::hardening::{Attempt, Finding, Shadow};
 use abi::layout::{APP_SPACE, STACK_GUARD_BYTES};
 use abi::plan::{Compartment, RegionKind};
 
@@ -19,12 +19,15 @@ const STATUS_KILLED: u8 = 128 + 9;
 /// The compartment that runs under `pkru`. Of several, the one whose code holds `rip`.
 pub fn running(pkru: u64, rip: u64) -> Option<&'static Compartment> {
     let mut suspects = plan().compartments.iter().filter(|compartment| compartment.pkru == pkru);
-    suspects.clone().find(|compartment| compartment.code.contains(rip)).or_else(|| suspects.next())
+    suspects
+        .clone()
+        .find(|it| it.code.contains(rip) || it.rpc_code.contains(rip))
+        .or_else(|| suspects.next())
 }
 
 /// Who owns an address, and what they keep there.
 pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
-    if APP_SPACE.contains(&address) {
+    if APP_SPACE.contains(&address) && plan().vm == 0 {
         return Some((compartment(plan().app.compartment).name.as_str(), "address space"));
     }
     if let Some(described) = Shadow::described_by(address) {
@@ -42,6 +45,7 @@ pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
         RegionKind::Stack => "stack",
         RegionKind::Exchange => "exchange space",
         RegionKind::Packets => "packet pool",
+        RegionKind::Shared => "shared memory",
     };
     Some((region.owner.as_str(), kind))
 }
@@ -280,18 +284,20 @@ pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallF
     )
 }
 
-/// A check has found a bug. `verb` is 1 if it stopped a read of `address`, and 2 if a write.
+/// A check has found a bug. `attempt` is the number of what it stopped at `address`, if anything.
 pub fn found(
     culprit: &'static Compartment,
     finding: Finding,
-    [address, verb]: [u64; 2],
+    [address, attempt]: [u64; 2],
     text: impl Display,
     frame: &CallFrame,
 ) -> Exit {
     let (check, name) = (finding.name(), culprit.name.as_str());
     record(key::FAULT, check);
-    if verb != 0 {
-        record_access(if verb == 1 { Access::Read } else { Access::Write }, address);
+    match Attempt::from_number(attempt) {
+        Some(Attempt::Read) => record_access(Access::Read, address),
+        Some(Attempt::Write) => record_access(Access::Write, address),
+        None => {}
     }
     gave_up(culprit, Cause::Fault, format_args!("{check} finding in {name}: {text}"), frame)
 }

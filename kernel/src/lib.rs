@@ -20,6 +20,7 @@ mod folders;
 mod hardening;
 mod heap;
 mod memory;
+mod peers;
 mod platform;
 mod report;
 mod restart;
@@ -59,7 +60,6 @@ fn start(settings: &'static [u8]) -> ! {
     hardening::start();
     draw_secrets(|_| true);
     restart::prepare();
-    watchdog::start();
     for warning in plan().warnings.iter() {
         report::say(
             Stream::Error,
@@ -69,6 +69,8 @@ fn start(settings: &'static [u8]) -> ! {
     let first = threads::start();
     report::record(boot::report::READY, clock::now_ns());
     Machine::settle_wall_clock();
+    peers::meet();
+    watchdog::start();
     Machine::leave(first)
 }
 

@@ -50,7 +50,7 @@ pub fn region_of(address: u64) -> Option<&'static Region> {
 /// proves it mapped, so that no compartment can make the monitor fault with a lock held.
 fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<(), Error> {
     let end = address.checked_add(bytes).ok_or(Error::Denied)?;
-    let key = if APP_SPACE.contains(&address) && end <= APP_SPACE.end {
+    let key = if APP_SPACE.contains(&address) && end <= APP_SPACE.end && plan().vm == 0 {
         plan().app.key
     } else {
         let region =
@@ -64,6 +64,8 @@ fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<
                 plan().stacks.iter().any(|stacks| within(stacks.of(threads::current())))
             }
             RegionKind::Exchange => within(exchange_slot(region.span.start, threads::current())),
+            // The monitor counts on what it has borrowed staying as it is.
+            RegionKind::Shared => false,
             _ => true,
         };
         if region.key == MONITOR_KEY || write && constant || !open {

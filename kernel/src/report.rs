@@ -120,6 +120,7 @@ fn end(cause: Cause, status: u8) -> ! {
         Machine::with_all_keys(statistics);
     }
     record(key::STATUS, status);
+    crate::peers::take_leave();
     Machine::halt(status)
 }
 

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::call::{Error, Rights};
 use abi::context::{Context, Registers, Trap, VECTOR_BYTES};
 use abi::layout::MAX_THREADS;
+use abi::link::MAX_WORKERS;
 use abi::plan::{Compartment, Entry, NONE};
 use spin::Mutex;
 use zerocopy::{FromZeros, IntoBytes};
@@ -194,13 +195,15 @@ fn make(
 
 /// Makes a thread that will call `function(argument)` in `creator`, whose code that must be.
 pub fn create(creator: &Compartment, function: u64, argument: u64) -> Result<usize, Error> {
-    if !creator.code.contains(function) {
-        return Err(Error::Denied);
-    }
+    let limit = match function {
+        _ if creator.code.contains(function) => MAX_CREATED_THREADS,
+        _ if creator.rpc_code.contains(function) => MAX_WORKERS,
+        _ => return Err(Error::Denied),
+    };
     let mut threads = THREADS.lock();
     let made =
         || threads.iter().flatten().filter(|thread| thread.creator == Some(creator.index)).count();
-    if !creator.rights.contains(Rights::APPLICATION) && made() >= MAX_CREATED_THREADS {
+    if !creator.rights.contains(Rights::APPLICATION) && made() >= limit {
         return Err(Error::OutOfMemory);
     }
     // The index of one of the plan's threads is never reused, since it says where that thread begins.

@@ -130,8 +130,8 @@ fn scan(watch_ns: u64) -> Result<bool, (&'static Compartment, usize)> {
     let (mut under_way, mut overrun) = (false, None);
     threads::each_origin(|origin| {
         // A compartment's own thread makes no call that could overrun, but it can keep the CPU.
-        let own =
-            origin.thread == threads::current() && origin.base.index != plan().app.compartment;
+        let is_app = plan().vm == 0 && origin.base.index == plan().app.compartment;
+        let own = origin.thread == threads::current() && !is_app;
         if own
             && !origin.severed.contains(origin.base)
             && late(origin.base, LAST_YIELD_NS.load(Relaxed))

@@ -156,7 +156,7 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
                     &#inbox,
                 )?;)*
                 let #answer = gate_body(#caller #(<#types as ::gates::Argument>::lend(&mut #names)),*);
-                #(<#types as ::gates::Argument>::reply(#names);)*
+                #(<#types as ::gates::Argument>::reply(#names, &#inbox);)*
                 <#result as ::gates::Cross>::encode(#answer, #encoded);
                 ::core::result::Result::Ok(())
             });

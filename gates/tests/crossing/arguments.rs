@@ -15,7 +15,7 @@ macro_rules! cross {
             let mut held = <$kind as Argument>::receive(&wire, &inbox)?;
             let $lent = <$kind as Argument>::lend(&mut held);
             let answer = $body;
-            <$kind as Argument>::reply(held);
+            <$kind as Argument>::reply(held, &inbox);
             $($after;)?
             <$kind as Argument>::collect(sent, &outbox).map(|()| answer)
         })()

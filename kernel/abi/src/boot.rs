@@ -11,6 +11,7 @@
 //! | Requests | COM2, inwards | SIGTERM |
 //! | Frames | virtio-net | [`TAP_FD`] |
 //! | Host folders | A virtio-9p device each, in the order of their PCI addresses | From [`FIRST_FOLDER_FD`] on |
+//! | Other VMs | An `ivshmem-doorbell` each, in the order of their PCI addresses | From [`Setting::Links`] on |
 
 use crate::numbered;
 
@@ -64,6 +65,9 @@ numbered! {
         Fuzz,
         /// A host folder: `ro:GUEST` or `rw:GUEST`. Folders are numbered in this order, from 0.
         Mount,
+        /// On `linux`, the first of three descriptors for each of the plan's links: the shared
+        /// memory, an eventfd that wakes the peer, and one by which the peer wakes this VM.
+        Links,
     }
 }
 
@@ -82,6 +86,7 @@ impl Setting {
             Self::InjectFault => "inject-fault",
             Self::Fuzz => "fuzz",
             Self::Mount => "mount",
+            Self::Links => "links",
         }
     }
 }
@@ -124,6 +129,8 @@ pub mod report {
     pub const FRAME: &str = "frame";
     /// Ends the records of a fault after which the run goes on: the compartment that was restarted.
     pub const RESTARTED: &str = "restarted";
+    /// The number of a VM that has overrun its `call-timeout`, and that this one now takes for dead.
+    pub const OVERRUN: &str = "overrun";
     /// With `--stats`, for each gate in use: `CALLER CALLEE GATE COUNT`.
     pub const CROSSINGS: &str = "crossings";
     /// With `--stats`, for each compartment, in bytes: `NAME LIVE PEAK LIMIT`.

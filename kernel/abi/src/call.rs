@@ -37,6 +37,10 @@ numbered! {
         /// Made only by trampolines: a call back along this edge opens (1) or closes (0).
         Callback,
         Folder,
+        Announce,
+        Notify,
+        AwaitPeer,
+        GiveUp,
     }
 }
 
@@ -98,6 +102,8 @@ pub mod bell {
     pub const TERMINATE: u64 = 1 << 2;
     /// A compartment has been restarted, or may be called again after a pause.
     pub const RESTARTED: u64 = 1 << 3;
+    /// Another VM has left something in a ring, or has come or gone.
+    pub const PEER: u64 = 1 << 4;
 }
 
 numbered! {

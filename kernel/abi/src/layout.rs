@@ -13,7 +13,7 @@ pub const IMAGE_BASE: u64 = 0x2000_0000_0000;
 /// Where heaps, stacks, exchange areas and the packet pool start.
 pub const ARENA_BASE: u64 = IMAGE_BASE + (1 << 32);
 
-/// The end of everything that a plan lays out.
+/// The end of a VM's own memory. What it shares with other VMs comes next.
 pub const ARENA_END: u64 = 0x4000_0000_0000;
 
 /// The addresses that `posix` may map for the application.
@@ -24,6 +24,7 @@ pub const IMAGE_PHYSICAL_BASE: u64 = 0x10_0000;
 
 pub const MAX_THREADS: usize = 1024;
 pub const MAX_COMPARTMENTS: usize = 64;
+pub const MAX_VMS: usize = 8;
 
 /// Unmapped space below each stack.
 pub const STACK_GUARD_BYTES: u64 = 64 << 10;

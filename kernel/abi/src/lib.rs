@@ -2,6 +2,7 @@
 
 #![no_std]
 
+pub mod backoff;
 pub mod boot;
 pub mod call;
 pub mod context;
@@ -9,9 +10,11 @@ pub mod folder;
 pub mod frame;
 pub mod hardening;
 pub mod layout;
+pub mod link;
 pub mod plan;
 pub mod public;
 pub mod scan;
+pub mod xen;
 
 /// Declares a fieldless enum that travels as a number, with a checked way back.
 #[macro_export]

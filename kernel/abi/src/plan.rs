@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicU64;
 use crate::call::Rights;
 use crate::hardening::Hardened;
 use crate::layout::{STACK_GUARD_BYTES, THREAD_BLOCK_BYTES};
+use crate::link::{Leaving, Ledger, Link};
 use crate::numbered;
 
 /// Stands for "no such compartment" and "no such address".
@@ -100,6 +101,20 @@ pub struct Plan {
     pub gate_code: Span,
     /// The compartments with `asan` or `safestack`.
     pub hardened: Table<Hardened>,
+    /// This VM's number. VM 0 holds the application, and in any other [`Plan::app`] is empty.
+    pub vm: u64,
+    pub links: Table<Link>,
+    /// The same in all the images of one system, and different for any other.
+    pub fingerprint: u64,
+    /// For how long a thread that waits on another VM spins before it sleeps.
+    pub spin_ns: u64,
+}
+
+impl Plan {
+    /// Whether some compartment of this VM has `rights`, and so whether the VM has that device.
+    pub fn grants(&self, rights: Rights) -> bool {
+        self.compartments.iter().any(|compartment| compartment.rights.contains(rights))
+    }
 }
 
 #[repr(C)]
@@ -129,6 +144,12 @@ pub struct Compartment {
     pub max_restarts: u64,
     /// Zero if its calls may take any time.
     pub call_timeout_ns: u64,
+    /// Its copy of the runtime for calls between VMs. Empty if it makes and serves none.
+    pub rpc_code: Span,
+    /// A bit for each of [`Plan::links`] on which it has a channel.
+    pub links: u64,
+    /// Null unless it passes packets to another VM.
+    pub leaving: *const Leaving,
 }
 
 impl Compartment {
@@ -171,6 +192,8 @@ numbered! {
         Stack,
         Exchange,
         Packets,
+        /// Part of a [`Link`], which another VM can change at any moment.
+        Shared,
     }
 }
 
@@ -232,6 +255,8 @@ pub struct Edge {
     pub exchange_used: *mut u32,
     /// Not zero if the caller may use it while the callee waits on the caller.
     pub calls_back: u64,
+    /// On an edge between VMs, for each thread, what it has written for the other side. Else null.
+    pub ledgers: *mut Ledger,
 }
 
 /// Two words that the monitor fills with one random value, each readable by one side of a wall.

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
-use crate::layout::MAX_COMPARTMENTS;
+use crate::layout::{MAX_COMPARTMENTS, MAX_VMS};
 
 /// Bits of [`Public::vector_features`].
 pub const HAS_AVX: u64 = 1 << 0;
@@ -33,6 +33,9 @@ pub struct Public {
     pub restarts_anywhere: AtomicU64,
     /// How many times each compartment has been restarted.
     pub restarts: [AtomicU64; MAX_COMPARTMENTS],
+    /// For each link, a number that both VMs know and that changes when either reboots. Zero while
+    /// the peer is down.
+    pub sessions: [AtomicU64; MAX_VMS],
 }
 
 /// The monotonic clock, as a line through the time-stamp counter.

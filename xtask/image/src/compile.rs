@@ -27,13 +27,14 @@ pub struct Compiler<'a> {
 impl Compiler<'_> {
     /// The object of `unit`, with the C `program` that it serves, if any, linked into it.
     pub fn object(&self, unit: &Unit, program: Option<&upstream::Built>) -> Result<PathBuf> {
-        let folder = self.store.folder(&format!("units/{}", unit.name))?;
+        let folder = self.store.folder(&format!("units/{}", unit.name()))?;
         let archive = self
             .archive(unit, &folder)
             .with_context(|| format!("cannot compile {}", unit.label))?;
         let runtime =
             unit.runtime.as_ref().map(|runtime| self.object(runtime, None)).transpose()?;
-        let linked_with = [program.map(|it| &it.key), unit.runtime.as_ref().map(|it| &it.name)];
+        let linked_with =
+            [program.map(|it| it.key.clone()), unit.runtime.as_ref().map(|it| it.name())];
         let object = folder.join(match linked_with {
             [None, None] => "unit.o".into(),
             _ => format!("{}.o", digest(format!("{linked_with:?}"))),
@@ -47,7 +48,8 @@ impl Compiler<'_> {
     }
 
     fn archive(&self, unit: &Unit, folder: &Path) -> Result<PathBuf> {
-        update(&folder.join("Cargo.toml"), &unit.manifest)?;
+        let package = unit.name();
+        update(&folder.join("Cargo.toml"), unit.manifest())?;
         update(&folder.join("unit.rs"), &unit.source)?;
         // Cargo prunes its copy of the lock file, so an untouched one shows when to copy it again.
         let versions = fs::read(self.root.join("Cargo.lock")).context("cannot read Cargo.lock")?;
@@ -76,7 +78,7 @@ impl Compiler<'_> {
         for line in BufReader::new(cargo.stderr.take().expect("it is piped")).lines() {
             let line = line?;
             match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["Compiling", name, ..] if name == unit.name => {
+                ["Compiling", name, ..] if name == package => {
                     (self.progress)(&format!("Optimising {}", unit.label))
                 }
                 ["Compiling", name, ..] => (self.progress)(&format!("Compiling {name}")),
@@ -84,7 +86,7 @@ impl Compiler<'_> {
             }
         }
         ensure!(cargo.wait()?.success(), "{}", complaints.trim_end());
-        Ok(target.join(TARGET).join(format!("release/lib{}.a", unit.name)))
+        Ok(target.join(TARGET).join(format!("release/lib{package}.a")))
     }
 
     fn reduce(

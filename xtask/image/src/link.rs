@@ -1,31 +1,35 @@
 //! Binds each link unit's references to its compartment's trampolines, and links the image.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use backend::symbol;
 use profile::Hardening;
 
 use crate::compile::Compiler;
-use crate::generate::{self, Call, script};
+use crate::generate::{self, script};
 use crate::hardening::{self, cfi};
 use crate::plan::Plan;
 use crate::store::{digest, refresh, stamp};
 use crate::symbols::{self, Summary};
 use crate::tools::{TARGET, run};
-use crate::{Request, floats, strays};
+use crate::{Request, calls, floats, strays};
 
-/// `objects` are in the order of the plan's compartments.
-pub fn image(
-    request: &Request,
-    compiler: &Compiler,
-    monitor: &Path,
-    objects: &[PathBuf],
-) -> Result<PathBuf> {
-    let Request { plan, stats, progress, .. } = *request;
-    let profile = &plan.profile;
-    let identity = format!("{:?} {:?} {objects:?} {stats}", plan.compartments, profile.insecure);
+/// All that is linked into a system's images.
+pub struct Objects<'a> {
+    pub monitor: PathBuf,
+    /// For calls between VMs, if there are several.
+    pub runtime: Option<PathBuf>,
+    pub compartments: BTreeMap<&'a str, PathBuf>,
+}
+
+/// Links each VM's image, unless it is up to date.
+pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Result<Vec<PathBuf>> {
+    let Request { plan: system, stats, .. } = *request;
+    let (profile, units) = (&system.profile, &objects.compartments);
+    let identity = format!("{:?} {:?} {units:?} {stats}", system.compartments, profile.insecure);
     let readable = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
     let name: String = profile
         .name
@@ -38,106 +42,94 @@ pub fn image(
         profile.machine.platform,
         digest(identity)
     ))?;
-    let image = folder.join(format!("{name}.elf"));
 
     // This name still leads to the running program when Cargo has replaced its file.
     let generator = PathBuf::from("/proc/self/exe");
-    let stamps = objects
-        .iter()
-        .map(PathBuf::as_path)
-        .chain([monitor, &generator])
-        .map(stamp)
-        .collect::<Result<String>>()?;
-    refresh(&image, &format!("{stamps}{:?}", plan.edges), |output| {
+    let inputs = units.values().chain(&objects.runtime).chain([&objects.monitor, &generator]);
+    let stamps = inputs.map(|file| stamp(file)).collect::<Result<String>>()?;
+    let image = |plan: &Plan| {
+        let suffix = match plan.ties.vm {
+            0 => String::new(),
+            _ => format!(".{}", plan.compartments[0].name),
+        };
+        let image = folder.join(format!("{name}{suffix}.elf"));
+        refresh(&image, &format!("{stamps}{:?}", system.edges), |output| {
+            Linker { request, compiler, objects, plan }.link(&folder, &suffix, output)
+        })
+        .context("cannot link the image")?;
+        Ok(image)
+    };
+    system.images().iter().map(image).collect()
+}
+
+struct Linker<'a> {
+    request: &'a Request<'a>,
+    compiler: &'a Compiler<'a>,
+    objects: &'a Objects<'a>,
+    /// That of one VM of the request's.
+    plan: &'a Plan,
+}
+
+impl Linker<'_> {
+    /// What is generated stays in `folder`, under names with `suffix`, for whoever wants to read it.
+    fn link(&self, folder: &Path, suffix: &str, output: &Path) -> Result<()> {
+        let Self {
+            request: &Request { plan: system, stats, progress, .. },
+            compiler,
+            objects,
+            plan,
+        } = *self;
         progress("Linking");
         let summaries =
-            objects.iter().map(|object| symbols::summarize(object)).collect::<Result<Vec<_>>>()?;
-        let mut calls = Vec::new();
-        for (index, summary) in summaries.iter().enumerate() {
-            refuse_foreign_statics(plan, index, summary)?;
-            calls.extend(calls_of(plan, index, summary)?);
-        }
-        // C is taken to compute floats, which spares a search through all of it.
-        let floats = plan.compartments.iter().zip(objects);
-        let floats = floats.map(|(compartment, object)| {
-            Ok(compartment.needs_tls || floats::computes_floats(object)?)
-        });
-        let floats = floats.collect::<Result<Vec<_>>>()?;
-        let mut assembly = generate::assembly(plan, &calls, &floats, stats);
-        let with_cfi =
-            plan.compartments.iter().zip(objects).filter(|(it, _)| it.has(Hardening::Cfi));
-        let untyped = with_cfi.map(|(it, object)| Ok((&it.name, cfi::untyped_functions(object)?)));
-        let untyped = untyped.collect::<Result<Vec<_>>>()?;
-        assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
+            objects.compartments.iter().map(|(&name, it)| Ok((name, symbols::summarize(it)?)));
+        let summaries = summaries.collect::<Result<BTreeMap<_, _>>>()?;
+        let runtime =
+            objects.runtime.as_ref().map(|it| symbols::summarize(it).map(|summary| (it, summary)));
+        let runtime = runtime.transpose()?;
 
-        // This and the script stay beside the image, for whoever wants to read what was generated.
-        fs::write(folder.join("gates.S"), &assembly)?;
         // The script names objects by compartment, so the user's paths never reach it.
-        let scratch = tempfile::tempdir_in(&folder)?;
+        let scratch = tempfile::tempdir_in(folder)?;
         let scratch = scratch.path();
-        assemble(compiler, scratch, &assembly)?;
-        fs::copy(monitor, scratch.join(script::object(script::MONITOR)))?;
-        for ((compartment, object), summary) in
-            plan.compartments.iter().zip(objects).zip(&summaries)
-        {
-            bind(
-                compiler,
-                &compartment.name,
-                summary,
-                object,
-                &scratch.join(script::object(&compartment.name)),
-            )?;
+        fs::copy(&objects.monitor, scratch.join(script::object(script::MONITOR)))?;
+        let (mut calls, mut floats, mut untyped) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, compartment) in plan.compartments.iter().enumerate() {
+            let name = compartment.name.as_str();
+            let (object, summary) = (&objects.compartments[name], &summaries[name]);
+            calls::refuse_foreign_statics(system, compartment, summary)?;
+            bind(compiler, name, summary, object, &scratch.join(script::object(name)))?;
+            let mut units = vec![summary];
+            if let Some((object, summary)) =
+                runtime.as_ref().filter(|_| plan.ties.has_runtime(index))
+            {
+                let bound = scratch.join(script::object(&script::runtime_group(name)));
+                bind(compiler, name, summary, object, &bound)?;
+                units.push(summary);
+            }
+            calls.extend(calls::within_vm(plan, index, &units)?);
+            // C is taken to compute floats, which spares a search through all of it.
+            floats.push(compartment.needs_tls || floats::computes_floats(object)?);
+            if compartment.has(Hardening::Cfi) {
+                untyped.push((name, cfi::untyped_functions(object)?));
+            }
         }
+        let agreement = calls::between_vms(system, &summaries);
+        let mut assembly = generate::assembly(plan, &agreement, &calls, &floats, stats);
+        assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
+        fs::write(folder.join(format!("gates{suffix}.S")), &assembly)?;
+        assemble(compiler, scratch, &assembly)?;
+
         strays::link_without(plan, scratch, output, progress, |moves| {
-            fs::write(folder.join("image.ld"), script::script(plan, moves))?;
+            let script = format!("image{suffix}.ld");
+            fs::write(folder.join(&script), script::script(plan, moves))?;
             let mut linker = compiler.tools.linker();
             linker.current_dir(scratch).args(["--static", "--gc-sections", "-z", "norelro"]);
-            linker.args(["--script=../image.ld", "--Map", strays::MAP_FILE]);
+            linker.arg(format!("--script=../{script}")).args(["--Map", strays::MAP_FILE]);
             run(linker.args(script::objects(plan)).arg("-o").arg(output))
                 .map_err(|error| crate::native::explain_link_error(plan, error))?;
             untyped.iter().try_for_each(|(name, functions)| cfi::patch(output, name, functions))?;
             refuse_stray_sections(plan, output)
         })
-    })
-    .context("cannot link the image")?;
-    Ok(image)
-}
-
-/// A call that goes round a gate would get a silent second copy of the component's state.
-fn refuse_foreign_statics(plan: &Plan, index: usize, summary: &Summary) -> Result<()> {
-    for (home, component) in plan.placed().filter(|&(home, _)| home != index) {
-        let path = component.crate_name() + "::";
-        if let Some(stray) =
-            summary.writable.iter().find(|name| name.trim_start_matches('<').starts_with(&path))
-        {
-            let [here, home] = [index, home].map(|index| &plan.compartments[index].name);
-            bail!(
-                "the static `{stray}` belongs in compartment `{home}`, and compartment `{here}` uses it without a gate: \
-                 mark the function of `{}` that touches it `#[gate]`",
-                component.name
-            );
-        }
     }
-    Ok(())
-}
-
-/// The gates that a compartment's code calls, each of which the plan must give it.
-fn calls_of(plan: &Plan, caller: usize, summary: &Summary) -> Result<Vec<Call>> {
-    let gates = summary.undefined.iter().filter_map(|name| name.strip_prefix(symbol::CALL));
-    let call = |gate: &str| {
-        let (component, function) = gate.split_once('.').unwrap_or((gate, ""));
-        let leads_there = |name: &String| plan.component(name).crate_name() == component;
-        let edge = plan
-            .edges
-            .iter()
-            .position(|edge| edge.caller == caller && edge.components.iter().any(leads_there));
-        let edge = edge.with_context(|| {
-            let name = &plan.compartments[caller].name;
-            format!("compartment `{name}` calls `{component}::{function}`, and nothing in it depends on `{component}`")
-        })?;
-        Ok(Call { edge, gate: gate.to_owned() })
-    };
-    gates.map(call).collect()
 }
 
 /// rustc is the one assembler that is sure to be there.
@@ -167,7 +159,7 @@ fn bind(
     output: &Path,
 ) -> Result<()> {
     let own = |name: &&String| {
-        [symbol::MONITOR, symbol::OWN_ROW].contains(&name.as_str())
+        [symbol::MONITOR, symbol::OWN_ROW, backend_ept::ENDPOINT].contains(&name.as_str())
             || hardening::BOUND.contains(&name.as_str())
             || name.starts_with(symbol::CALL)
             || name.starts_with(symbol::EDGE)
@@ -181,6 +173,11 @@ fn bind(
             .map(|name| format!("--redefine-sym={name}={}", symbol::bound(compartment, name))),
     );
     objcopy.arg(format!("--redefine-sym=_start={}", symbol::within(compartment, "entry")));
+    for entry in [backend_ept::CALL, backend_ept::START] {
+        objcopy.arg(format!("--redefine-sym={entry}={}", symbol::bound(compartment, entry)));
+    }
+    let tend = symbol::entry(&backend_ept::tending_gate(compartment));
+    objcopy.arg(format!("--redefine-sym={}={tend}", backend_ept::TEND));
     run(objcopy.arg(object).arg(output)).map(drop)
 }
 

@@ -1,26 +1,18 @@
 //! The C in a compartment, and what its link unit needs for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use backend::symbol;
 use profile::{Component, Hardening};
 use toml::{Table, Value};
 
 use crate::generate::unit::{Unit, dependency};
 use crate::plan::{Compartment, Plan};
-use crate::store::{digest, stamp};
+use crate::store::stamp;
 use crate::{Request, from_c, hardening};
 
 const RUNTIME_FOLDER: &str = "crates/lib/c-runtime";
-
-fn members<'a>(
-    plan: &'a Plan,
-    compartment: &'a Compartment,
-) -> impl Iterator<Item = &'a Component> {
-    compartment.components.iter().map(|name| plan.component(name))
-}
 
 /// Builds what is to be linked into the compartment's unit, if anything is.
 pub fn c_code(
@@ -33,7 +25,7 @@ pub fn c_code(
     let cflags = |caller: &Component, own: &[String]| -> Result<Vec<String>> {
         Ok([own, &from_c::include_flags(plan, store, caller)?, &flags.program].concat())
     };
-    if let Some(recipe) = members(plan, compartment).find_map(|it| it.upstream.as_deref()) {
+    if let Some(recipe) = plan.members(compartment).find_map(|it| it.upstream.as_deref()) {
         let app = &plan.profile.app;
         return upstream::build(&upstream::Request {
             cache,
@@ -47,7 +39,7 @@ pub fn c_code(
     }
 
     let mut libraries = Vec::new();
-    for member in members(plan, compartment) {
+    for member in plan.members(compartment) {
         let Some(library) = &member.c_library else { continue };
         libraries.push(upstream::Library {
             name: &member.name,
@@ -84,44 +76,24 @@ pub fn complete(
     let shims = c_code.map(|c_code| from_c::shims(root, plan, compartment, c_code));
     let (shims, mut dependencies) = shims.transpose()?.unwrap_or_default();
     unit.source += &shims;
-    let members = || members(plan, compartment);
-    let linked: BTreeSet<_> =
-        members().flat_map(|member| plan.profile.catalog.reachable_from(&member.name)).collect();
-    for (index, component) in linked.into_iter().map(|name| plan.component(name)).enumerate() {
-        let symbol = symbol::HAS_C.to_owned() + &component.crate_name();
-        let has_c =
-            component.c_library.is_some() && compartment.components.contains(&component.name);
-        unit.source += &format!(
-            "\n#[unsafe(export_name = {symbol:?})]\nstatic HAS_C_{index}: bool = {has_c};\n"
-        );
-    }
+    let members = || plan.members(compartment);
     if members().any(|member| member.c_library.is_some()) {
         // The sanitizer's runtime has a `malloc` of its own.
         let features = if compartment.has(Hardening::Asan) { &[][..] } else { &["malloc"] };
         let folder = root.join(RUNTIME_FOLDER);
         let (alias, mut entry) = dependency("c_runtime", "caisson-c-runtime", &folder, features);
-        table(&mut entry).insert("default-features".into(), false.into());
+        entry
+            .as_table_mut()
+            .expect("a dependency is a table")
+            .insert("default-features".into(), false.into());
         dependencies.insert(alias, entry);
         unit.source += "\nuse c_runtime as _;\n";
     }
 
-    let patches: BTreeMap<_, _> = members().flat_map(|member| &member.patches).collect();
-    let mut manifest: Table = unit.manifest.parse()?;
-    if !patches.is_empty() {
-        let patches =
-            patches.into_iter().map(|(package, folder)| (package.clone(), path_entry(folder)));
-        let registry = ("crates-io".to_owned(), Table::from_iter(patches).into());
-        manifest.insert("patch".into(), Table::from_iter([registry]).into());
-    }
-    table(&mut manifest["dependencies"]).extend(dependencies);
-    unit.name = format!("unit_{}", digest(format!("{manifest}{}", unit.source)));
-    table(&mut manifest["package"]).insert("name".into(), unit.name.clone().into());
-    unit.manifest = manifest.to_string();
+    let patches = members().flat_map(|member| &member.patches);
+    unit.patches.extend(patches.map(|(package, folder)| (package.clone(), path_entry(folder))));
+    unit.dependencies.extend(dependencies);
     Ok(unit)
-}
-
-fn table(value: &mut Value) -> &mut Table {
-    value.as_table_mut().expect("a unit's manifest has a table there")
 }
 
 fn path_entry(folder: &Path) -> Value {

@@ -60,7 +60,9 @@ pub struct Component {
     pub no_restart: Option<String>,
     /// It keeps objects for its callers, which nothing would free if one of them were restarted.
     pub handles: bool,
-    /// Its gates that cannot return a fault. Empty unless the profile asks to restart it.
+    /// Every VM that uses it has its own copy, so no call to it leaves a VM.
+    pub per_vm: bool,
+    /// Its gates that cannot return a fault. Empty unless the profile restarts it or gives it a VM.
     pub infallible_gates: Vec<String>,
     /// The calls that the fuzzer must not make.
     pub fuzz_limits: Vec<crate::FuzzLimit>,

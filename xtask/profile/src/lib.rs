@@ -23,6 +23,7 @@ mod resolve;
 mod schema;
 mod size;
 mod source;
+mod vm;
 mod words;
 
 use std::path::Path;
@@ -42,6 +43,7 @@ pub use model::{
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};
 pub use size::{SizeRange, format_size, parse_size};
+pub use vm::Vm;
 
 /// Reads a profile for the checkout at `root`.
 ///

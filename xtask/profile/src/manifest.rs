@@ -224,6 +224,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "tls",
         "no-restart",
         "handles",
+        "per-vm",
         "fuzz",
         "sources",
         "cflags",
@@ -243,6 +244,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.tls = metadata.read("tls", Node::boolean)?.unwrap_or_default();
     component.no_restart = metadata.read("no-restart", Node::text)?.map(str::to_owned);
     component.handles = metadata.read("handles", Node::boolean)?.unwrap_or_default();
+    component.per_vm = metadata.read("per-vm", Node::boolean)?.unwrap_or_default();
     component.fuzz_limits = metadata.read("fuzz", crate::fuzz_limits::read)?.unwrap_or_default();
     component.start = metadata.read("start", function)?;
     component.trap = metadata.read("trap", function)?;

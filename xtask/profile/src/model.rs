@@ -200,6 +200,18 @@ pub struct Compartment {
     pub call_timeout: Option<Duration>,
 }
 
+impl Compartment {
+    const DEFAULT_MAX_RESTARTS: u32 = 10;
+
+    /// How often in a row it may be restarted. Zero if a fault ends the run.
+    pub fn restart_limit(&self) -> u32 {
+        match self.on_fault {
+            OnFault::Halt => 0,
+            OnFault::Restart => self.max_restarts.unwrap_or(Self::DEFAULT_MAX_RESTARTS),
+        }
+    }
+}
+
 /// The guarantees that the profile gives up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Insecure {
@@ -282,8 +294,9 @@ words! {
         None = "none",
         MpkSharedStack = "mpk-shared-stack",
         MpkSwitchedStack = "mpk-switched-stack",
+        Ept = "ept",
     }
-    unsupported = ["ept"];
+    unsupported = [];
 }
 
 words! {

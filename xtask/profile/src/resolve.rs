@@ -10,7 +10,7 @@ use crate::mount::WrittenMount;
 use crate::schema::Written;
 use crate::words::{self, quoted};
 use crate::{
-    APP, Address, App, Catalog, Error, Kind, Network, OnFault, Origins, Profile, c_code,
+    APP, Address, App, Catalog, Error, Isolation, Kind, Network, OnFault, Origins, Profile, c_code,
     infallible, placement,
 };
 
@@ -136,12 +136,17 @@ fn link_c_program(
     Ok(names.into_iter().collect())
 }
 
-/// Only a restart depends on them, so no other profile pays for reading sources.
+/// Only a restart or a VM depends on them, so no other profile pays for reading sources.
 fn find_infallible_gates(profile: &mut Profile) -> Result<(), Error> {
-    for chosen in profile.compartments.iter().filter(|it| it.on_fault == OnFault::Restart) {
+    for chosen in &profile.compartments {
+        let cause = match (chosen.on_fault, chosen.isolation) {
+            (OnFault::Restart, _) => "on-fault",
+            (_, Isolation::Ept) if chosen.name != APP => "isolation",
+            _ => continue,
+        };
         for name in &chosen.components {
             let gates = infallible::gates(&profile.catalog.components[name].root_file);
-            let key = ["compartment", &chosen.name, "on-fault"];
+            let key = ["compartment", &chosen.name, cause];
             let gates = gates.map_err(|error| profile.error_at(&key, error.message()))?;
             profile.catalog.components.entry(name.clone()).or_default().infallible_gates = gates;
         }

@@ -37,9 +37,9 @@ impl Arguments {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
         host::require(&needs(&profile), setup)?;
-        let Image { path, objects } = built(&plan, false)?;
+        let Image { paths, objects } = built(&plan, false)?;
         let names = plan.compartments.into_iter().map(|compartment| compartment.name);
-        Ok(Report { images: vec![path], objects: names.zip(objects).collect() })
+        Ok(Report { images: paths, objects: names.zip(objects).collect() })
     }
 }
 
@@ -52,7 +52,7 @@ pub fn needs(profile: &Profile) -> Vec<Need> {
 
 /// Builds what the cache lacks, showing progress, and gives the path of each VM's image.
 pub fn images(plan: &Plan, stats: bool) -> Result<Vec<PathBuf>, Failure> {
-    Ok(vec![built(plan, stats)?.path])
+    Ok(built(plan, stats)?.paths)
 }
 
 /// Like [`images`], for a system of one VM.

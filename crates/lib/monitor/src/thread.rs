@@ -52,5 +52,11 @@ pub fn revive() -> Error {
 /// Starts a new time slice, and so clears [`should_yield`]. Needs `schedule`.
 #[inline]
 pub fn wait(deadline_ns: u64) -> Result<u64, Error> {
-    call(Call::Wait, [deadline_ns]).map(|bells| bells as u64)
+    wait_for(u64::MAX, deadline_ns)
+}
+
+/// Like [`wait`], but of the bells that other VMs ring, only those `awaited` end the idling.
+#[inline]
+pub fn wait_for(awaited: u64, deadline_ns: u64) -> Result<u64, Error> {
+    call(Call::Wait, [deadline_ns, awaited]).map(|bells| bells as u64)
 }

@@ -21,6 +21,8 @@ impl Bells {
     pub const TERMINATE: Self = Self(bell::TERMINATE);
     /// A compartment has been restarted. It ends every wait, whatever that is for.
     pub const RESTARTED: Self = Self(bell::RESTARTED);
+    /// Another VM has left something for the threads that carry calls between VMs.
+    pub const PEER: Self = Self(bell::PEER);
     /// The network stack has been given work.
     pub const NET_WORK: Self = Self(1 << 8);
     /// A socket's readiness has changed.

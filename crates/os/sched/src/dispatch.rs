@@ -1,6 +1,6 @@
 //! Carries out the scheduler's choices on a machine.
 
-use monitor::thread;
+use monitor::{peer, thread};
 use spin::{Mutex, MutexGuard};
 
 use crate::scheduler::Scheduler;
@@ -13,7 +13,9 @@ pub const BOOT_THREAD: usize = 0;
 pub trait Machine {
     fn now_ns(&self) -> u64;
     fn should_yield(&self) -> bool;
-    fn wait(&self, deadline_ns: u64) -> Result<u64, monitor::Error>;
+    fn has_peers(&self) -> bool;
+    fn announce(&self, bells: Bells);
+    fn wait(&self, awaited: Bells, deadline_ns: u64) -> Result<u64, monitor::Error>;
     fn switch(&self, next: usize) -> Result<(), monitor::Error>;
 }
 
@@ -28,8 +30,17 @@ impl Machine for Monitor {
         thread::should_yield()
     }
 
-    fn wait(&self, deadline_ns: u64) -> Result<u64, monitor::Error> {
-        thread::wait(deadline_ns)
+    fn has_peers(&self) -> bool {
+        peer::any()
+    }
+
+    fn announce(&self, bells: Bells) {
+        // Whoever may switch threads may do this too.
+        let _ = peer::announce(bells.bits());
+    }
+
+    fn wait(&self, awaited: Bells, deadline_ns: u64) -> Result<u64, monitor::Error> {
+        thread::wait_for(awaited.bits(), deadline_ns)
     }
 
     fn switch(&self, next: usize) -> Result<(), monitor::Error> {
@@ -58,6 +69,14 @@ impl<M: Machine> Dispatcher<M> {
             return Err(Error::AlreadyAdmitted);
         }
         self.scheduler().admit(thread)
+    }
+
+    /// Rings `bells` in every VM.
+    pub fn ring(&self, bells: Bells) {
+        self.scheduler().ring(bells);
+        if self.machine.has_peers() && !bells.is_empty() {
+            self.machine.announce(bells);
+        }
     }
 
     pub fn wait(&self, current: usize, bells: Bells, deadline_ns: u64) -> Result<Bells, Error> {
@@ -92,7 +111,8 @@ impl<M: Machine> Dispatcher<M> {
     /// Takes in bells and deadlines without idling. Returns whether the monitor asked for a yield.
     fn catch_up(&self, scheduler: &mut Scheduler) -> Result<bool, Error> {
         let turn_over = self.machine.should_yield();
-        if turn_over {
+        // Another VM's bells interrupt nothing, and so have to be asked for.
+        if turn_over || self.machine.has_peers() {
             self.collect(scheduler, 0)?;
         }
         scheduler.expire(|| self.machine.now_ns());
@@ -100,7 +120,9 @@ impl<M: Machine> Dispatcher<M> {
     }
 
     fn collect(&self, scheduler: &mut Scheduler, deadline_ns: u64) -> Result<(), Error> {
-        let rung = self.machine.wait(deadline_ns).map_err(|_| Error::Refused)?;
+        let may_sleep = deadline_ns != 0 && self.machine.has_peers();
+        let awaited = if may_sleep { scheduler.listened() } else { Bells::NONE };
+        let rung = self.machine.wait(awaited, deadline_ns).map_err(|_| Error::Refused)?;
         let rung = Bells::from_bits(rung);
         scheduler.ring(rung);
         if rung.contains(Bells::RESTARTED) {

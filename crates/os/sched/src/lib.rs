@@ -63,18 +63,18 @@ pub fn wait(bells: Bells, deadline_ns: u64) -> Result<Bells, Error> {
     DISPATCHER.wait(thread::current(), bells, deadline_ns)
 }
 
-/// Rings `bells` for every thread, whether it waits for them now or later. Only the host can ring
+/// Rings `bells` for every thread of every VM, whether it waits for them now or later. Only the host can ring
 /// [`Bells::TERMINATE`].
 #[gate]
 pub fn ring(bells: Bells) -> Result<(), Error> {
-    DISPATCHER.scheduler().ring(bells.for_callers());
+    DISPATCHER.ring(bells.for_callers());
     Ok(())
 }
 
 /// [`ring`] and then [`wait`], in one crossing.
 #[gate]
 pub fn ring_and_wait(rung: Bells, bells: Bells, deadline_ns: u64) -> Result<Bells, Error> {
-    DISPATCHER.scheduler().ring(rung.for_callers());
+    DISPATCHER.ring(rung.for_callers());
     DISPATCHER.wait(thread::current(), bells, deadline_ns)
 }
 

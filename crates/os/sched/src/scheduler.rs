@@ -77,6 +77,12 @@ impl Scheduler {
         }
     }
 
+    /// The bells that some thread is blocked on.
+    pub fn listened(&self) -> Bells {
+        let heard = self.listeners.iter().enumerate().filter(|(_, threads)| !threads.is_empty());
+        Bells::from_bits(heard.fold(0, |bits, (bell, _)| bits | 1 << bell))
+    }
+
     pub fn next_deadline_ns(&self) -> u64 {
         self.deadlines.earliest().map_or(FOREVER, |(deadline_ns, _)| deadline_ns)
     }

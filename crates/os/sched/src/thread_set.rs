@@ -16,6 +16,10 @@ impl ThreadSet {
         self.0[thread / WORD_BITS] & bit(thread) != 0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0 == Self::EMPTY.0
+    }
+
     pub fn insert(&mut self, thread: usize) {
         self.0[thread / WORD_BITS] |= bit(thread);
     }

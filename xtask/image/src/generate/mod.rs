@@ -1,6 +1,8 @@
 //! Everything that is generated from a plan: link units, trampolines, tables and the linker script.
 
 mod description;
+pub mod remote;
+mod rows;
 pub mod script;
 mod state;
 mod tables;
@@ -12,10 +14,11 @@ use backend::{Backend, Crossing, Invocation, Isolation, Side, symbol};
 use backend_direct::Direct;
 use backend_mpk::Mpk;
 use profile::Platform;
+use remote::Agreement;
 
 use crate::plan::{Compartment, Plan};
 
-/// Every backend, with the mechanisms that it provides.
+/// Every backend for calls within a VM, with the mechanisms that it provides.
 const BACKENDS: [(&dyn Backend, &[Isolation]); 2] = [
     (&Direct, &[Isolation::None]),
     (&Mpk, &[Isolation::MpkSharedStack, Isolation::MpkSwitchedStack]),
@@ -29,20 +32,40 @@ pub struct Call {
     pub gate: String,
 }
 
+/// A word that counts the calls of one compartment to one gate.
+struct Counter<'a> {
+    caller: &'a str,
+    callee: &'a str,
+    gate: &'a str,
+    symbol: String,
+}
+
 /// The assembly that binds the link units: macros, then trampolines, gate state and tables.
 ///
 /// `floats` says for each compartment whether its code computes with floating-point numbers.
-pub fn assembly(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> String {
+pub fn assembly(
+    plan: &Plan,
+    agreement: &Agreement,
+    calls: &[Call],
+    floats: &[bool],
+    stats: bool,
+) -> String {
     let mut parts = vec![backend::prelude()];
     parts.extend(BACKENDS.map(|(backend, _)| backend.macros().to_owned()));
-    parts.push(include_str!("monitor.S").to_owned());
-    parts.push(bindings(plan, calls, floats, stats));
+    parts.extend([backend_ept::MACROS, include_str!("monitor.S")].map(str::to_owned));
+    parts.push(bindings(plan, agreement, calls, floats, stats));
     parts.push(description::description(plan));
     parts.join("\n")
 }
 
 /// The part of the assembly that depends on the plan.
-fn bindings(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> String {
+fn bindings(
+    plan: &Plan,
+    agreement: &Agreement,
+    calls: &[Call],
+    floats: &[bool],
+    stats: bool,
+) -> String {
     let crossings: Vec<_> =
         calls.iter().zip(1..).map(|(call, tag)| crossing(plan, call, floats, tag, stats)).collect();
     let trampolines = crossings.iter().map(|crossing| {
@@ -54,9 +77,20 @@ fn bindings(plan: &Plan, calls: &[Call], floats: &[bool], stats: bool) -> String
         .iter()
         .enumerate()
         .map(|(index, compartment)| monitor_stub(plan, index, compartment));
-    let code: String =
-        trampolines.chain(stubs).map(|invocation| format!("{invocation}\n")).collect();
-    [code, state::state(plan, &crossings), tables::tables(plan, &crossings)].join("\n")
+    let remote = remote::calls(plan, agreement, stats.then_some(calls.len() as u32));
+    let code = trampolines.chain(remote.iter().map(|call| call.shim())).chain(stubs);
+    let code: String = code.map(|invocation| format!("{invocation}\n")).collect();
+
+    let local = crossings.iter().filter(|it| it.counted).map(|it| {
+        let symbol = symbol::counter(it.tag);
+        Counter { caller: it.caller.name, callee: it.callee.name, gate: it.gate, symbol }
+    });
+    let remote = remote.iter().filter_map(|it| {
+        let callee = &plan.ties.channels[it.channel].callee;
+        Some(Counter { caller: it.caller, callee, gate: it.gate, symbol: it.counter.clone()? })
+    });
+    let counted: Vec<_> = local.chain(remote).collect();
+    [code, state::state(plan, &counted), tables::tables(plan, agreement, &counted)].join("\n")
 }
 
 fn crossing<'a>(
@@ -85,8 +119,8 @@ fn crossing<'a>(
             needs_tls: own.needs_tls,
             holds_tls: own.holds_tls,
             floats: floats.iter().enumerate().any(|(other, &floats)| floats && trusted(other)),
-            restartable: own.max_restarts != 0,
-            timed: own.call_timeout_ms.is_some(),
+            restartable: own.restarts_in_place() != 0,
+            timed: own.timeout_in_place_ms().is_some(),
             called_back: plan.edges.iter().any(|edge| edge.callee == index && edge.calls_back),
         }
     };

@@ -85,11 +85,16 @@ pub fn object(group: &str) -> String {
     format!("{group}.o")
 }
 
+/// The group of a compartment's runtime for calls between VMs. It is apart from the compartment's own
+/// code, in which an application can be preempted. No compartment's name has capitals.
+pub fn runtime_group(compartment: &str) -> String {
+    format!("{compartment}_RPC")
+}
+
 pub fn objects(plan: &Plan) -> impl Iterator<Item = String> {
-    [MONITOR, GATES]
-        .into_iter()
-        .chain(plan.compartments.iter().map(|compartment| &*compartment.name))
-        .map(object)
+    let compartments = plan.compartments.iter().map(|compartment| &*compartment.name);
+    let runtimes = plan.with_runtimes().map(|(_, it)| object(&runtime_group(&it.name)));
+    [MONITOR, GATES].into_iter().chain(compartments).map(object).chain(runtimes)
 }
 
 /// The section of the gates' object that holds `holder`'s gate state.
@@ -217,6 +222,11 @@ pub fn segments(plan: &Plan) -> Vec<Segment> {
             &[Part::Statics, Part::GateState],
             compartment.key,
         );
+    }
+    for (_, compartment) in plan.with_runtimes() {
+        let group = runtime_group(&compartment.name);
+        add(&group, &compartment.name, &[Part::Code, Part::Constants], public);
+        add(&group, &compartment.name, &[Part::Statics], compartment.key);
     }
     segments
 }

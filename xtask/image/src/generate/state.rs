@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use abi::layout::MAX_THREADS;
 use abi::plan::HeapUsage;
 use abi::public::Public;
-use backend::{Crossing, symbol};
+use backend::symbol;
 use profile::{Hardening, Platform};
 
 use super::script::{self, MONITOR, SHARED_STACK};
+use super::{Counter, remote};
 use crate::hardening;
 use crate::plan::Plan;
 
@@ -44,7 +45,7 @@ pub fn heap_usage(compartment: &str) -> String {
     symbol::within(compartment, "heap_usage")
 }
 
-pub fn state(plan: &Plan, crossings: &[Crossing]) -> String {
+pub fn state(plan: &Plan, counted: &[Counter]) -> String {
     let mut sections = BTreeMap::<_, String>::new();
     let mut reserve = |section: String, symbol: String, bytes: usize| {
         *sections.entry(section).or_default() +=
@@ -68,8 +69,13 @@ pub fn state(plan: &Plan, crossings: &[Crossing]) -> String {
     for (holder, canary) in canaries(plan) {
         reserve(script::state_input(holder), canary, word);
     }
-    for crossing in crossings.iter().filter(|crossing| crossing.counted) {
-        reserve(script::state_input(crossing.caller.name), symbol::counter(crossing.tag), word);
+    for counter in counted {
+        reserve(script::state_input(counter.caller), counter.symbol.clone(), word);
+    }
+    for (home, compartment) in plan.with_runtimes() {
+        for (symbol, bytes) in remote::state(plan, home) {
+            reserve(script::state_input(&compartment.name), symbol, bytes);
+        }
     }
     for (index, stacks) in plan.stacks.iter().enumerate() {
         let holder = if script::is_shared(plan, stacks) { SHARED_STACK } else { &stacks.owner };

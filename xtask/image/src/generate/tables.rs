@@ -1,88 +1,17 @@
 //! Writes the plan as the tables of [`abi::plan`].
 
-use std::fmt::{Display, Write};
-use std::mem::offset_of;
-
 use abi::hardening::Hardened;
 use abi::plan::{self as table, NONE};
-use backend::{Crossing, symbol};
+use backend::symbol;
 use profile::{APP, Component, Hardening, Isolation, Platform};
 
+use super::remote::{self, Agreement};
+use super::rows::{Words, Writer, hex, label, row, span, word};
 use super::script::{self, Part};
-use super::state;
+use super::{Counter, state};
 use crate::plan::Plan;
 
-/// The words of one field.
-type Words = Vec<String>;
-
-fn word(value: impl Display) -> Words {
-    vec![value.to_string()]
-}
-
-fn hex(value: impl Into<u64>) -> Words {
-    word(format_args!("{:#x}", value.into()))
-}
-
-fn span(range: &std::ops::Range<u64>) -> Words {
-    [hex(range.start), hex(range.end)].concat()
-}
-
-/// The lines of a structure, checked field by field against its definition.
-macro_rules! row {
-    ($kind:ty { $($field:ident: $value:expr),* $(,)? }) => {
-        lay_out(&[$((stringify!($field), offset_of!($kind, $field), $value)),*], size_of::<$kind>())
-    };
-}
-
-fn lay_out(fields: &[(&str, usize, Words)], bytes: usize) -> String {
-    let (mut lines, mut end) = (String::new(), 0);
-    for (name, offset, words) in fields {
-        assert_eq!(*offset, end, "`{name}` is out of place");
-        end += words.len() * size_of::<u64>();
-        writeln!(lines, "    .quad {}  // {name}", words.join(", ")).expect("a string grows");
-    }
-    assert_eq!(end, bytes, "a field is missing");
-    lines
-}
-
-fn label(symbol: &str) -> String {
-    format!(".globl {symbol}\n{symbol}:\n")
-}
-
-/// Text that is written once the tables are.
-#[derive(Default)]
-struct Writer {
-    tables: String,
-    strings: Vec<String>,
-}
-
-impl Writer {
-    /// `text` is made of names that the profile reader has checked, but is escaped all the same.
-    fn string(&mut self, text: &str) -> Words {
-        let index = self.strings.iter().position(|known| known == text).unwrap_or_else(|| {
-            self.strings.push(text.to_owned());
-            self.strings.len() - 1
-        });
-        vec![format!(".Lstring{index}"), text.len().to_string()]
-    }
-
-    fn table(&mut self, name: &str, rows: Vec<String>) -> Words {
-        self.tables += &format!(".L{name}:\n{}", rows.join("\n"));
-        vec![format!(".L{name}"), rows.len().to_string()]
-    }
-
-    fn finish(self) -> String {
-        let strings = self.strings.iter().enumerate();
-        let strings: String = strings
-            .map(|(index, text)| {
-                format!(".Lstring{index}: .ascii \"{}\"\n", text.as_bytes().escape_ascii())
-            })
-            .collect();
-        format!(".section .rodata.caisson.plan, \"a\"\n.p2align 3\n{}{strings}", self.tables)
-    }
-}
-
-pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
+pub fn tables(plan: &Plan, agreement: &Agreement, counted: &[Counter]) -> String {
     let writer = &mut Writer::default();
     let insecure = plan.profile.insecure;
     let warnings = [
@@ -99,8 +28,13 @@ pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
         .starts()
         .into_iter()
         .map(|start| format!("    .quad {}\n", entry(symbol::START, Some(start)).join(", ")));
+    let servers =
+        plan.with_runtimes().filter(|(home, _)| plan.ties.of(*home).any(|(_, it)| !it.is_caller));
+    let starts = starts.chain(servers.map(|(home, compartment)| {
+        format!("    .quad {home}, {}\n", symbol::bound(&compartment.name, backend_ept::START))
+    }));
     let (compartments, regions, counters) =
-        (compartments(plan, writer), regions(plan, writer), counters(crossings, writer));
+        (compartments(plan, writer), regions(plan, writer), counters(counted, writer));
 
     let root = row!(table::Plan {
         keys: word(plan.keys),
@@ -120,6 +54,10 @@ pub fn tables(plan: &Plan, crossings: &[Crossing]) -> String {
         packets: span(&plan.packets),
         gate_code: script::bounds(script::GATES, Part::Code).into(),
         hardened: writer.table("hardened", hardened(plan)),
+        vm: word(plan.ties.vm),
+        links: remote::tables(plan, agreement, writer),
+        fingerprint: hex(agreement.fingerprint),
+        spin_ns: word(plan.spin_ns()),
     });
     writer.tables += &(label("caisson.plan") + &root);
     std::mem::take(writer).finish()
@@ -138,8 +76,9 @@ fn entry(prefix: &str, placed: Option<(usize, &Component)>) -> Words {
 fn app(plan: &Plan) -> Words {
     let entry =
         if plan.profile.app_is_c() { word(symbol::within(APP, "entry")) } else { hex(NONE) };
-    let parts =
-        [Part::Code, Part::Constants, Part::Statics].map(|part| script::bounds(APP, part)).concat();
+    let bounds =
+        |part| if plan.ties.vm == 0 { script::bounds(APP, part).into() } else { span(&(0..0)) };
+    let parts = [Part::Code, Part::Constants, Part::Statics].map(bounds).concat();
     let tls =
         ["start", "image_end", "bytes", "align"].map(|what| format!("caisson.tls.{what}")).into();
     [
@@ -172,8 +111,14 @@ fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
                 stacks: word(compartment.stacks),
                 doorway: if on_linux { word(symbol::within(name, "doorway")) } else { hex(NONE) },
                 switched: hex(compartment.isolation == Isolation::MpkSwitchedStack),
-                max_restarts: word(compartment.max_restarts),
-                call_timeout_ns: word(compartment.call_timeout_ms.unwrap_or(0) * 1_000_000),
+                max_restarts: word(compartment.restarts_in_place()),
+                call_timeout_ns: word(compartment.timeout_in_place_ms().unwrap_or(0) * 1_000_000),
+                rpc_code: match plan.ties.has_runtime(index) {
+                    true => script::bounds(&script::runtime_group(name), Part::Code).into(),
+                    false => span(&(0..0)),
+                },
+                links: hex(plan.ties.of(index).fold(0u64, |bits, (_, it)| bits | 1 << it.link)),
+                leaving: remote::leaving(plan, index).map_or(word(0), word),
             })
     });
     rows.collect()
@@ -261,6 +206,7 @@ fn edges(plan: &Plan) -> Vec<String> {
                     word(0)
                 },
                 calls_back: hex(edge.calls_back),
+                ledgers: word(0),
             })
     });
     rows.collect()
@@ -281,15 +227,10 @@ fn secrets(plan: &Plan) -> Vec<String> {
     rows.chain(canaries).collect()
 }
 
-fn counters(crossings: &[Crossing], writer: &mut Writer) -> Vec<String> {
-    let rows = crossings.iter().filter(|crossing| crossing.counted).map(
-        |Crossing { caller, callee, gate, tag, .. }| {
-            let label = format!("{} {} {}", caller.name, callee.name, gate.replace('.', "::"));
-            row!(table::Counter {
-                label: writer.string(&label),
-                count: word(symbol::counter(*tag))
-            })
-        },
-    );
+fn counters(counted: &[Counter], writer: &mut Writer) -> Vec<String> {
+    let rows = counted.iter().map(|Counter { caller, callee, gate, symbol }| {
+        let label = format!("{caller} {callee} {}", gate.replace('.', "::"));
+        row!(table::Counter { label: writer.string(&label), count: word(symbol) })
+    });
     rows.collect()
 }

@@ -24,8 +24,9 @@ fn calls() -> [Call; 2] {
 
 fn unit_names(profile: &Profile) -> [String; 3] {
     let plan = Plan::new(profile).unwrap();
-    [0, 1, 2]
-        .map(|index| unit::compartment(Path::new("/"), &plan, &plan.compartments[index], None).name)
+    [0, 1, 2].map(|index| {
+        unit::compartment(Path::new("/"), &plan, &plan.compartments[index], None).name()
+    })
 }
 
 #[test]
@@ -35,7 +36,7 @@ fn linker_script() {
 
 #[test]
 fn trampolines_and_tables() {
-    insta::assert_snapshot!(bindings(&mixed(), &calls(), &FLOATS, false));
+    insta::assert_snapshot!(bindings(&mixed(), &Agreement::default(), &calls(), &FLOATS, false));
 }
 
 #[test]
@@ -43,10 +44,19 @@ fn registers_are_kept_and_crossings_counted_only_on_request() {
     let mut plan = mixed();
     let marks = ["clear=0", "insecure-keep-registers", "counter="];
     let found = |text: String| marks.map(|mark| text.contains(mark));
-    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, false)), [false, false, false]);
-    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, true)), [false, false, true]);
+    assert_eq!(
+        found(bindings(&plan, &Agreement::default(), &calls(), &FLOATS, false)),
+        [false, false, false]
+    );
+    assert_eq!(
+        found(bindings(&plan, &Agreement::default(), &calls(), &FLOATS, true)),
+        [false, false, true]
+    );
     plan.profile.insecure.keep_registers = true;
-    assert_eq!(found(bindings(&plan, &calls(), &FLOATS, false)), [true, true, false]);
+    assert_eq!(
+        found(bindings(&plan, &Agreement::default(), &calls(), &FLOATS, false)),
+        [true, true, false]
+    );
 }
 
 #[test]

@@ -11,15 +11,15 @@ use profile::{Allocator, Component, Hardening};
 use toml::{Table, Value};
 
 use crate::hardening;
-use crate::plan::{Compartment, Plan};
+use crate::plan::{Compartment, Plan, SCHEDULER};
 use crate::store::digest;
 
 pub struct Unit {
-    /// Its package's name, which differs whenever its content does.
-    pub name: String,
     /// What progress and errors call it.
     pub label: String,
-    pub manifest: String,
+    pub dependencies: Table,
+    /// The checkout's packages that its members ask for by version.
+    pub patches: Table,
     pub source: String,
     /// It is entered at the `_start` of its C library.
     pub is_c_program: bool,
@@ -34,17 +34,10 @@ pub struct Unit {
 
 impl Unit {
     fn new(label: String, dependencies: Table, source: String, exports: Vec<String>) -> Self {
-        let name = format!("unit_{}", digest(format!("{dependencies}{source}")));
-        let mut manifest: Table = include_str!("unit.toml").parse().expect("the template is TOML");
-        manifest["package"]
-            .as_table_mut()
-            .expect("it has a package")
-            .insert("name".into(), name.clone().into());
-        manifest.insert("dependencies".into(), dependencies.into());
         Self {
-            name,
             label,
-            manifest: manifest.to_string(),
+            dependencies,
+            patches: Table::new(),
             source,
             is_c_program: false,
             rust_flags: Vec::new(),
@@ -52,6 +45,25 @@ impl Unit {
             link_flags: Vec::new(),
             exports,
         }
+    }
+
+    /// Its package's name, which differs whenever its content does.
+    pub fn name(&self) -> String {
+        let Self { dependencies, patches, source, rust_flags, exports, .. } = self;
+        let content = format!("{dependencies}{patches}{source}{rust_flags:?}{exports:?}");
+        format!("unit_{}", digest(content))
+    }
+
+    pub fn manifest(&self) -> String {
+        let mut manifest: Table = include_str!("unit.toml").parse().expect("the template is TOML");
+        let package = manifest["package"].as_table_mut().expect("it has a package");
+        package.insert("name".into(), self.name().into());
+        manifest.insert("dependencies".into(), self.dependencies.clone().into());
+        if !self.patches.is_empty() {
+            let registry = ("crates-io".to_owned(), self.patches.clone().into());
+            manifest.insert("patch".into(), Table::from_iter([registry]).into());
+        }
+        manifest.to_string()
     }
 
     pub fn exports(&self, symbol: &str) -> bool {
@@ -97,19 +109,38 @@ fn heap_of(allocator: Allocator) -> String {
     )
 }
 
-/// The runtime of a hardened compartment, cut down to `exports`.
+/// A unit that is one library of Caisson's, cut down to `exports`.
+fn lone(root: &Path, label: &str, own: (String, Value), exports: Vec<String>) -> Unit {
+    let heap = heap_of(Allocator::Talc);
+    let source = format!(include_str!("unit.rs.in"), heap = heap, panic = "monitor::panic");
+    let source = format!("{source}\nuse {} as _;\n", own.0);
+    let dependencies = ["heap", "mem", "monitor"].map(|name| library(root, name));
+    Unit::new(label.into(), dependencies.into_iter().chain([own]).collect(), source, exports)
+}
+
+/// The runtime of a hardened compartment.
 pub fn sanitizer(root: &Path, features: &[&str], exports: Vec<String>) -> Unit {
     let folder = root.join("crates/lib/sanitizer");
     let sanitizer = dependency("sanitizer", "caisson-sanitizer", &folder, features);
-    let dependencies = ["heap", "mem", "monitor"].map(|name| library(root, name));
-    let source = format!(
-        include_str!("unit.rs.in"),
-        heap = heap_of(Allocator::Talc),
-        panic = "monitor::panic"
-    );
-    let source = format!("{source}\n// {exports:?}\nuse sanitizer as _;\n");
-    let dependencies = dependencies.into_iter().chain([sanitizer]).collect();
-    Unit::new("the runtime for hardening".into(), dependencies, source, exports)
+    lone(root, "the runtime for hardening", sanitizer, exports)
+}
+
+/// The runtime for calls between VMs. It always calls the scheduler through a trampoline.
+pub fn rpc(root: &Path) -> Unit {
+    let rpc = dependency("rpc", "caisson-rpc", &root.join("backends/ept/runtime"), &[]);
+    let exports = [backend_ept::CALL, backend_ept::START, backend_ept::TEND].map(String::from);
+    let mut unit = lone(root, "the runtime for calls between VMs", rpc, exports.into());
+    unit.source += &constant(symbol::HOME, "HOME", SCHEDULER, false);
+    unit.source += &constant(symbol::HAS_C, "HAS_C", SCHEDULER, false);
+    unit
+}
+
+/// Defines one of the constants that a component's gates test.
+fn constant(prefix: &str, name: &str, crate_name: &str, value: bool) -> String {
+    let symbol = format!("{prefix}{crate_name}");
+    format!(
+        "\n#[unsafe(export_name = {symbol:?})]\n#[allow(non_upper_case_globals)]\nstatic {name}_{crate_name}: bool = {value};\n"
+    )
 }
 
 /// `fuzzer` is source that defines `fuzz`, which runs before the application does.
@@ -129,9 +160,6 @@ pub fn compartment(
         false => "monitor::panic",
     };
     let mut source = format!(include_str!("unit.rs.in"), heap = heap, panic = panic);
-    if !rust_flags.is_empty() {
-        source += &format!("\n// Compiled with {rust_flags:?}\n");
-    }
     let mut dependencies =
         Table::from_iter(["heap", "mem", "monitor"].map(|name| library(root, name)));
     let mut exports = Vec::new();
@@ -144,14 +172,10 @@ pub fn compartment(
     let members = &compartment.components;
     let linked: BTreeSet<_> =
         members.iter().flat_map(|member| plan.profile.catalog.reachable_from(member)).collect();
-    for (index, &name) in linked.iter().enumerate() {
-        let (symbol, home) = (
-            symbol::HOME.to_owned() + &plan.component(name).crate_name(),
-            members.iter().any(|it| it == name),
-        );
-        source += &format!(
-            "\n#[unsafe(export_name = {symbol:?})]\nstatic HOME_{index}: bool = {home};\n"
-        );
+    for component in linked.into_iter().map(|name| plan.component(name)) {
+        let (name, home) = (component.crate_name(), members.contains(&component.name));
+        source += &constant(symbol::HOME, "HOME", &name, home);
+        source += &constant(symbol::HAS_C, "HAS_C", &name, home && component.c_library.is_some());
     }
     for member in members.iter().map(|name| plan.component(name)) {
         let name = member.crate_name();

@@ -16,7 +16,8 @@ impl fmt::Display for Plan {
             "compartment", "isolation", "heap", "stack"
         )?;
         for compartment in &self.compartments {
-            let key = if self.keys == 0 { "-".to_owned() } else { compartment.key.to_string() };
+            let keyless = self.images()[compartment.vm].keys == 0;
+            let key = if keyless { "-".to_owned() } else { compartment.key.to_string() };
             let [heap, stack] = [compartment.heap_bytes, compartment.stack_bytes].map(format_size);
             let (name, isolation, components) =
                 (&compartment.name, compartment.isolation, compartment.components.join(", "));
@@ -29,6 +30,13 @@ impl fmt::Display for Plan {
                 "{name:width$}  {isolation:18}  {key:>3}  {heap:8}  {stack:8}  {components}{hardening}"
             )?;
         }
+        if self.images().len() > 1 {
+            writeln!(formatter, "\nVM  compartments")?;
+            for (number, vm) in self.images().iter().enumerate() {
+                let names: Vec<_> = vm.compartments.iter().map(|it| it.name.as_str()).collect();
+                writeln!(formatter, "{number:>2}  {}", names.join(", "))?;
+            }
+        }
         if !self.edges.is_empty() {
             writeln!(
                 formatter,
@@ -39,7 +47,10 @@ impl fmt::Display for Plan {
         for edge in &self.edges {
             let [caller, callee] =
                 [edge.caller, edge.callee].map(|index| &self.compartments[index].name);
-            let (mechanism, components) = (edge.mechanism, edge.components.join(", "));
+            let (mechanism, components) = match edge.components.join(", ") {
+                none if none.is_empty() => (edge.mechanism, "(only to serve other VMs)".into()),
+                components => (edge.mechanism, components),
+            };
             let note =
                 if edge.relayed { " (copied through the monitor: no key is left)" } else { "" };
             writeln!(

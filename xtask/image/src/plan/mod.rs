@@ -3,9 +3,11 @@
 mod arena;
 mod display;
 mod hardening;
+mod links;
 mod recovery;
 #[cfg(test)]
 pub mod tests;
+mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,16 +18,24 @@ use abi::plan::RegionKind;
 use arena::Arena;
 pub use arena::{Region, Stacks};
 use backend_mpk::keys::{self, Exchange, Keys, Tenant, Traffic};
-use profile::{Allocator, Component, Error, Hardening, Isolation, OnFault, Profile};
+pub use links::Channel;
+use links::Ties;
+use profile::{Allocator, Component, Error, Hardening, Isolation, Platform, Profile};
 use serde::Serialize;
+pub use vms::SCHEDULER;
 
 /// Heaps are backed as they grow, so a generous limit costs nothing.
 const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
 const DEFAULT_STACK_BYTES: u64 = 256 << 10;
-const DEFAULT_MAX_RESTARTS: u32 = 10;
 /// As on Linux.
 const DEFAULT_APP_STACK_BYTES: u64 = 8 << 20;
 
+/// About what it costs to sleep and be woken, which makes it the longest spin that is never a bad bet.
+const SPIN_NS: u64 = 20_000;
+/// There a wake-up passes through QEMU's main loop.
+const QEMU_SPIN_NS: u64 = 100_000;
+
+/// The plan of one image or, if it has [`Plan::images`] other than itself, the sum of theirs.
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
     #[serde(skip)]
@@ -45,6 +55,10 @@ pub struct Plan {
     /// Its link units hold the gate fuzzer.
     #[serde(skip)]
     pub(crate) fuzzed: bool,
+    #[serde(skip)]
+    pub(crate) ties: Ties,
+    #[serde(skip)]
+    pub(crate) vms: Vec<Plan>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +66,8 @@ pub struct Compartment {
     pub name: String,
     pub components: Vec<String>,
     pub isolation: Isolation,
+    /// The number of its VM, which is that of its image.
+    pub vm: usize,
     pub allocator: Allocator,
     pub hardening: BTreeSet<Hardening>,
     /// That of its C library. Empty if it has none.
@@ -106,6 +122,19 @@ pub struct Edge {
 }
 
 impl Edge {
+    fn new(caller: usize, callee: usize, mechanism: Isolation) -> Self {
+        let components = Vec::new();
+        Self {
+            caller,
+            callee,
+            components,
+            mechanism,
+            relayed: false,
+            calls_back: false,
+            exchange: [0; 2],
+        }
+    }
+
     pub(crate) fn walled(&self) -> bool {
         self.mechanism != Isolation::None
     }
@@ -113,33 +142,68 @@ impl Edge {
 
 impl Plan {
     pub fn new(profile: &Profile) -> Result<Self, Error> {
+        let mut plan = Self::sketch(profile, Ties::default());
+        plan.check_threads()?;
+        plan.check_recovery()?;
+        if profile.compartments.iter().all(|it| it.isolation != Isolation::Ept) {
+            return plan.complete();
+        }
+        plan.split()?;
+        Ok(plan)
+    }
+
+    /// The plan of each VM's image, in the order of [`Profile::vms`].
+    pub fn images(&self) -> &[Self] {
+        if self.vms.is_empty() { std::slice::from_ref(self) } else { &self.vms }
+    }
+
+    /// What follows from each compartment's own settings.
+    fn sketch(profile: &Profile, ties: Ties) -> Self {
+        let compartments = profile.compartments.iter();
         let mut plan = Self {
             profile: profile.clone(),
             keys: 0,
-            compartments: profile
-                .compartments
-                .iter()
-                .map(|chosen| Compartment::new(profile, chosen))
-                .collect(),
+            compartments: compartments.map(|it| Compartment::new(profile, it, ties.vm)).collect(),
             edges: Vec::new(),
             stacks: Vec::new(),
             regions: Vec::new(),
             packets: 0..0,
             fuzzed: false,
+            ties,
+            vms: Vec::new(),
         };
-        plan.check_threads()?;
         plan.wall_off_supervised_app();
-        plan.connect();
-        plan.check_recovery()?;
-        plan.check_hardening()?;
-        let keys = plan.assign_keys()?;
-        plan.lay_out(&keys).ok_or_else(|| {
-            profile.error_at(
+        plan
+    }
+
+    /// Decides the rest, for one image.
+    fn complete(mut self) -> Result<Self, Error> {
+        self.connect();
+        self.check_hardening()?;
+        let keys = self.assign_keys()?;
+        self.lay_out(&keys).ok_or_else(|| {
+            self.profile.error_at(
                 &["compartment"],
                 "the heaps, stacks and exchange areas do not fit in the address space",
             )
         })?;
-        Ok(plan)
+        Ok(self)
+    }
+
+    pub(crate) fn spin_ns(&self) -> u64 {
+        if self.profile.machine.platform == Platform::Qemu { QEMU_SPIN_NS } else { SPIN_NS }
+    }
+
+    pub(crate) fn members<'a>(
+        &'a self,
+        of: &'a Compartment,
+    ) -> impl Iterator<Item = &'a Component> {
+        of.components.iter().map(|name| self.component(name))
+    }
+
+    /// The compartments that call or serve other VMs, with their indices.
+    pub(crate) fn with_runtimes(&self) -> impl Iterator<Item = (usize, &Compartment)> {
+        self.compartments.iter().enumerate().filter(|(home, _)| self.ties.has_runtime(*home))
     }
 
     pub(crate) fn component(&self, name: &str) -> &Component {
@@ -153,9 +217,7 @@ impl Plan {
     /// Each component in the image, with the index of its compartment.
     pub(crate) fn placed(&self) -> impl Iterator<Item = (usize, &Component)> {
         let compartments = self.compartments.iter().enumerate();
-        compartments.flat_map(move |(index, home)| {
-            home.components.iter().map(move |name| (index, self.component(name)))
-        })
+        compartments.flat_map(|(index, home)| self.members(home).map(move |member| (index, member)))
     }
 
     /// The components with a thread from boot, in the order of their threads.
@@ -169,7 +231,8 @@ impl Plan {
     /// The component that hears of the application's traps. Only a C program has signals.
     pub(crate) fn trap_handler(&self) -> Option<(usize, &Component)> {
         let right = if self.profile.app_is_c() { Rights::SUPERVISE } else { Rights::SCHEDULE };
-        self.placed().find(|(_, it)| it.trap.is_some() && it.rights.contains(right))
+        self.placed()
+            .find(|(_, it)| it.trap.is_some() && it.rights.contains(right) && self.ties.vm == 0)
     }
 
     pub(crate) fn scheduler(&self) -> Option<(usize, &Component)> {
@@ -203,34 +266,37 @@ impl Plan {
         let switched = |it: &Compartment| it.isolation == Isolation::MpkSwitchedStack;
         if self.compartments.iter().any(|it| it.rights.contains(Rights::SUPERVISE) && switched(it))
         {
-            self.compartments[0].isolation = Isolation::MpkSwitchedStack;
+            let app = &mut self.compartments[0];
+            app.isolation = app.isolation.max(Isolation::MpkSwitchedStack);
         }
     }
 
     /// Finds the edges, and which compartments have TLS to keep across a call.
     fn connect(&mut self) {
         let homes: BTreeMap<_, _> =
-            self.placed().map(|(home, component)| (&component.name, home)).collect();
-        let mut called = BTreeMap::<_, Vec<String>>::new();
+            self.placed().map(|(home, component)| (component.name.as_str(), home)).collect();
+        let mut called = BTreeMap::<_, BTreeSet<&str>>::new();
         for (caller, component) in self.placed() {
-            for name in component.calls.iter().filter(|name| homes[name] != caller) {
-                called.entry((caller, homes[name])).or_default().push(name.clone());
+            for name in &component.calls {
+                if let Some(&callee) = homes.get(name.as_str()).filter(|&&callee| callee != caller)
+                {
+                    called.entry((caller, callee)).or_default().insert(name);
+                }
             }
         }
-        let edges = called.into_iter().map(|((caller, callee), mut components)| {
-            components.sort();
-            components.dedup();
-            let mechanism =
-                self.compartments[caller].isolation.max(self.compartments[callee].isolation);
-            Edge {
-                caller,
-                callee,
-                components,
-                mechanism,
-                relayed: false,
-                calls_back: false,
-                exchange: [0; 2],
-            }
+        // A runtime is a link unit of its own, so even the scheduler beside it takes an edge.
+        for (caller, _) in self.with_runtimes() {
+            called.entry((caller, homes[SCHEDULER])).or_default().insert(SCHEDULER);
+            self.ties
+                .neighbours(caller)
+                .into_iter()
+                .for_each(|it| _ = called.entry((caller, it)).or_default());
+        }
+        let edges = called.into_iter().map(|((caller, callee), components)| {
+            let [own, other] = [caller, callee].map(|index| self.compartments[index].wall_in_vm());
+            let mechanism = if caller == callee { Isolation::None } else { own.max(other) };
+            let components = components.into_iter().map(str::to_owned).collect();
+            Edge { components, ..Edge::new(caller, callee, mechanism) }
         });
         self.edges = edges.collect();
         for index in 0..self.edges.len() {
@@ -256,19 +322,24 @@ impl Plan {
             callee.components.iter().flat_map(|member| self.profile.catalog.reachable_from(member));
         let mut reached =
             reached.filter(|name| caller.components.iter().any(|member| member == name));
+        // A thread that waits for another VM serves its calls, which can lead anywhere.
+        let serves_meanwhile = self.ties.channels.iter().any(|it| !it.is_caller)
+            && self.edges.iter().any(|it| it.caller == edge.callee && it.callee != edge.callee);
         callee.isolation == Isolation::MpkSwitchedStack
+            && edge.walled()
             && self
                 .edges
                 .iter()
                 .any(|other| other.callee == edge.callee && other.caller != edge.caller)
-            && reached.any(|name| {
-                self.component(name).calls.iter().any(|it| edge.components.contains(it))
-            })
+            && (serves_meanwhile
+                || reached.any(|name| {
+                    self.component(name).calls.iter().any(|it| edge.components.contains(it))
+                }))
     }
 
     fn assign_keys(&mut self) -> Result<Keys, Error> {
         let tenant = |compartment: &Compartment| Tenant {
-            isolation: compartment.isolation,
+            isolation: compartment.wall_in_vm(),
             supervises: compartment.rights.contains(Rights::SUPERVISE),
             packets: compartment.rights.contains(Rights::PACKETS),
         };
@@ -352,14 +423,34 @@ impl Plan {
             self.packets =
                 arena.take(bytes, RegionKind::Packets, keys.packets, &holders.join(" and "))?;
         }
+        for channel in &mut self.ties.channels {
+            let home = &self.compartments[channel.home];
+            channel.exchange = arena.exchange(home.key, &home.name)?;
+        }
         self.regions = arena.regions;
+        self.regions.extend(self.ties.regions(&self.compartments));
         Some(())
     }
 }
 
 impl Compartment {
+    /// What parts it from the others in its image.
+    fn wall_in_vm(&self) -> Isolation {
+        if self.isolation == Isolation::Ept { Isolation::None } else { self.isolation }
+    }
+
+    /// How often its own monitor may restart it. A whole VM is rebooted from outside.
+    pub(crate) fn restarts_in_place(&self) -> u32 {
+        if self.isolation == Isolation::Ept { 0 } else { self.max_restarts }
+    }
+
+    /// The timeout that its own monitor keeps. A whole VM's is kept by its callers.
+    pub(crate) fn timeout_in_place_ms(&self) -> Option<u64> {
+        self.call_timeout_ms.filter(|_| self.isolation != Isolation::Ept)
+    }
+
     /// What follows from the profile alone.
-    fn new(profile: &Profile, chosen: &profile::Compartment) -> Self {
+    fn new(profile: &Profile, chosen: &profile::Compartment, vm: usize) -> Self {
         let is_app = chosen.name == profile::APP;
         let members = || chosen.components.iter().map(|name| &profile.catalog.components[name]);
         let has_c = members().any(Component::has_c);
@@ -372,6 +463,7 @@ impl Compartment {
             name: chosen.name.clone(),
             components: chosen.components.clone(),
             isolation: chosen.isolation,
+            vm,
             allocator: chosen.allocator,
             hardening: chosen.hardening.clone(),
             libc_hardening: match has_c {
@@ -386,13 +478,10 @@ impl Compartment {
             } else {
                 DEFAULT_STACK_BYTES
             }),
-            max_restarts: match chosen.on_fault {
-                OnFault::Halt => 0,
-                OnFault::Restart => chosen.max_restarts.unwrap_or(DEFAULT_MAX_RESTARTS),
-            },
+            max_restarts: chosen.restart_limit(),
             call_timeout_ms: chosen.call_timeout.map(|timeout| timeout.as_millis() as u64),
             heap_halved: !is_app
-                && chosen.isolation != Isolation::None
+                && !matches!(chosen.isolation, Isolation::None | Isolation::Ept)
                 && chosen.heap_bytes.is_none(),
             heap: 0..0,
             rights: members().fold(own_rights, |rights, member| rights | member.rights),

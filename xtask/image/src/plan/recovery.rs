@@ -28,10 +28,10 @@ impl Plan {
             let blocks = |member: &&Component| {
                 member.rights.intersects(Rights::SCHEDULE | Rights::SUPERVISE)
             };
-            let obstacle = match self.members(index).find(blocks) {
+            let obstacle = match self.shared_members(index).find(blocks) {
                 _ if name == APP => "nothing calls the application".into(),
-                _ if chosen.isolation != Isolation::MpkSwitchedStack => {
-                    "only `mpk-switched-stack` records them".into()
+                _ if chosen.isolation < Isolation::MpkSwitchedStack => {
+                    "only `mpk-switched-stack` and `ept` record them".into()
                 }
                 Some(member) => {
                     format!("those to `{}` wait for as long as they are asked to", member.name)
@@ -46,8 +46,11 @@ impl Plan {
         Ok(())
     }
 
-    fn members(&self, index: usize) -> impl Iterator<Item = &Component> {
-        self.compartments[index].components.iter().map(|name| self.component(name))
+    /// The members that other compartments may depend on, which leaves out a VM's own copies.
+    fn shared_members(&self, index: usize) -> impl Iterator<Item = &Component> {
+        let compartment = &self.compartments[index];
+        self.members(compartment)
+            .filter(|it| !(it.per_vm && compartment.isolation == Isolation::Ept))
     }
 
     /// Why a compartment cannot be restarted, if it cannot.
@@ -56,13 +59,13 @@ impl Plan {
         if compartment.name == APP {
             return Some("the application has no caller to return to".into());
         }
-        if compartment.isolation != Isolation::MpkSwitchedStack {
+        if compartment.isolation < Isolation::MpkSwitchedStack {
             return Some(
-                "only `mpk-switched-stack` keeps a crash from damaging its callers' stacks".into(),
+                "only `mpk-switched-stack` and `ept` keep a crash from damaging its callers' stacks".into(),
             );
         }
         let inside = |name: &str| compartment.components.iter().any(|member| member == name);
-        for member in self.members(index) {
+        for member in self.shared_members(index) {
             let name = &member.name;
             if let Some(reason) = &member.no_restart {
                 return Some(format!("`{name}` cannot start afresh, since {reason}"));

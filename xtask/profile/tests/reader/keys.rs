@@ -125,7 +125,6 @@ fn what_this_version_lacks_is_refused_as_such() {
         "app.binary = 'prog'",
         "machine.platform = 'xen'",
         "component.netdev.provider = 'virtio'",
-        "compartment.system.isolation = 'ept'",
     ] {
         let text = format!("app.component = 'server'\n{line}\n");
         checkout.refuses(&text, 2, "is not supported by this version");

@@ -9,12 +9,13 @@ use std::vec::Vec;
 use monitor::thread::MAX_THREADS;
 
 use super::*;
-use Event::{Idle, Switch};
+use Event::{Announce, Idle, Switch};
 
 #[derive(Debug, PartialEq)]
 enum Event {
     Switch(usize),
     Idle(u64),
+    Announce(Bells),
 }
 
 #[derive(Default)]
@@ -25,6 +26,9 @@ struct Recorder {
     /// What rings as soon as the machine idles.
     coming: Cell<Bells>,
     missing_thread: Cell<Option<usize>>,
+    has_peers: Cell<bool>,
+    /// What the last idling was to be ended by.
+    awaited: Cell<Bells>,
     events: RefCell<Vec<Event>>,
 }
 
@@ -37,7 +41,16 @@ impl Machine for Recorder {
         self.slice_over.get() || !self.pending.get().is_empty()
     }
 
-    fn wait(&self, deadline_ns: u64) -> Result<u64, monitor::Error> {
+    fn has_peers(&self) -> bool {
+        self.has_peers.get()
+    }
+
+    fn announce(&self, bells: Bells) {
+        self.events.borrow_mut().push(Announce(bells));
+    }
+
+    fn wait(&self, awaited: Bells, deadline_ns: u64) -> Result<u64, monitor::Error> {
+        self.awaited.set(awaited);
         self.slice_over.set(false);
         if deadline_ns == 0 {
             return Ok(self.pending.take().bits());
@@ -199,4 +212,15 @@ fn a_refusal_to_idle_leaves_the_caller_running() {
     let dispatcher = boot(1);
     assert_eq!(dispatcher.wait(1, Bells::NONE, FOREVER), Err(Error::Refused));
     assert_eq!(dispatcher.yield_now(1), Ok(()));
+}
+
+#[test]
+fn other_vms_hear_every_ring_and_are_told_only_what_to_wake_this_one_for() {
+    let dispatcher = boot(1);
+    dispatcher.ring(Bells::NET_WORK);
+    dispatcher.machine.has_peers.set(true);
+    dispatcher.ring(Bells::NET_WORK);
+    dispatcher.wait(1, Bells::NET_READY, 5).unwrap();
+    assert_eq!(dispatcher.machine.events.take(), [Announce(Bells::NET_WORK), Idle(5)]);
+    assert_eq!(dispatcher.machine.awaited.get(), Bells::NET_READY);
 }

@@ -1,0 +1,112 @@
+//! The callee's side: takes a call off a channel, runs the gate that it names, and answers.
+
+use abi::layout::EXCHANGE_SLOT_BYTES;
+use abi::link::Channel;
+use abi::plan::Edge;
+use gates::Fault;
+use gates::wire::{Reply, Words};
+use monitor::thread;
+
+use crate::end::End;
+use crate::protocol::Body;
+use crate::wait::{Lost, Waiter};
+use crate::{ENDPOINT, cargo};
+
+type Entry = unsafe extern "C" fn(u64, u64, u64, u64, u64, &Edge) -> Reply;
+
+/// The channel's end, if a call has begun to arrive on it that no thread has taken up.
+#[inline(always)]
+pub fn arrival(channel: &'static Channel) -> Option<End> {
+    End::open(channel, false).filter(|end| end.has_message() && !end.state.in_transit.get())
+}
+
+/// Serves the call that has begun to arrive, or else answers it with `refusal`.
+#[inline(always)]
+pub fn answer(end: End, refusal: Option<Fault>) {
+    let outcome = receive(Waiter::new(end)).and_then(|(caller, gate, words)| {
+        let holding = (thread::current() as u16 + 1, caller);
+        end.state.holding.set(holding);
+        let reply = refusal.map_or_else(|| run(end.channel, gate, words), Reply::of_fault);
+        if !end.is_live() {
+            return Err(Lost);
+        }
+        let mut waiter = Waiter::new(end);
+        waiter.yields = end.state.holding.get() != holding;
+        if !waiter.yields {
+            end.state.holding.set((0, 0));
+        }
+        if cargo::is_waiting(end.channel) {
+            cargo::send(&waiter, caller)?;
+        }
+        waiter.send(Body::Reply(reply), caller, &[])?;
+        // A caller that has yielded is not watching, whoever else at its end is.
+        if waiter.yields {
+            end.notify()
+        } else {
+            end.flush()
+        }
+        Ok(())
+    });
+    if outcome.is_err() {
+        cargo::discard(end.channel);
+    }
+}
+
+/// Copies a call into the running thread's slot, and returns its caller's thread, gate and words.
+#[inline(always)]
+fn receive(waiter: Waiter) -> Result<(u16, u32, Words), Lost> {
+    let end = waiter.end;
+    end.state.in_transit.set(true);
+    loop {
+        if let Some(message) = end.peek() {
+            if let (Body::Call { gate, words }, caller) = Body::decode(message.words) {
+                end.take(&message, &mut []);
+                end.state.in_transit.set(false);
+                return Ok((caller, gate, words));
+            }
+            // SAFETY: this thread is in no other call on this channel, so all of its slot is free.
+            unsafe { cargo::take(&end, &message, thread::current(), EXCHANGE_SLOT_BYTES) };
+        }
+        end.watch();
+        waiter.until(|| end.has_message())?;
+        // A peer that never stops sending is timed too.
+        waiter.check()?;
+    }
+}
+
+#[inline(always)]
+fn run(channel: &Channel, gate: u32, [a, b, c, d, e]: Words) -> Reply {
+    let Some(&entry) = channel.gates.get(gate as usize) else {
+        return Reply::of_fault(Fault::Invalid);
+    };
+    // SAFETY: the build lists only entries of gates, which check all that a walled edge brings.
+    unsafe { core::mem::transmute::<u64, Entry>(entry)(a, b, c, d, e, &channel.edge) }
+}
+
+/// Tells callers of the calls that other threads are serving. As this one runs, those have blocked.
+pub fn release_callers() {
+    let may_block = ENDPOINT.inbound.iter().filter(|channel| channel.may_block != 0);
+    for end in may_block.filter_map(|channel| End::open(channel, false)) {
+        let (server, caller) = end.state.holding.get();
+        if ![0, thread::current() + 1].contains(&server.into())
+            && end.push(Body::Blocked, caller, &[])
+        {
+            end.state.holding.set((0, 0));
+            end.notify();
+        }
+    }
+}
+
+/// For a thread that waits for a component of rank `ceiling`: serves one call to any below that.
+/// Returns whether there was one.
+pub fn tend(ceiling: u64) -> bool {
+    release_callers();
+    let mut servable = ENDPOINT.inbound.iter().filter(|channel| channel.rank < ceiling);
+    servable.find_map(|channel| arrival(channel)).map(|end| answer(end, None)).is_some()
+}
+
+/// The entry of a gate that takes a ceiling. Whatever its caller chooses, only a peer's call is run.
+#[unsafe(export_name = "caisson.rpc.tend")]
+extern "C" fn tend_for_neighbour(ceiling: u64) -> Reply {
+    Reply(tend(ceiling).into(), 0)
+}

@@ -1,7 +1,9 @@
 //! The plan: every decision about an image, as a plain value computed from a profile.
 
 mod arena;
+mod compartment;
 mod display;
+mod edges;
 mod hardening;
 mod links;
 mod recovery;
@@ -9,7 +11,6 @@ mod recovery;
 pub mod tests;
 mod vms;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use abi::call::Rights;
@@ -18,17 +19,13 @@ use abi::plan::RegionKind;
 use arena::Arena;
 pub use arena::{Region, Stacks};
 use backend_mpk::keys::{self, Exchange, Keys, Tenant, Traffic};
+pub use compartment::Compartment;
+pub use edges::Edge;
 pub use links::Channel;
 use links::Ties;
-use profile::{Allocator, Component, Error, Hardening, Isolation, Platform, Profile};
+use profile::{Component, Error, Hardening, Isolation, Platform, Profile};
 use serde::Serialize;
 pub use vms::SCHEDULER;
-
-/// Heaps are backed as they grow, so a generous limit costs nothing.
-const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
-const DEFAULT_STACK_BYTES: u64 = 256 << 10;
-/// As on Linux.
-const DEFAULT_APP_STACK_BYTES: u64 = 8 << 20;
 
 /// About what it costs to sleep and be woken, which makes it the longest spin that is never a bad bet.
 const SPIN_NS: u64 = 20_000;
@@ -59,85 +56,6 @@ pub struct Plan {
     pub(crate) ties: Ties,
     #[serde(skip)]
     pub(crate) vms: Vec<Plan>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Compartment {
-    pub name: String,
-    pub components: Vec<String>,
-    pub isolation: Isolation,
-    /// The number of its VM, which is that of its image.
-    pub vm: usize,
-    pub allocator: Allocator,
-    pub hardening: BTreeSet<Hardening>,
-    /// That of its C library. Empty if it has none.
-    pub libc_hardening: BTreeSet<Hardening>,
-    pub key: u8,
-    pub pkru: u32,
-    pub heap_bytes: u64,
-    pub stack_bytes: u64,
-    /// How often in a row it may be restarted. Zero if a fault halts the image.
-    pub max_restarts: u32,
-    pub call_timeout_ms: Option<u64>,
-    /// It is behind a wall and has no `heap` of its own, so it may take half of the machine's memory.
-    #[serde(skip)]
-    pub(crate) heap_halved: bool,
-    #[serde(skip)]
-    pub(crate) heap: Range<u64>,
-    #[serde(skip)]
-    pub(crate) rights: Rights,
-    /// An index into [`Plan::stacks`].
-    #[serde(skip)]
-    pub(crate) stacks: usize,
-    /// With `safestack`, the index of its second stacks.
-    #[serde(skip)]
-    pub(crate) unsafe_stacks: Option<usize>,
-    #[serde(skip)]
-    pub(crate) has_c: bool,
-    /// It is `app`, and the application is C.
-    #[serde(skip)]
-    pub(crate) is_c_program: bool,
-    #[serde(skip)]
-    pub(crate) needs_tls: bool,
-    #[serde(skip)]
-    pub(crate) holds_tls: bool,
-}
-
-/// The calls that one compartment may make to another. Both are indices into [`Plan::compartments`].
-#[derive(Clone, Debug, Serialize)]
-pub struct Edge {
-    pub caller: usize,
-    pub callee: usize,
-    /// The callee's components that the caller's depend on.
-    pub components: Vec<String>,
-    /// The stronger of the two ends' isolation.
-    pub mechanism: Isolation,
-    /// No key is left for its exchange space, so the monitor copies what it carries.
-    pub relayed: bool,
-    /// The caller may use it while the callee waits on the caller, so the monitor counts its calls.
-    pub calls_back: bool,
-    /// Where the caller and the callee see its exchange space.
-    #[serde(skip)]
-    pub(crate) exchange: [u64; 2],
-}
-
-impl Edge {
-    fn new(caller: usize, callee: usize, mechanism: Isolation) -> Self {
-        let components = Vec::new();
-        Self {
-            caller,
-            callee,
-            components,
-            mechanism,
-            relayed: false,
-            calls_back: false,
-            exchange: [0; 2],
-        }
-    }
-
-    pub(crate) fn walled(&self) -> bool {
-        self.mechanism != Isolation::None
-    }
 }
 
 impl Plan {
@@ -271,72 +189,6 @@ impl Plan {
         }
     }
 
-    /// Finds the edges, and which compartments have TLS to keep across a call.
-    fn connect(&mut self) {
-        let homes: BTreeMap<_, _> =
-            self.placed().map(|(home, component)| (component.name.as_str(), home)).collect();
-        let mut called = BTreeMap::<_, BTreeSet<&str>>::new();
-        for (caller, component) in self.placed() {
-            for name in &component.calls {
-                if let Some(&callee) = homes.get(name.as_str()).filter(|&&callee| callee != caller)
-                {
-                    called.entry((caller, callee)).or_default().insert(name);
-                }
-            }
-        }
-        // A runtime is a link unit of its own, so even the scheduler beside it takes an edge.
-        for (caller, _) in self.with_runtimes() {
-            called.entry((caller, homes[SCHEDULER])).or_default().insert(SCHEDULER);
-            self.ties
-                .neighbours(caller)
-                .into_iter()
-                .for_each(|it| _ = called.entry((caller, it)).or_default());
-        }
-        let edges = called.into_iter().map(|((caller, callee), components)| {
-            let [own, other] = [caller, callee].map(|index| self.compartments[index].wall_in_vm());
-            let mechanism = if caller == callee { Isolation::None } else { own.max(other) };
-            let components = components.into_iter().map(str::to_owned).collect();
-            Edge { components, ..Edge::new(caller, callee, mechanism) }
-        });
-        self.edges = edges.collect();
-        for index in 0..self.edges.len() {
-            self.edges[index].calls_back = self.calls_back(&self.edges[index]);
-        }
-
-        // A switched gate restores its caller's TLS itself. Past any other, that falls to the callee.
-        while let Some(edge) = self.edges.iter().find(|edge| {
-            let holds = |index: usize| self.compartments[index].holds_tls;
-            edge.mechanism != Isolation::MpkSwitchedStack
-                && holds(edge.caller)
-                && !holds(edge.callee)
-        }) {
-            self.compartments[edge.callee].holds_tls = true;
-        }
-    }
-
-    /// Whether a switched callee can be entered by `edge` in the course of a call that it made, and
-    /// has another caller, which it could then answer out of turn.
-    fn calls_back(&self, edge: &Edge) -> bool {
-        let [caller, callee] = [edge.caller, edge.callee].map(|index| &self.compartments[index]);
-        let reached =
-            callee.components.iter().flat_map(|member| self.profile.catalog.reachable_from(member));
-        let mut reached =
-            reached.filter(|name| caller.components.iter().any(|member| member == name));
-        // A thread that waits for another VM serves its calls, which can lead anywhere.
-        let serves_meanwhile = self.ties.channels.iter().any(|it| !it.is_caller)
-            && self.edges.iter().any(|it| it.caller == edge.callee && it.callee != edge.callee);
-        callee.isolation == Isolation::MpkSwitchedStack
-            && edge.walled()
-            && self
-                .edges
-                .iter()
-                .any(|other| other.callee == edge.callee && other.caller != edge.caller)
-            && (serves_meanwhile
-                || reached.any(|name| {
-                    self.component(name).calls.iter().any(|it| edge.components.contains(it))
-                }))
-    }
-
     fn assign_keys(&mut self) -> Result<Keys, Error> {
         let tenant = |compartment: &Compartment| Tenant {
             isolation: compartment.wall_in_vm(),
@@ -430,67 +282,5 @@ impl Plan {
         self.regions = arena.regions;
         self.regions.extend(self.ties.regions(&self.compartments));
         Some(())
-    }
-}
-
-impl Compartment {
-    /// What parts it from the others in its image.
-    fn wall_in_vm(&self) -> Isolation {
-        if self.isolation == Isolation::Ept { Isolation::None } else { self.isolation }
-    }
-
-    /// How often its own monitor may restart it. A whole VM is rebooted from outside.
-    pub(crate) fn restarts_in_place(&self) -> u32 {
-        if self.isolation == Isolation::Ept { 0 } else { self.max_restarts }
-    }
-
-    /// The timeout that its own monitor keeps. A whole VM's is kept by its callers.
-    pub(crate) fn timeout_in_place_ms(&self) -> Option<u64> {
-        self.call_timeout_ms.filter(|_| self.isolation != Isolation::Ept)
-    }
-
-    /// What follows from the profile alone.
-    fn new(profile: &Profile, chosen: &profile::Compartment, vm: usize) -> Self {
-        let is_app = chosen.name == profile::APP;
-        let members = || chosen.components.iter().map(|name| &profile.catalog.components[name]);
-        let has_c = members().any(Component::has_c);
-        // Rust keeps the stack protector's canary in the thread block.
-        let needs_tls = has_c
-            || members().any(|member| member.tls)
-            || chosen.hardening.contains(&Hardening::StackProtector);
-        let own_rights = if is_app { Rights::APPLICATION } else { Rights::empty() };
-        Self {
-            name: chosen.name.clone(),
-            components: chosen.components.clone(),
-            isolation: chosen.isolation,
-            vm,
-            allocator: chosen.allocator,
-            hardening: chosen.hardening.clone(),
-            libc_hardening: match has_c {
-                true => chosen.libc_hardening.as_ref().unwrap_or(&chosen.hardening).clone(),
-                false => BTreeSet::new(),
-            },
-            key: 0,
-            pkru: 0,
-            heap_bytes: chosen.heap_bytes.unwrap_or(DEFAULT_HEAP_BYTES),
-            stack_bytes: chosen.stack_bytes.unwrap_or(if is_app {
-                DEFAULT_APP_STACK_BYTES
-            } else {
-                DEFAULT_STACK_BYTES
-            }),
-            max_restarts: chosen.restart_limit(),
-            call_timeout_ms: chosen.call_timeout.map(|timeout| timeout.as_millis() as u64),
-            heap_halved: !is_app
-                && !matches!(chosen.isolation, Isolation::None | Isolation::Ept)
-                && chosen.heap_bytes.is_none(),
-            heap: 0..0,
-            rights: members().fold(own_rights, |rights, member| rights | member.rights),
-            stacks: 0,
-            unsafe_stacks: None,
-            has_c,
-            is_c_program: is_app && profile.app_is_c(),
-            needs_tls,
-            holds_tls: needs_tls,
-        }
     }
 }

@@ -6,6 +6,7 @@ use abi::layout::{ARENA_BASE, ARENA_END, MAX_THREADS, REGION_ALIGN_BYTES, STACK_
 use profile::Isolation::{MpkSharedStack as SHARED, MpkSwitchedStack as SWITCHED, None as NONE};
 use profile::{Catalog, Kind, Platform};
 
+use super::compartment::{DEFAULT_APP_STACK_BYTES, DEFAULT_STACK_BYTES};
 use super::*;
 
 const ISOLATIONS: [Isolation; 3] = [NONE, SHARED, SWITCHED];

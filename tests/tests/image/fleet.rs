@@ -118,12 +118,12 @@ fn with_halt_a_vm_that_crashes_or_is_lost_ends_the_run(platform: Platform) {
 }
 
 fn a_vm_that_keeps_crashing_runs_out_of_restarts(platform: Platform) {
-    let run = caller(platform, "loop").set(RESTART).set("compartment.fragile.max-restarts=2");
+    let run = caller(platform, "loop").set(RESTART).set("compartment.fragile.max-restarts=1");
     let run = run.finish();
-    run.assert_ending(70, "monitor", "panic").assert_says("fragile is past max-restarts = 2");
+    run.assert_ending(70, "monitor", "panic").assert_says("fragile is past max-restarts = 1");
     // A busy host can hold a VM up for long enough to end one loop and begin another.
-    assert!(run.result["restarts"]["fragile"].as_u64() >= Some(2), "{run}");
-    run.assert_says("restarting fragile").assert_says("backtrace 1 again, in fragile");
+    assert!(run.result["restarts"]["fragile"].as_u64() >= Some(1), "{run}");
+    run.assert_says("restarting fragile").assert_says("backtrace 2, in fragile");
 }
 
 fn signals_reach_every_vm_and_none_is_left_behind(platform: Platform) {

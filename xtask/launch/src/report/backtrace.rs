@@ -12,6 +12,9 @@ const PLUMBING: [&str; 4] =
 const BODY: &str = "::gate_body";
 const STUB: &str = "::gate_stub";
 const ENTRY: &str = "::gate_entry";
+/// Where a call from another VM enters a gate, and what leads up to that.
+const REMOTE_CALL: &str = "rpc::serve::run";
+const REMOTE_PLUMBING: [&str; 3] = ["rpc::", "core::", "caisson.rpc."];
 
 /// One line of a backtrace. Inlined functions share the address of the one that holds them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -83,13 +86,17 @@ pub(super) fn tidy(mut frames: Vec<Frame>, panicked: bool) -> Vec<Frame> {
         frames.drain(..count.min(frames.len() - 1));
     }
     let (mut kept, mut wrapper) = (Vec::<Frame>::new(), None);
+    let mut serves = false;
     for mut frame in frames {
         let name = frame.function().to_owned();
+        serves &= REMOTE_PLUMBING.iter().any(|path| name.starts_with(path));
         // The marked function itself only chooses between its body and its stub.
         let chooses = wrapper.take().is_some_and(|wrapper| wrapper == name);
         wrapper = name.strip_suffix(BODY).or(name.strip_suffix(STUB)).map(String::from);
-        let generated = [STUB, ENTRY].iter().any(|item| name.contains(item))
+        let generated = serves
+            || [STUB, ENTRY].iter().any(|item| name.contains(item))
             || PLUMBING.iter().any(|path| name.starts_with(path));
+        serves |= name == REMOTE_CALL;
         if let Location::Source { function: Some(function), .. } = &mut frame.location {
             *function = name.replace(BODY, "");
         }
@@ -149,6 +156,13 @@ mod tests {
             ["net::send::{{closure}}", "net::send", "posix::write"]
         );
         assert_eq!(shown(&functions[3..], false), ["gates::wire::serve", "posix::write"]);
+    }
+
+    #[test]
+    fn a_call_from_another_vm_takes_one_line() {
+        let functions = ["net::send", REMOTE_CALL, "core::map", "rpc::serve::answer", "net::poll"];
+        assert_eq!(shown(&functions, false), ["net::send", REMOTE_CALL, "net::poll"]);
+        assert_eq!(shown(&functions[2..], false), functions[2..]);
     }
 
     #[test]

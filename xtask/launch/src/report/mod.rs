@@ -67,6 +67,8 @@ pub(crate) struct Report {
     pub restarts: BTreeMap<String, u64>,
     /// The numbers of the VMs that it says are stuck.
     pub overruns: BTreeSet<usize>,
+    /// It has begun to tell of a fault or of its end.
+    pub has_news: bool,
     /// Its last record has come.
     pub is_whole: bool,
 }
@@ -90,6 +92,7 @@ impl Report {
                 let uptime_ns = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
                 (self.ready, self.uptime) = (true, uptime_ns.map(Duration::from_nanos));
             }
+            self.has_news |= ![report::READY, report::OVERRUN].map(str::as_bytes).contains(&key);
             self.is_whole |= key == report::STATUS.as_bytes();
             if key == report::OVERRUN.as_bytes() {
                 let number = str::from_utf8(value).ok().and_then(|text| text.parse().ok());

@@ -62,8 +62,10 @@ struct Life {
     report: Report,
     started: Instant,
     ready: Option<Instant>,
-    /// When it stopped working, as far as the launcher can tell.
+    /// When it stopped working, as far as the launcher can tell. A report takes a while to write.
     failed: Option<Instant>,
+    /// It has said all that it will, or is being killed for an overrun.
+    finished: bool,
     /// It has ended, and all of its report has been read.
     ended: bool,
     kill_time: Option<Instant>,
@@ -105,7 +107,7 @@ impl Member {
 
     /// Whether it has said all that it will.
     pub fn has_finished(&self) -> bool {
-        matches!(self.state, State::Gone) || self.life().is_some_and(|life| life.failed.is_some())
+        matches!(self.state, State::Gone) || self.life().is_some_and(|life| life.finished)
     }
 
     pub fn start_time(&self) -> Option<Instant> {
@@ -136,6 +138,7 @@ impl Member {
             started,
             ready: None,
             failed: None,
+            finished: false,
             ended: false,
             kill_time: None,
             dismissed: false,
@@ -175,8 +178,11 @@ impl Member {
                 life.guest.ready(life.report.uptime)?;
             }
         }
-        if life.failed.is_none() && (life.ended || life.report.is_whole) {
-            life.failed = Some(now);
+        if life.ended || life.report.has_news {
+            life.failed.get_or_insert(now);
+        }
+        if !life.finished && (life.ended || life.report.is_whole) {
+            life.finished = true;
             if self.number != 0 {
                 life.kill_time.get_or_insert(now + HALT_GRACE);
             }
@@ -193,10 +199,10 @@ impl Member {
     pub fn accuse(&mut self) {
         let State::Running(life) = &mut self.state else { return };
         if life.ready.is_some()
-            && life.failed.is_none()
+            && !life.finished
             && let Some(began) = policy::overrun_began(&self.vm, life.started, Instant::now())
         {
-            (life.failed, life.overran) = (Some(began), true);
+            (life.failed, life.finished, life.overran) = (Some(began), true, true);
             life.guest.kill();
         }
     }

@@ -14,6 +14,7 @@ use crate::{plan, settings};
 
 /// Whether each folder is writable, in the order of their numbers. Every VM is told of the
 /// mounts, and only one is given the folders.
+#[cfg_attr(feature = "xen", expect(dead_code, reason = "a domain has no host folders"))]
 pub fn writable() -> impl Iterator<Item = bool> {
     let most = if plan().grants(Rights::HOST_FILES) { MAX_FOLDERS } else { 0 };
     let mounts = (0..most).map_while(|index| settings::get(Setting::Mount, index));

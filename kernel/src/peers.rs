@@ -28,10 +28,13 @@ struct Peer {
     /// A life that has been given up on.
     shunned: AtomicU64,
     lives: AtomicU64,
+    /// When its present life was first seen.
+    seen_ns: AtomicU64,
 }
 
 static PEERS: [Peer; MAX_VMS] = [const {
-    Peer { life: AtomicU64::new(0), shunned: AtomicU64::new(0), lives: AtomicU64::new(0) }
+    let [life, shunned, lives, seen_ns] = [const { AtomicU64::new(0) }; 4];
+    Peer { life, shunned, lives, seen_ns }
 }; MAX_VMS];
 
 #[derive(Clone, Copy)]
@@ -104,6 +107,7 @@ impl Tie {
         let session = if life == 0 { 0 } else { life.wrapping_add(LIFE.load(Relaxed)).max(1) };
         public.sessions[self.index].store(session, Relaxed);
         if life != 0 {
+            peer.seen_ns.store(clock::now_ns(), Relaxed);
             self.own.earlier_lives.store(earlier_lives, Relaxed);
             self.own.greeted.store(life, Release);
             self.ring(bell::PEER);
@@ -143,6 +147,7 @@ pub fn meet() {
     }
     if let Some(first) = ties().find(|tie| tie.link.vm == 0) {
         clock::count_from(first.theirs.boot_time_ns.load(Relaxed));
+        PEERS.iter().for_each(|peer| peer.seen_ns.store(clock::now_ns(), Relaxed));
         let earlier_lives = first.theirs.earlier_lives.load(Relaxed);
         Machine::public().restarts.iter().for_each(|count| count.store(earlier_lives, Relaxed));
         Machine::public().restarts_anywhere.fetch_add(earlier_lives, Relaxed);
@@ -233,22 +238,29 @@ pub fn await_news(caller: &Compartment, deadline_ns: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// Takes a peer for dead until it shows another life.
+/// Takes a peer that the platform has seen go for dead, until its door shows another life.
+#[cfg(feature = "xen")]
 pub fn lost(link: usize) {
-    PEERS[link].shunned.store(PEERS[link].life.load(Relaxed), Relaxed);
+    let shown = tie(link).theirs.life.load(Relaxed);
+    if shown != 0 {
+        PEERS[link].shunned.store(shown, Relaxed);
+    }
 }
 
 /// A compartment has waited for longer than the peer's `call-timeout`.
 pub fn give_up(caller: &Compartment, link: u64) -> Result<(), Error> {
     let tie = own_tie(caller, link)?;
-    if tie.link.timeout_ns == 0 {
+    let peer = &PEERS[tie.index];
+    // The host would not believe it of a younger life, which would then stay shunned for good.
+    let age_ns = clock::now_ns().saturating_sub(peer.seen_ns.load(Relaxed));
+    if !(1..=age_ns).contains(&tie.link.timeout_ns) {
         return Err(Error::Denied);
     }
-    let late = PEERS[tie.index].life.load(Relaxed);
+    let late = peer.life.load(Relaxed);
     collect();
-    if late != 0 && PEERS[tie.index].life.load(Relaxed) == late {
+    if late != 0 && peer.life.load(Relaxed) == late {
         report::record(key::OVERRUN, tie.link.vm);
-        lost(tie.index);
+        peer.shunned.store(late, Relaxed);
         collect();
     }
     Ok(())

@@ -18,6 +18,7 @@ pub fn get(setting: Setting, index: usize) -> Option<&'static [u8]> {
         .map(|(_, value)| value)
 }
 
+#[cfg_attr(feature = "xen", expect(dead_code, reason = "no setting there is a number"))]
 pub fn number(setting: Setting) -> Option<u64> {
     str::from_utf8(get(setting, 0)?).ok()?.parse().ok()
 }

@@ -128,12 +128,18 @@ impl Run {
         self.inside(link).options(["--tap", Link::DEVICE, "--ip", &address])
     }
 
-    /// Uses `caisson build`, which must succeed, and gives the image's path.
+    /// Uses `caisson build`, which must succeed, and gives the path of the application's image.
     #[track_caller]
     pub fn build(&self) -> PathBuf {
+        self.images().swap_remove(0)
+    }
+
+    /// Like [`Run::build`], with the path of each VM's image.
+    #[track_caller]
+    pub fn images(&self) -> Vec<PathBuf> {
         wait_for_turn();
-        let path = output(tool().arg("build").args(&self.selection).current_dir(self.folder()));
-        self.folder().join(path.trim_end())
+        let paths = output(tool().arg("build").args(&self.selection).current_dir(self.folder()));
+        paths.lines().map(|path| self.folder().join(path)).collect()
     }
 
     /// Uses `caisson check`, which must succeed, and gives the layout that it prints.

@@ -20,6 +20,12 @@ cfg_select! {
         pub use qemu::Qemu as Machine;
         use qemu::board;
     }
+    feature = "xen" => {
+        mod x86;
+        mod xen;
+        pub use xen::Xen as Machine;
+        use xen::board;
+    }
     _ => {
         mod linux;
         pub use linux::Linux as Machine;

@@ -21,6 +21,7 @@ mod report;
 mod settings;
 mod signals;
 mod supervise;
+mod xen;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -43,6 +44,8 @@ pub use self::relay::raise_descriptor_limit;
 pub use self::report::{Frame, Location};
 use self::signals::Signals;
 use self::supervise::{Order, supervise};
+use self::xen::Xen;
+pub use self::xen::{Session, is_xen_host, run_in_nested_dom0, uses_local_xen, write_xl_files};
 
 /// Runs the system to its end, writes `--result` (for an error too) and prints `--stats`.
 /// The caller prints an error, and exits with [`Outcome::status`] or [`Error::status`].
@@ -75,11 +78,13 @@ fn launch(options: &Options) -> Result<Outcome, Error> {
     let folders = folders::open(options)?;
     let (mut network, link) = Connection::new(options)?;
     let options = &network.complete(options);
-    let signals = Signals::catch().during("catch signals")?;
     let mut host: Box<dyn Host> = match options.platform {
         Platform::Qemu => Box::new(Qemu::new(options, link, &folders)?),
         Platform::Linux => Box::new(Linux::new(options, link.and_then(Link::into_tap), &folders)?),
+        Platform::Xen => Box::new(Xen::new(options, link)?),
     };
+    // Until now a signal simply ends the launcher, so that it need not wait for a nested Xen to boot.
+    let signals = Signals::catch().during("catch signals")?;
     supervise(options, &mut *host, Order::from_environment()?, &mut network, signals)
 }
 

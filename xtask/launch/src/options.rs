@@ -20,6 +20,8 @@ pub struct Options {
     /// The application's comes first. One that is alone is given everything, whatever it says here.
     pub vms: Vec<Vm>,
     pub platform: Platform,
+    /// The folder in which the files of a nested Xen are kept.
+    pub cache: PathBuf,
     /// The application's arguments. The first is its name.
     pub arguments: Vec<OsString>,
     /// Names and values. A later entry replaces an earlier one of the same name.
@@ -59,6 +61,7 @@ impl Options {
             images: Vec::new(),
             vms: profile.vms(),
             platform: profile.machine.platform,
+            cache: "target/caisson".into(),
             arguments: [&app.component].into_iter().chain(&app.args).map(Into::into).collect(),
             environment: app.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             memory_bytes: profile.machine.memory_bytes,
@@ -93,6 +96,7 @@ impl Options {
             rights: Rights::all(),
             max_restarts: 0,
             call_timeout: None,
+            strangers: Vec::new(),
         }
     }
 

@@ -46,6 +46,9 @@ pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
         (Some(network), None, _) => drop(Subnet::of(network)?),
     }
     crate::network::check_allow(options)?;
+    if options.platform == Platform::Xen {
+        crate::xen::check_options(options)?;
+    }
     match (options.platform, options.accelerator) {
         (Platform::Linux, Some(_)) => return usage("`--accel` is for the `qemu` platform"),
         (_, Some(Accelerator::Kvm)) => {

@@ -66,6 +66,7 @@ impl Settings {
         }
         match options.platform {
             Platform::Linux => settings.push(Setting::Memory, options.memory_bytes.to_string())?,
+            Platform::Xen => {}
             Platform::Qemu => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
                 settings.push(Setting::LaunchTime, now.as_nanos().to_string())?;

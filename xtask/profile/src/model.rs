@@ -274,8 +274,9 @@ words! {
         #[default]
         Qemu = "qemu",
         Linux = "linux",
+        Xen = "xen",
     }
-    unsupported = ["xen"];
+    unsupported = [];
 }
 
 impl FromStr for Platform {

@@ -18,6 +18,8 @@ pub struct Vm {
     pub max_restarts: u32,
     /// After how long another VM may take it for dead.
     pub call_timeout: Option<Duration>,
+    /// The numbers of the VMs that neither call it nor are called by it.
+    pub strangers: Vec<usize>,
 }
 
 impl Profile {
@@ -32,7 +34,7 @@ impl Profile {
             groups.push(rest);
         }
         groups.sort_by_key(|group| group[0].name != APP);
-        groups.iter().map(|group| self.vm(group)).collect()
+        groups.iter().map(|group| self.vm(group, &groups)).collect()
     }
 
     /// Whether `compartment` holds a component other than those that every VM has its own copy of.
@@ -40,7 +42,19 @@ impl Profile {
         compartment.components.iter().any(|name| !self.catalog.components[name].per_vm)
     }
 
-    fn vm(&self, group: &[&Compartment]) -> Vm {
+    fn calls_into(&self, callers: &[&Compartment], callees: &[&Compartment]) -> bool {
+        let components = &self.catalog.components;
+        let members = callers.iter().flat_map(|it| &it.components);
+        let called = members.flat_map(|name| &components[name].calls);
+        called
+            .filter(|name| !components[*name].per_vm)
+            .any(|name| callees.iter().any(|it| it.components.contains(name)))
+    }
+
+    fn vm(&self, group: &[&Compartment], all: &[Vec<&Compartment>]) -> Vm {
+        let is_stranger = |other: &[&Compartment]| {
+            other != group && !self.calls_into(group, other) && !self.calls_into(other, group)
+        };
         let (first, members) = (group[0], group.iter().flat_map(|it| &it.components));
         let own = if first.name == APP { Rights::APPLICATION } else { Rights::empty() };
         let alone = first.isolation == Isolation::Ept;
@@ -50,6 +64,7 @@ impl Profile {
             rights: members.fold(own, |rights, name| rights | self.catalog.components[name].rights),
             max_restarts: if alone { first.restart_limit() } else { 0 },
             call_timeout: first.call_timeout.filter(|_| alone),
+            strangers: (0..all.len()).filter(|&number| is_stranger(&all[number])).collect(),
         }
     }
 }

@@ -22,6 +22,7 @@ pub fn features() -> Vec<Feature> {
         ("protection keys", "for MPK walls on linux and under KVM", protection_keys()),
         ("Linux 6.12 or later", "for mpk-switched-stack on linux", recent_kernel()),
         ("private network", "to forward ports over TAP", launch::private_link_support()),
+        ("Xen host", "to run on xen without nesting it in QEMU", xen_host()),
         ("Landlock", "to mount host folders on linux", launch::landlock_support()),
     ]
     .map(|(name, purpose, found)| Feature {
@@ -31,6 +32,10 @@ pub fn features() -> Vec<Feature> {
         reason: found.err(),
     })
     .into()
+}
+
+fn xen_host() -> Result<(), String> {
+    launch::is_xen_host().then_some(()).ok_or_else(|| "this machine is not a dom0".into())
 }
 
 fn protection_keys() -> Result<(), String> {

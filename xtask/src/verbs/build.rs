@@ -5,12 +5,13 @@ use std::fmt;
 use std::path::PathBuf;
 
 use image::{Image, Plan};
-use profile::Profile;
+use launch::Options;
+use profile::{Platform, Profile};
 use serde::Serialize;
 
 use crate::failure::Failure;
 use crate::host::{self, Need};
-use crate::output::{Format, Progress};
+use crate::output::{Format, Progress, diagnostic};
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ struct Report {
     images: Vec<PathBuf>,
     /// Each compartment's link unit, by name.
     objects: BTreeMap<String, PathBuf>,
+    /// On `xen`, what `xl` needs besides the images.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    xl_files: Vec<PathBuf>,
 }
 
 impl Arguments {
@@ -39,8 +43,25 @@ impl Arguments {
         host::require(&needs(&profile), setup)?;
         let Image { paths, objects } = built(&plan, false)?;
         let names = plan.compartments.into_iter().map(|compartment| compartment.name);
-        Ok(Report { images: paths, objects: names.zip(objects).collect() })
+        let xl_files = xl_files(&profile, &paths)?;
+        Ok(Report { images: paths, objects: names.zip(objects).collect(), xl_files })
     }
+}
+
+/// Writes the files for a Xen host, if the images are for one, and names them on standard error.
+fn xl_files(profile: &Profile, images: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
+    if profile.machine.platform != Platform::Xen {
+        return Ok(Vec::new());
+    }
+    let options = Options { images: images.into(), ..Options::from_profile(profile) };
+    let files = launch::write_xl_files(&options, &profile.name)?;
+    files.iter().for_each(|file| diagnostic(format_args!("For xl: {}", file.display())));
+    if options.network.is_some() {
+        diagnostic(
+            "Under xl the guest is on the host's bridge: `ports` and `network.allow` do not apply.",
+        );
+    }
+    Ok(files)
 }
 
 /// What it takes to build `profile`.

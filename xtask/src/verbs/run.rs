@@ -99,6 +99,9 @@ impl Arguments {
 
         let mut needs = build::needs(&profile);
         needs.extend((options.platform == Platform::Qemu).then_some(Need::Qemu));
+        if options.platform == Platform::Xen && !launch::uses_local_xen(&options) {
+            needs.extend([Need::Qemu, Need::NestedXen]);
+        }
         // A client is a convenience: it is installed on request, and never demanded.
         needs.extend((setup && profile.app.component == "redis").then_some(Need::RedisClient));
         host::require(&needs, setup)?;
@@ -107,6 +110,7 @@ impl Arguments {
 
     fn options(&self, profile: &Profile) -> Result<Options, launch::Error> {
         let mut options = Options {
+            cache: crate::root().join("target/caisson"),
             tap: self.tap.clone(),
             timeout: self.timeout,
             accelerator: self.accel,

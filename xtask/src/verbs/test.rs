@@ -14,7 +14,7 @@ use crate::output::diagnostic;
 const IMAGE_TESTS: &str = "caisson-tests";
 const KERNEL: &str = "caisson-kernel";
 /// The kernel's features, of which a build turns on exactly one.
-const PLATFORMS: [&str; 2] = ["linux", "qemu"];
+const PLATFORMS: [&str; 3] = ["linux", "qemu", "xen"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,7 +40,7 @@ impl Arguments {
         let mut needs = vec![Need::Rust, Need::C];
         needs.extend(lint.then_some(Need::Lint));
         if image {
-            needs.extend([Need::Tcl, Need::Qemu, Need::RedisClient]);
+            needs.extend([Need::Tcl, Need::Qemu, Need::NestedXen, Need::RedisClient]);
             needs.extend([Need::Baselines, Need::ImageTests]);
         }
         host::require(&needs, setup)?;
@@ -86,6 +86,8 @@ fn cargo(name: impl Into<String>, arguments: &[&str]) -> Stage {
 fn lints() -> Result<Vec<Stage>, Failure> {
     let mut shellcheck = Command::new("shellcheck");
     shellcheck.args([".ci/run", "examples/06-c-library/documents.sh"]);
+    let xen_scripts = ["domain.sh", "links.sh", "nested/init.sh"];
+    shellcheck.args(xen_scripts.map(|name| format!("xtask/launch/src/xen/{name}")));
     let packages = image_packages().map_err(Failure::during("list the workspace's packages"))?;
     let packages: Vec<_> = packages.iter().flat_map(|name| ["--package", name]).collect();
     let mut stages = vec![

@@ -26,7 +26,7 @@ fn a_bad_command_line_exits_2() {
         ("--inject-fault system:0.009", "seconds from 0.01"),
         ("--inject-fault system:", "seconds from 0.01"),
         ("--inject-fault system:nan", "seconds from 0.01"),
-        ("--platform xen", "not supported by this version"),
+        ("--platform xen --gdb", "is for the `qemu` and `linux` platforms"),
     ] {
         desk.caisson(&format!("run --profile hello {options}")).expect(2, &[cause]);
     }

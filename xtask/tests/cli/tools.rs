@@ -113,6 +113,7 @@ fn test_runs_every_stage_in_order() {
         "cargo clippy --package caisson-sanitizer --all-features",
         "cargo clippy --package caisson-kernel --features linux",
         "cargo clippy --package caisson-kernel --features qemu",
+        "cargo clippy --package caisson-kernel --features xen",
         "cargo test --workspace --exclude caisson-tests",
         "cargo test --package caisson-tests",
     ];

@@ -33,6 +33,20 @@ pub struct StartInfo {
     map_count: u32,
 }
 
+impl StartInfo {
+    /// Can be read until [`init`] reuses the memory.
+    pub fn ram(&self) -> impl Iterator<Item = Range<u64>> + Clone {
+        if self.magic != START_MAGIC || self.version == 0 || self.map_count == 0 {
+            refuse(format_args!("this image needs a PVH loader that passes a memory map"));
+        }
+        // SAFETY: the loader put this many entries there.
+        let map =
+            unsafe { slice::from_raw_parts(self.map as *const MapEntry, self.map_count as usize) };
+        let ram = map.iter().filter(|entry| entry.kind == MAP_TYPE_RAM);
+        ram.map(|entry| entry.address..entry.address.saturating_add(entry.bytes))
+    }
+}
+
 /// The start of `struct hvm_modlist_entry`.
 #[repr(C, packed)]
 struct Module {
@@ -85,20 +99,8 @@ pub fn init(start_info: &StartInfo, tables: Range<u64>) -> &'static [u8] {
     segments::init();
     entry::init();
 
-    if start_info.magic != START_MAGIC || start_info.version == 0 || start_info.map_count == 0 {
-        refuse(format_args!("this image needs a PVH loader that passes a memory map"));
-    }
-    // SAFETY: the loader put this many entries there, and they are read before memory is reused.
-    let map = unsafe {
-        slice::from_raw_parts(start_info.map as *const MapEntry, start_info.map_count as usize)
-    };
-    let ram = map.iter().filter(|entry| entry.kind == MAP_TYPE_RAM);
-    let settings = settings_module(start_info);
-    early::init(
-        ram.map(|entry| entry.address..entry.address.saturating_add(entry.bytes)),
-        tables,
-        settings.clone(),
-    );
+    let (ram, settings) = (start_info.ram(), settings_module(start_info));
+    early::init(ram, tables, settings.clone());
     let settings = memory::window::bytes(settings);
     // SAFETY: the range is fresh, writable and used for nothing else.
     unsafe { crate::heap::init(memory::window::lazy(HEAP_BYTES), HEAP_BYTES as usize) };

@@ -31,6 +31,8 @@ pub mod vector {
     pub const CONSOLE_INPUT: u8 = 35;
     /// Only ends [`super::timer::idle`].
     pub const WAKE: u8 = 36;
+    /// On `xen`, the only one.
+    pub const EVENT_CHANNELS: u8 = 46;
     pub const SPURIOUS: u8 = 47;
     pub const COUNT: usize = 48;
 

@@ -149,7 +149,7 @@ fn monitor_stub(
             .with("index", index)
     };
     match plan.profile.machine.platform {
-        Platform::Qemu => stub("ring_monitor_stub"),
+        Platform::Qemu | Platform::Xen => stub("ring_monitor_stub"),
         Platform::Linux => stub("process_monitor_stub")
             .with("doorway", symbol::within(name, "doorway"))
             .flag("keyed", plan.keys != 0)

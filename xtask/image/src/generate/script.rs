@@ -176,7 +176,7 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                 });
                 sections.push(shared("tdata", Some("tls"), "*(.tdata .tdata.*)"));
                 sections.push(shared("tbss", Some("tls"), "*(.tbss .tbss.*)"));
-            } else if group == MONITOR && plan.profile.machine.platform == Platform::Qemu {
+            } else if group == MONITOR && plan.profile.machine.platform != Platform::Linux {
                 sections.push(shared("note", Some("note"), "KEEP(*(.note.Xen))"));
             }
             sections
@@ -299,8 +299,8 @@ pub fn script(plan: &Plan, moves: &[Move]) -> String {
     let load = |segment: &Segment| {
         format!("    {} PT_LOAD FLAGS({});\n", segment.header(), segment.part.permissions())
     };
-    let note =
-        (plan.profile.machine.platform == Platform::Qemu).then(|| "    note PT_NOTE;\n".to_owned());
+    let note = (plan.profile.machine.platform != Platform::Linux)
+        .then(|| "    note PT_NOTE;\n".to_owned());
     format!(
         include_str!("image.ld"),
         base = IMAGE_BASE,

@@ -23,7 +23,7 @@ pub use compartment::Compartment;
 pub use edges::Edge;
 pub use links::Channel;
 use links::Ties;
-use profile::{Component, Error, Hardening, Isolation, Platform, Profile};
+use profile::{Component, Error, Hardening, Isolation, MountKind, Platform, Profile};
 use serde::Serialize;
 pub use vms::SCHEDULER;
 
@@ -61,6 +61,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(profile: &Profile) -> Result<Self, Error> {
         let mut plan = Self::sketch(profile, Ties::default());
+        plan.check_mounts()?;
         plan.check_threads()?;
         plan.check_recovery()?;
         if profile.compartments.iter().all(|it| it.isolation != Isolation::Ept) {
@@ -92,6 +93,20 @@ impl Plan {
         };
         plan.wall_off_supervised_app();
         plan
+    }
+
+    fn check_mounts(&self) -> Result<(), Error> {
+        let on_xen = self.profile.machine.platform == Platform::Xen;
+        let mut mounts = self.profile.mounts.iter();
+        let Some(mount) = mounts.find(|it| on_xen && it.kind == MountKind::Host) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "the `xen` platform cannot mount a host folder at {}, as a domain has no device for one",
+            mount.guest
+        );
+        let advice = "copy the folder into the image with `embed`, or use the `qemu` platform";
+        Err(self.profile.error_at(&["mount"], cause).help(advice))
     }
 
     /// Decides the rest, for one image.

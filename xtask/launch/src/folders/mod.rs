@@ -108,7 +108,7 @@ impl Folder {
     fn mark(&self, platform: Platform) -> Result<(), Error> {
         let (own, rivals) = match platform {
             Platform::Linux => (MARK_OF_LINUX, MARK_OF_QEMU),
-            Platform::Qemu => (MARK_OF_QEMU, MARK_OF_LINUX),
+            Platform::Qemu | Platform::Xen => (MARK_OF_QEMU, MARK_OF_LINUX),
         };
         // The mark comes before the look, so that of two runs at once at least one sees the other.
         let marked = self.lock(libc::F_OFD_SETLK, libc::F_RDLCK, own, own);

@@ -184,7 +184,8 @@ pub(crate) fn user_tap(name: &str) -> Result<OwnedFd, Error> {
 
 /// Picks ports for QEMU to listen on, if its own stack can stand in for a private link.
 fn user_mode_forwards(options: &Options, missing: &str) -> Result<Vec<Forward>, Error> {
-    if options.platform != Platform::Qemu {
+    let is_local_xen = options.platform == Platform::Xen && crate::uses_local_xen(options);
+    if options.platform == Platform::Linux || is_local_xen {
         return Err(Error::Missing(format!(
             "the `{}` platform needs a TAP device for its network, and {missing}\n\
              Use `--platform qemu`, or make a device and give it with `--tap NAME --ip CIDR`.",

@@ -133,7 +133,7 @@ impl Machine {
 }
 
 impl Backend {
-    fn option(&self) -> String {
+    pub(crate) fn option(&self) -> String {
         match self {
             Self::Tap(tap) => format!("tap,id=net,fd={tap}"),
             Self::User { subnet, forwards } => {

@@ -1,7 +1,7 @@
 //! Starts each image in a QEMU of its own.
 
 mod ivshmem;
-mod machine;
+pub(crate) mod machine;
 pub(crate) mod streams;
 
 use std::fs::{self, File};
@@ -30,9 +30,9 @@ use crate::options::{Accelerator, Options};
 use crate::process::{Passed, Process};
 use crate::settings::Settings;
 
-const PROGRAM: &str = "qemu-system-x86_64";
+pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
 /// Names a CPU model, with any features to add or drop, as QEMU's `-cpu` takes it.
-const CPU_VARIABLE: &str = "CAISSON_QEMU_CPU";
+pub(crate) const CPU_VARIABLE: &str = "CAISSON_QEMU_CPU";
 /// The port of QEMU's own `-s`, which debuggers are often set up for.
 const USUAL_GDB_PORT: u16 = 1234;
 

@@ -195,11 +195,13 @@ impl Member {
         self.life_mut().map(|life| mem::take(&mut life.report.overruns)).unwrap_or_default()
     }
 
-    /// Kills it for overrunning its `call-timeout`, unless that was about an earlier life.
-    pub fn accuse(&mut self) {
+    /// Kills it for overrunning its `call-timeout`, unless that was about an earlier life, or the VM
+    /// that says so has no call to wait for.
+    pub fn accuse(&mut self, reporter: usize) {
         let State::Running(life) = &mut self.state else { return };
         if life.ready.is_some()
             && !life.finished
+            && !self.vm.strangers.contains(&reporter)
             && let Some(began) = policy::overrun_began(&self.vm, life.started, Instant::now())
         {
             (life.failed, life.finished, life.overran) = (Some(began), true, true);

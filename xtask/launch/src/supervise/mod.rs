@@ -114,7 +114,7 @@ impl System<'_> {
         for reporter in 0..self.members.len() {
             for number in self.members[reporter].take_overruns() {
                 if let Some(accused) = self.members.get_mut(number).filter(|_| number != reporter) {
-                    accused.accuse();
+                    accused.accuse(reporter);
                 }
             }
         }

@@ -97,6 +97,7 @@ mod tests {
             rights: Rights::empty(),
             max_restarts: 10,
             call_timeout: Some(500 * MILLISECOND),
+            strangers: Vec::new(),
         }
     }
 

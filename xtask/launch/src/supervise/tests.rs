@@ -126,6 +126,7 @@ fn run(order: Order, change: fn(&mut Vm), scripts: [&[&[Step]]; 3]) -> (Outcome,
         rights: Rights::empty(),
         max_restarts: 0,
         call_timeout: None,
+        strangers: Vec::new(),
     });
     change(&mut vms[1]);
     let options = Options {
@@ -199,12 +200,15 @@ fn a_vm_that_no_longer_boots_runs_out_of_restarts_and_one_that_never_did_is_not_
 }
 
 #[test]
-fn an_overrun_is_believed_only_of_another_vm_that_has_a_timeout() {
+fn an_overrun_is_believed_only_of_a_callers_or_callees_vm_that_has_a_timeout() {
     let timed = |b: &mut Vm| b.call_timeout = Some(Duration::from_nanos(1));
     let accusations = Say("overrun=0\0overrun=1\0overrun=2\0overrun=7\0overrun=x\0");
     let b: &[&[Step]] = &[&[READY, Until("terminate 1", 1), EXIT, End]];
     let app = [READY, Until("ready 1", 1), accusations, EXIT, End];
     assert_eq!(run(Order::Together, |_| {}, [&[&app], b, BYSTANDER]).0.status, 0);
+    let stranger =
+        |b: &mut Vm| (b.call_timeout, b.strangers) = (Some(Duration::from_nanos(1)), vec![0]);
+    assert_eq!(run(Order::Together, stranger, [&[&app], b, BYSTANDER]).0.status, 0);
     let (outcome, _) = run(Order::Together, timed, [&[&app], b, BYSTANDER]);
     assert_eq!(verdict(&outcome), (70, Some("b"), Some("timeout")));
 }

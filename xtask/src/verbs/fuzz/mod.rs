@@ -86,6 +86,11 @@ impl Arguments {
     fn fuzz(&self, setup: bool) -> Result<Report, Failure> {
         let workload = crate::root().join(WORKLOAD);
         let profile = self.selection.load_or(&workload.to_string_lossy(), Platform::Linux)?;
+        if profile.machine.platform == Platform::Xen {
+            let cause =
+                "`fuzz` boots an image for every crash, so it runs on `linux` and `qemu` only";
+            return Err(launch::Error::Usage(cause.into()).into());
+        }
         let placed = profile.compartments.iter().filter(|home| home.name != APP);
         let all: Vec<_> = placed.flat_map(|home| &home.components).collect();
         let (mut components, mut readers) = (Vec::new(), Vec::new());

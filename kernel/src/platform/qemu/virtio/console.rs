@@ -15,9 +15,9 @@ use virtio_spec::console::{self, Control, Device as Message};
 use virtio_spec::{F, Id};
 
 use super::Transport;
+use super::dma::DmaPage;
 use super::queue::{Direction, Virtqueue};
 use crate::platform::qemu::interrupts::vector;
-use crate::platform::qemu::memory::window::DmaPage;
 use crate::platform::qemu::timer;
 
 const CONTROL_IN_QUEUE: u16 = 2;

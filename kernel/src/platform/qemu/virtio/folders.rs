@@ -8,10 +8,10 @@ use abi::layout::PAGE_BYTES;
 use spin::Mutex;
 use virtio_spec::{F, Id};
 
+use super::dma::DmaPage;
 use super::queue::{Direction, Virtqueue};
 use super::{Transport, messages};
 use crate::platform::qemu::interrupts::vector;
-use crate::platform::qemu::memory::window::DmaPage;
 use crate::platform::qemu::timer;
 use crate::report::refuse;
 

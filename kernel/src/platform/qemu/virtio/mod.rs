@@ -1,6 +1,7 @@
 //! Virtio devices, and the PCI transport that they share (virtio 1.2, sections 3.1 and 4.1).
 
 pub mod console;
+mod dma;
 mod event_index;
 pub mod folders;
 mod messages;

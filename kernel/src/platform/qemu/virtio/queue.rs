@@ -6,8 +6,8 @@ use core::sync::atomic::fence;
 use abi::layout::PAGE_BYTES;
 use virtio_spec::virtq::{Desc, DescF, UsedElem, UsedF};
 
+use super::dma::DmaPage;
 use super::event_index::passes;
-use crate::platform::qemu::memory::window::DmaPage;
 use crate::platform::qemu::registers::Registers;
 
 /// The descriptor table fills one page at this size, and the two rings share another.

@@ -3,8 +3,8 @@
 use virtio_spec::{F, Id};
 
 use super::Transport;
+use super::dma::DmaPage;
 use super::queue::{Direction, Virtqueue};
-use crate::platform::qemu::memory::window::DmaPage;
 
 /// Enough for the secrets that boot draws, as each request is a trip to the host.
 const REQUEST_BYTES: u32 = 1024;

@@ -70,6 +70,7 @@ impl Entry {
         Self(root | BOOT_FLAGS | NO_EXECUTE)
     }
 
+    #[cfg_attr(feature = "xen", expect(dead_code, reason = "a domain has no device registers"))]
     pub fn uncached(self) -> Self {
         Self(self.0 | UNCACHED)
     }
@@ -81,6 +82,7 @@ impl Entry {
     }
 
     /// This lazy entry's rights to a frame that it does not own, and so can never free.
+    #[cfg_attr(feature = "xen", expect(dead_code, reason = "links there take their frames back"))]
     pub fn on_loan(self, frame: u64) -> Self {
         Self(self.backed_by(frame).0 & !(MAPPED | BACKED))
     }

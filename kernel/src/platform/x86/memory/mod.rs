@@ -145,6 +145,17 @@ pub fn populate(range: Range<u64>) -> Result<(), Error> {
     Ok(())
 }
 
+/// Puts other frames behind pages that are backed. The old ones are the caller's to keep track of.
+#[cfg(feature = "xen")]
+pub fn replace_frames(pages_and_frames: impl Iterator<Item = (u64, u64)>) {
+    let tables = &mut SPACE.lock().tables;
+    for (page, frame) in pages_and_frames {
+        let entry = tables::lookup(page).without_frame().backed_by(frame);
+        tables.set(page, entry).expect("a backed page has its tables");
+    }
+    x86_64::instructions::tlb::flush_all();
+}
+
 pub fn is_backed(address: u64) -> bool {
     tables::lookup(address).is_present()
 }

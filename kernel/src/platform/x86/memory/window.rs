@@ -3,7 +3,6 @@
 //! They are made at boot and never removed. An unmapped page follows each.
 
 use core::ops::Range;
-use core::ptr::{self, NonNull};
 use core::slice;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -11,7 +10,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::call::{Error, Protection};
 use abi::layout::PAGE_BYTES;
 use abi::plan::MONITOR_KEY;
-use zerocopy::FromBytes;
 
 use super::SPACE;
 use super::entry::Entry;
@@ -21,6 +19,12 @@ static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(0xffff_8000_0000_0000);
 
 fn reserve(bytes: u64) -> u64 {
     NEXT_ADDRESS.fetch_add(bytes.next_multiple_of(PAGE_BYTES) + PAGE_BYTES, Relaxed)
+}
+
+/// A page of zeros, and the address of its frame.
+pub fn backed_page() -> (u64, u64) {
+    let address = lazy(PAGE_BYTES) as u64;
+    (address, or_refuse(super::physical(address).ok_or(Error::OutOfMemory)))
 }
 
 fn or_refuse<T>(result: Result<T, Error>) -> T {
@@ -40,15 +44,24 @@ pub(super) fn physical(range: Range<u64>, rights: Entry) -> *mut u8 {
     (start + offset) as *mut u8
 }
 
-pub fn device(range: Range<u64>) -> NonNull<u8> {
-    NonNull::new(physical(range, Entry::monitor_data().uncached())).expect("the window is not at 0")
+#[cfg(feature = "qemu")]
+pub fn device(range: Range<u64>) -> core::ptr::NonNull<u8> {
+    let start = physical(range, Entry::monitor_data().uncached());
+    core::ptr::NonNull::new(start).expect("the window is not at 0")
 }
 
 /// Maps a page of a link, cached and under `key`, to a frame that is not this machine's own.
+#[cfg(feature = "qemu")]
 pub fn share(page: u64, frame: u64, key: u64) {
     let entry = Entry::lazy(Protection::READ | Protection::WRITE, key).on_loan(frame);
     let result = SPACE.lock().tables.set(page, entry);
     or_refuse(result);
+}
+
+/// Maps memory that the hypervisor or another domain also writes.
+#[cfg(feature = "xen")]
+pub fn shared(range: Range<u64>) -> *mut u8 {
+    physical(range, Entry::monitor_data())
 }
 
 /// Maps RAM that the frame allocator was told to leave alone.
@@ -64,53 +77,4 @@ pub fn lazy(bytes: u64) -> *mut u8 {
     let start = reserve(bytes);
     or_refuse(super::map(start..start + bytes, Protection::READ | Protection::WRITE, MONITOR_KEY));
     start as *mut u8
-}
-
-/// A page, zero at first, that a device reads or writes.
-pub struct DmaPage {
-    address: u64,
-    frame: u64,
-}
-
-impl DmaPage {
-    pub fn new() -> Self {
-        let address = lazy(PAGE_BYTES) as u64;
-        Self { address, frame: or_refuse(super::physical(address).ok_or(Error::OutOfMemory)) }
-    }
-
-    pub fn physical(&self, offset: usize) -> u64 {
-        self.frame + offset as u64
-    }
-
-    #[inline]
-    pub fn read<T: FromBytes>(&self, offset: usize) -> T {
-        // SAFETY: the pointer is in the page and aligned, and any bytes are a `T`.
-        unsafe { self.pointer::<T>(offset, 1).read_volatile() }
-    }
-
-    #[inline]
-    pub fn write<T: Copy>(&self, offset: usize, value: T) {
-        // SAFETY: the pointer is in the page and aligned, and no reference to the page exists.
-        unsafe { self.pointer::<T>(offset, 1).write_volatile(value) }
-    }
-
-    pub fn copy_from(&self, bytes: &[u8]) {
-        // SAFETY: the destination is in the page, to which no reference exists.
-        unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.pointer(0, bytes.len()), bytes.len())
-        }
-    }
-
-    pub fn copy_to(&self, offset: usize, buffer: &mut [u8]) {
-        let source = self.pointer(offset, buffer.len());
-        // SAFETY: the source is in the page, to which no reference exists.
-        unsafe { ptr::copy_nonoverlapping(source, buffer.as_mut_ptr(), buffer.len()) }
-    }
-
-    #[inline]
-    fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
-        let fits = offset + count * size_of::<T>() <= PAGE_BYTES as usize;
-        assert!(fits && offset.is_multiple_of(align_of::<T>()), "an access leaves its DMA page");
-        (self.address + offset as u64) as *mut T
-    }
 }

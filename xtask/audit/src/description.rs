@@ -1,5 +1,6 @@
 //! What an audit needs and the monitor does not: JSON in a section that is never loaded.
 
+use abi::link::{Channel, Link};
 use abi::plan::{Compartment, Edge, Plan, Region, Stacks};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ impl Format {
             size_of::<Region>(),
             size_of::<Stacks>(),
             size_of::<Edge>(),
+            size_of::<Link>(),
+            size_of::<Channel>(),
         ];
         Self { version: VERSION, row_bytes }
     }
@@ -44,6 +47,8 @@ pub struct Described {
     pub isolation: String,
     pub allocator: String,
     pub hardening: Vec<String>,
+    /// How often in a row the host is asked to reboot its VM. Zero unless it has one to itself.
+    pub max_reboots: u32,
 }
 
 impl Description {
@@ -72,6 +77,6 @@ impl Description {
 
     /// Whether the monitor's code is out of the compartments' reach.
     pub(crate) fn monitor_is_in_ring_0(&self) -> bool {
-        self.platform == "qemu"
+        self.platform != "linux"
     }
 }

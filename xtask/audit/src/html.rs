@@ -2,6 +2,7 @@
 
 use crate::Audit;
 use crate::picture::picture;
+use crate::text::Facts;
 
 /// Text that stays text in an element or in a quoted attribute.
 pub fn escaped(text: &str) -> String {
@@ -17,18 +18,27 @@ fn prose(text: &str) -> String {
         .collect()
 }
 
+fn table(id: &str, title: &str, facts: &Facts) -> String {
+    let rows = facts.iter().map(|(label, lines)| {
+        let lines: String = lines.iter().map(|it| format!("<p>{}</p>", escaped(it))).collect();
+        format!("<tr><th>{label}</th><td>{lines}</td></tr>\n")
+    });
+    format!(
+        "<h3 id=\"{id}\">{}</h3>\n<table>\n{}</table>\n",
+        escaped(title),
+        String::from_iter(rows)
+    )
+}
+
 impl Audit {
     pub fn html(&self) -> String {
-        let mut compartments = String::new();
-        for (index, compartment) in self.layout.compartments.iter().enumerate() {
-            compartments +=
-                &format!("<h3 id=\"c{index}\">{}</h3>\n<table>\n", escaped(&compartment.name));
-            for (label, lines) in compartment.facts() {
-                let lines: String =
-                    lines.iter().map(|it| format!("<p>{}</p>", escaped(it))).collect();
-                compartments += &format!("<tr><th>{label}</th><td>{lines}</td></tr>\n");
-            }
-            compartments += "</table>\n";
+        let compartments = self.layout.compartments.iter().enumerate();
+        let compartments =
+            compartments.map(|(index, it)| table(&format!("c{index}"), &it.name, &it.facts()));
+        let mut vms = String::new();
+        for (index, (title, facts)) in self.vms().iter().enumerate() {
+            vms += if index == 0 { "<h2>VMs</h2>\n" } else { "" };
+            vms += &table(&format!("v{index}"), title, facts);
         }
         let trusted = self.trusted.iter().map(|fact| format!("<li>{}</li>\n", prose(&fact.text)));
         format!(
@@ -38,7 +48,8 @@ impl Audit {
             summary = escaped(&self.summary()),
             picture = picture(&self.layout),
             trusted = trusted.collect::<String>(),
-            compartments = compartments,
+            vms = vms,
+            compartments = compartments.collect::<String>(),
         )
     }
 }

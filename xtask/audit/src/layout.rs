@@ -1,4 +1,4 @@
-//! An image's compartments, as its tables give them, and its gates, as its trampolines do.
+//! A system's compartments, as its images' tables give them, and its gates, as their trampolines do.
 
 use abi::call::Rights;
 use abi::plan::{PUBLIC_KEY, RegionKind};
@@ -9,6 +9,7 @@ use crate::code::Function;
 use crate::description::Described;
 use crate::elf::printable;
 use crate::tables::{self, KEY_COUNT, Tables};
+use crate::vms::{self, Link, Part, Vm};
 use crate::{Error, Image, Result};
 
 /// Each device, and the right that lets a compartment use it.
@@ -21,8 +22,12 @@ const ACCESS_DISABLED: u32 = 1;
 #[derive(Serialize)]
 pub struct Layout {
     pub platform: String,
-    /// How many protection keys the image uses. Zero when it has no walls.
+    /// The most protection keys that any of its images uses.
     pub keys: u8,
+    /// The application's is first.
+    pub vms: Vec<Vm>,
+    pub links: Vec<Link>,
+    /// By VM.
     pub compartments: Vec<Compartment>,
     /// The pairs of compartments with a gate from one to the other.
     pub edges: Vec<Edge>,
@@ -32,6 +37,8 @@ pub struct Layout {
 #[derive(Serialize)]
 pub struct Compartment {
     pub name: String,
+    /// An index into [`Layout::vms`].
+    pub vm: usize,
     pub components: Vec<String>,
     /// What was asked for. Each of `gates` says what its code does.
     pub isolation: String,
@@ -72,7 +79,7 @@ pub struct Region {
     pub shared_with: Vec<String>,
 }
 
-/// A trampoline that the linker kept.
+/// A trampoline that the linker kept, or a gate that another VM would serve.
 #[derive(Serialize)]
 pub struct Gate {
     pub component: String,
@@ -84,6 +91,7 @@ pub struct Gate {
     #[serde(serialize_with = "hex_each")]
     pub pkru: Vec<u32>,
     pub clears_registers: bool,
+    /// That of its trampoline or shim. Zero if it has neither.
     #[serde(serialize_with = "crate::hex")]
     pub address: u64,
 }
@@ -105,12 +113,29 @@ fn hex_each<S: serde::Serializer>(
 }
 
 impl Layout {
-    pub fn of(image: &Image) -> Result<Self> {
-        let tables = Tables::of(image)?;
-        let compartments = tables.compartments.iter().zip(&image.description.compartments);
-        let compartments = compartments
-            .map(|(row, described)| Compartment::of(image, &tables, row, described))
-            .collect::<Result<Vec<_>>>()?;
+    /// `images` are all those of one system, in any order.
+    pub fn of(images: &[Image]) -> Result<Self> {
+        Self::of_parts(&vms::parts(images)?)
+    }
+
+    pub(crate) fn of_parts(parts: &[Part]) -> Result<Self> {
+        let own = |part: &Part| {
+            let rows = part.tables.compartments.iter().zip(&part.image.description.compartments);
+            rows.map(|(row, described)| Compartment::of(part, row, described)).collect()
+        };
+        let mut by_vm = parts.iter().map(own).collect::<Result<Vec<Vec<_>>>>()?;
+        let links = vms::links(parts, &mut by_vm)?;
+        // A whole VM is timed by the others.
+        for link in parts.iter().flat_map(|part| &part.tables.links) {
+            let timeout_ms = &mut by_vm[link.vm][0].call_timeout_ms;
+            *timeout_ms = milliseconds(link.timeout_ns).max(*timeout_ms);
+        }
+        let vms: Vec<_> = parts.iter().zip(&by_vm).map(|(part, own)| Vm::of(part, own)).collect();
+        let mut compartments: Vec<_> = by_vm.into_iter().flatten().collect();
+        for compartment in &mut compartments {
+            let order = |it: &Gate| (it.callee.clone(), it.component.clone(), it.function.clone());
+            compartment.gates.sort_by_cached_key(order);
+        }
         let pairs =
             compartments.iter().flat_map(|from| compartments.iter().map(move |to| (from, to)));
         let edges = pairs.filter_map(|(caller, callee)| {
@@ -123,11 +148,13 @@ impl Layout {
             })
         });
         Ok(Self {
-            platform: image.description.platform.clone(),
-            keys: tables.keys,
+            platform: parts[0].image.description.platform.clone(),
+            keys: vms.iter().map(|vm| vm.keys).max().unwrap_or(0),
+            vms,
+            links,
             edges: edges.collect(),
             compartments,
-            insecure: tables.warnings,
+            insecure: parts[0].tables.warnings.clone(),
         })
     }
 }
@@ -136,15 +163,15 @@ impl Compartment {
     /// Whether no wall keeps it out of `other`'s statics and heap. If none does, it can run that
     /// one's code, use its gates and pass for it with the monitor.
     pub fn reaches(&self, other: &Self) -> bool {
-        other.key.is_none_or(|key| self.open_keys.contains(&key))
+        self.vm == other.vm && other.key.is_none_or(|key| self.open_keys.contains(&key))
     }
 
     fn of(
-        image: &Image,
-        tables: &Tables,
+        Part { image, tables }: &Part,
         row: &tables::Compartment,
         described: &Described,
     ) -> Result<Self> {
+        let max_restarts = row.max_restarts.max(described.max_reboots.into());
         let keyed = tables.keys != 0;
         let statics = tables.region_at(row.statics.start);
         let statics =
@@ -164,6 +191,7 @@ impl Compartment {
         let rights = row.rights.iter_names().map(|(name, _)| name.to_lowercase().replace('_', "-"));
         Ok(Self {
             name: row.name.clone(),
+            vm: tables.vm,
             components: described.components.clone(),
             isolation: described.isolation.clone(),
             allocator: described.allocator.clone(),
@@ -176,11 +204,15 @@ impl Compartment {
             heap_halved: row.heap_halved,
             devices: devices.map(|&(name, _)| name).collect(),
             rights: rights.collect(),
-            restart: (row.max_restarts != 0).then_some(Restart { max_restarts: row.max_restarts }),
-            call_timeout_ms: (row.call_timeout_ns != 0).then_some(row.call_timeout_ns / 1_000_000),
+            restart: (max_restarts != 0).then_some(Restart { max_restarts }),
+            call_timeout_ms: milliseconds(row.call_timeout_ns),
             gates: gates(image, tables, &row.name)?,
         })
     }
+}
+
+fn milliseconds(timeout_ns: u64) -> Option<u64> {
+    (timeout_ns != 0).then_some(timeout_ns / 1_000_000)
 }
 
 fn spelled(kind: RegionKind) -> &'static str {
@@ -194,6 +226,7 @@ fn spelled(kind: RegionKind) -> &'static str {
         RegionKind::Stack => "stacks",
         RegionKind::Exchange => "exchange",
         RegionKind::Packets => "packets",
+        RegionKind::Shared => "shared",
     }
 }
 
@@ -203,17 +236,24 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
     for symbol in image.symbols_in(tables.gate_code.clone()) {
         let Some(name) = symbol.name.strip_prefix(&prefix) else { continue };
         let name = printable(name.as_bytes());
-        let (component, function) = name.split_once('.').unwrap_or((&name, ""));
+        let (component, function) = Gate::names(&name);
         let code = Function::at(image, symbol.range.clone())?;
         let callee = code.targets().find_map(|target| {
-            tables.compartments.iter().find(|compartment| compartment.code.contains(&target))
+            tables
+                .compartments
+                .iter()
+                .find(|it| it.code.contains(&target) || it.rpc_code.contains(&target))
         });
         let callee = callee.ok_or_else(|| {
             Error::Damaged(format!("the gate `{name}` of `{caller}` enters no compartment"))
         })?;
+        // A shim enters the caller's own runtime, and that may call a scheduler beside it.
+        if callee.name == caller && code.switches().next().is_none() {
+            continue;
+        }
         gates.push(Gate {
-            component: component.replace('_', "-"),
-            function: function.into(),
+            component,
+            function,
             callee: callee.name.clone(),
             mechanism: code.mechanism(),
             pkru: code.switches().map(|switch| switch.pkru).collect(),
@@ -221,11 +261,16 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
             address: symbol.range.start,
         });
     }
-    gates.sort_by_cached_key(|it| (it.callee.clone(), it.component.clone(), it.function.clone()));
     Ok(gates)
 }
 
 impl Gate {
+    /// The component and the function of `COMPONENT.GATE`.
+    pub(crate) fn names(gate: &str) -> (String, String) {
+        let (component, function) = gate.split_once('.').unwrap_or((gate, ""));
+        (component.replace('_', "-"), function.into())
+    }
+
     /// As a caller writes it.
     pub fn path(&self) -> String {
         format!("{}::{}", self.component.replace('-', "_"), self.function)

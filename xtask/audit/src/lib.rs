@@ -1,7 +1,7 @@
 //! Reads from a linked image what it really allows. Nothing here sees a profile or a plan.
 //!
-//! [`Image`] is the file. [`scan`] searches its code for ways to change keys, [`Layout`] is its
-//! compartments and gates, and [`Audit`] is both, with what remains trusted.
+//! [`Image`] is one VM's file. [`scan`] searches its code for ways to change keys, [`Layout`] is the
+//! VMs, compartments and gates of a system's images, and [`Audit`] is both, with what remains trusted.
 
 #![forbid(unsafe_code)]
 
@@ -15,11 +15,13 @@ pub mod scan;
 mod tables;
 mod text;
 mod trust;
+mod vms;
 
 pub use elf::Image;
 pub use layout::{Compartment, Edge, Gate, Layout, Region, Restart};
 use serde::{Serialize, Serializer};
 pub use trust::Trusted;
+pub use vms::{Channel, Link, Vm};
 
 /// The version of the JSON form. Adding a field does not change it.
 pub const SCHEMA: u32 = 1;
@@ -34,6 +36,10 @@ pub enum Error {
     Version,
     #[error("it is damaged: {0}")]
     Damaged(String),
+    #[error("its system has more VMs: give the image of `{0}` too")]
+    Incomplete(String),
+    #[error("{0} is not the image of another VM of the same system")]
+    Stranger(String),
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -42,20 +48,30 @@ type Result<T> = std::result::Result<T, Error>;
 #[derive(Serialize)]
 pub struct Audit {
     pub schema: u32,
+    /// That of the application's VM.
     pub image: String,
     #[serde(flatten)]
     pub layout: Layout,
-    /// `None` if the image uses no keys, and so has none to guard.
+    /// That of all the images that use keys. `None` if none does, and so has any to guard.
     pub scan: Option<scan::Scan>,
     pub trusted: Vec<Trusted>,
 }
 
 impl Audit {
-    pub fn of(image: &Image) -> Result<Self> {
-        let layout = Layout::of(image)?;
-        let scan = (layout.keys != 0).then(|| scan::scan(image)).transpose()?;
-        let trusted = trust::trusted(image, &layout, scan.as_ref())?;
-        Ok(Self { schema: SCHEMA, image: image.name.clone(), layout, scan, trusted })
+    /// `images` are all those of one system, in any order.
+    pub fn of(images: &[Image]) -> Result<Self> {
+        let parts = vms::parts(images)?;
+        let layout = Layout::of_parts(&parts)?;
+        let (mut scan, mut trusted) = (None::<scan::Scan>, Vec::new());
+        for part in &parts {
+            let own = (part.tables.keys != 0).then(|| scan::scan(part.image)).transpose()?;
+            trusted.extend(trust::in_vm(part, &layout, own.as_ref()));
+            if let Some(own) = own {
+                scan.get_or_insert_default().add(own);
+            }
+        }
+        trusted.extend(trust::between_vms(&parts, &layout));
+        Ok(Self { schema: SCHEMA, image: parts[0].image.name.clone(), layout, scan, trusted })
     }
 }
 

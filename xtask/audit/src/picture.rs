@@ -3,7 +3,8 @@
 use std::f64::consts::TAU;
 
 use crate::html::escaped;
-use crate::{Compartment, Edge, Layout};
+use crate::tables::KEY_COUNT;
+use crate::{Edge, Layout};
 
 /// Lengths are in pixels.
 const BOX_HEIGHT: f64 = 76.0;
@@ -55,8 +56,8 @@ pub fn picture(layout: &Layout) -> String {
     for edge in &layout.edges {
         svg += &arrow(edge, centre_of(&edge.caller), centre_of(&edge.callee), box_width);
     }
-    for (index, (compartment, &centre)) in layout.compartments.iter().zip(&centres).enumerate() {
-        svg += &labelled_box(index, compartment, centre, box_width);
+    for (index, &centre) in centres.iter().enumerate() {
+        svg += &labelled_box(layout, index, centre, box_width);
     }
     svg + "</svg>"
 }
@@ -82,7 +83,8 @@ fn arrow(edge: &Edge, from: Point, to: Point, box_width: f64) -> String {
     )
 }
 
-fn labelled_box(index: usize, compartment: &Compartment, (x, y): Point, width: f64) -> String {
+fn labelled_box(layout: &Layout, index: usize, (x, y): Point, width: f64) -> String {
+    let compartment = &layout.compartments[index];
     let components = compartment.components.join(" ");
     let short = if components.chars().count() > MAX_LETTERS {
         components.chars().take(MAX_LETTERS - 1).chain(['…']).collect()
@@ -90,11 +92,14 @@ fn labelled_box(index: usize, compartment: &Compartment, (x, y): Point, width: f
         components.clone()
     };
     let key = compartment.key.map_or("no key".into(), |key| format!("key {key}"));
-    let hue = u32::from(compartment.key.unwrap_or(0)) * HUE_STEP_DEGREES % 360;
+    let vm = if layout.vms.len() > 1 { format!("VM {}, ", compartment.vm) } else { String::new() };
+    let colour =
+        compartment.vm as u32 * u32::from(KEY_COUNT + 1) + u32::from(compartment.key.unwrap_or(0));
+    let hue = colour * HUE_STEP_DEGREES % 360;
     let lines = [
         ("name", &compartment.name),
         ("", &short),
-        ("", &format!("{key}, {}", compartment.isolation)),
+        ("", &format!("{vm}{key}, {}", compartment.isolation)),
     ];
     let lines = lines.iter().zip([-21.0, 1.0, 20.0]).map(|((class, text), below)| {
         format!(

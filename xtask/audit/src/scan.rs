@@ -19,7 +19,7 @@ pub const SEQUENCE_BYTES: u64 = 3;
 /// Where Linux enters the monitor for a signal. It ends at the next symbol.
 const SIGNAL_ENTRY: &str = "caisson_signal_entry";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Scan {
     pub searched_bytes: u64,
     /// How many WRPKRU the gates and the monitor hold on purpose, each followed by its check.
@@ -62,7 +62,7 @@ pub fn scan(image: &Image) -> Result<Scan> {
 
     // The loader goes by the segments, and the monitor by the regions.
     let executable = image.executable_segments().chain(code().map(|region| region.range.clone()));
-    let mut scan = Scan { searched_bytes: 0, checked: 0, strays: Vec::new() };
+    let mut scan = Scan::default();
     for pages in runs_of_pages(executable.filter(|range| !(ring_0 && *range == monitor))) {
         scan.searched_bytes += pages.end - pages.start;
         for (offset, write) in key_writes(&image.mapped(pages.clone())?) {
@@ -89,6 +89,14 @@ fn runs_of_pages(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
         joins
     });
     ranges
+}
+
+impl Scan {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.searched_bytes += other.searched_bytes;
+        self.checked += other.checked;
+        self.strays.extend(other.strays);
+    }
 }
 
 impl Stray {

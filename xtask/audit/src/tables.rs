@@ -4,7 +4,8 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use abi::call::Rights;
-use abi::layout::{ARENA_END, MAX_COMPARTMENTS, STACK_GUARD_BYTES};
+use abi::layout::{MAX_COMPARTMENTS, MAX_VMS, STACK_GUARD_BYTES};
+use abi::link::{self, link_address};
 use abi::plan::{self, Plan, RegionKind};
 
 use crate::elf::printable;
@@ -15,6 +16,8 @@ pub const KEY_COUNT: u8 = 16;
 /// Each pair of compartments can have two edges, and each edge two regions.
 const MAX_ROWS: u64 = (4 * MAX_COMPARTMENTS * MAX_COMPARTMENTS) as u64;
 const WORD_BYTES: usize = size_of::<u64>();
+/// Past the last link, which is past all else.
+const ADDRESSES_END: u64 = link_address(MAX_VMS, MAX_VMS);
 
 pub struct Tables {
     pub keys: u8,
@@ -23,6 +26,10 @@ pub struct Tables {
     pub edges: Vec<Edge>,
     pub warnings: Vec<String>,
     pub gate_code: Range<u64>,
+    pub vm: usize,
+    pub fingerprint: u64,
+    pub links: Vec<Link>,
+    pub channels: Vec<Channel>,
 }
 
 pub struct Compartment {
@@ -30,6 +37,8 @@ pub struct Compartment {
     pub pkru: u32,
     pub rights: Rights,
     pub code: Range<u64>,
+    /// That of its runtime for calls between VMs.
+    pub rpc_code: Range<u64>,
     pub statics: Range<u64>,
     pub heap_halved: bool,
     /// Its index in the table of stacks, and the size of one thread's.
@@ -54,6 +63,26 @@ pub struct Edge {
     pub exchange: [u64; 2],
 }
 
+pub struct Link {
+    /// The peer's name and number.
+    pub name: String,
+    pub vm: usize,
+    pub memory: Range<u64>,
+    pub timeout_ns: u64,
+}
+
+/// This VM's end of a channel.
+pub struct Channel {
+    pub is_caller: bool,
+    /// The compartment at this end, and the VM at the other.
+    pub home: usize,
+    pub peer: usize,
+    pub memory: u64,
+    pub exchange: u64,
+    pub carries_packets: bool,
+    pub gates: Vec<u64>,
+}
+
 /// One structure in the image. Its methods take the offset of a field.
 struct Row<'a> {
     image: &'a Image,
@@ -65,6 +94,10 @@ fn out_of_range(what: &str) -> Error {
 }
 
 impl<'a> Row<'a> {
+    fn at<T>(image: &'a Image, start: u64) -> Result<Self> {
+        Ok(Self { image, bytes: image.bytes(start..start.saturating_add(size_of::<T>() as u64))? })
+    }
+
     fn word(&self, offset: usize) -> u64 {
         u64::from_le_bytes(*self.bytes[offset..].first_chunk().expect("the field is in the row"))
     }
@@ -75,7 +108,7 @@ impl<'a> Row<'a> {
 
     fn span(&self, offset: usize) -> Result<Range<u64>> {
         let span = self.word(offset)..self.word(offset + WORD_BYTES);
-        let valid = span.start <= span.end && span.end <= ARENA_END;
+        let valid = span.start <= span.end && span.end <= ADDRESSES_END;
         valid.then_some(span).ok_or_else(|| out_of_range("an address"))
     }
 
@@ -103,9 +136,7 @@ impl<'a> Row<'a> {
 
 impl Tables {
     pub fn of(image: &Image) -> Result<Self> {
-        let start = image.address_of("caisson.plan")?;
-        let bytes = image.bytes(start..start.saturating_add(size_of::<Plan>() as u64))?;
-        let root = Row { image, bytes };
+        let root = Row::at::<Plan>(image, image.address_of("caisson.plan")?)?;
         let strides = root.rows::<plan::Stacks, _>(offset_of!(Plan, stacks), |row| {
             Ok(row.word(offset_of!(plan::Stacks, stride)))
         })?;
@@ -114,10 +145,20 @@ impl Tables {
                 compartment(&row, &strides)
             })?;
         let count = compartments.len();
-        if count > MAX_COMPARTMENTS || count != image.description.compartments.len() {
+        if !(1..=MAX_COMPARTMENTS).contains(&count) || count != image.description.compartments.len()
+        {
             return Err(out_of_range("a number of compartments"));
         }
+        let links = root.rows::<link::Link, _>(offset_of!(Plan, links), link)?;
+        let rows = (0..MAX_ROWS as usize).map(backend_ept::channel);
+        let channels = rows.map_while(|symbol| image.address_of(&symbol).ok());
+        let channels =
+            channels.map(|row| channel(&Row::at::<link::Channel>(image, row)?, count, &links));
         Ok(Self {
+            vm: root.below(offset_of!(Plan, vm), MAX_VMS, "a VM's number")?,
+            fingerprint: root.word(offset_of!(Plan, fingerprint)),
+            channels: channels.collect::<Result<_>>()?,
+            links,
             keys: root.below(offset_of!(Plan, keys), usize::from(KEY_COUNT) + 1, "a key")? as u8,
             compartments,
             regions: root.rows::<plan::Region, _>(offset_of!(Plan, regions), region)?,
@@ -141,6 +182,7 @@ fn compartment(row: &Row, strides: &[u64]) -> Result<Compartment> {
         pkru: row.word(offset_of!(Written, pkru)) as u32,
         rights: Rights::from_bits_truncate(row.word(offset_of!(Written, rights))),
         code: row.span(offset_of!(Written, code))?,
+        rpc_code: row.span(offset_of!(Written, rpc_code))?,
         statics: row.span(offset_of!(Written, statics))?,
         heap_halved: row.word(offset_of!(Written, heap_halved)) != 0,
         stacks,
@@ -169,5 +211,33 @@ fn edge(row: &Row, compartments: usize) -> Result<Edge> {
         walled: row.word(offset_of!(Written, walled)) != 0,
         exchange: [offset_of!(Written, caller_exchange), offset_of!(Written, callee_exchange)]
             .map(|offset| row.word(offset)),
+    })
+}
+
+fn link(row: Row) -> Result<Link> {
+    use link::Link as Written;
+    Ok(Link {
+        name: row.text(offset_of!(Written, name))?,
+        vm: row.below(offset_of!(Written, vm), MAX_VMS, "a VM's number")?,
+        memory: row.span(offset_of!(Written, memory))?,
+        timeout_ns: row.word(offset_of!(Written, timeout_ns)),
+    })
+}
+
+fn channel(row: &Row, compartments: usize, links: &[Link]) -> Result<Channel> {
+    use link::Channel as Written;
+    let is_caller = row.word(offset_of!(Written, edge.caller_exchange)) != 0;
+    let (home, exchange) = match is_caller {
+        true => (offset_of!(Written, edge.caller), offset_of!(Written, edge.caller_exchange)),
+        false => (offset_of!(Written, edge.callee), offset_of!(Written, edge.callee_exchange)),
+    };
+    Ok(Channel {
+        is_caller,
+        home: row.below(home, compartments, "an index")?,
+        peer: links[row.below(offset_of!(Written, link), links.len(), "an index")?].vm,
+        memory: row.word(offset_of!(Written, memory)),
+        exchange: row.word(exchange),
+        carries_packets: row.word(offset_of!(Written, packets)) != 0,
+        gates: row.rows::<u64, _>(offset_of!(Written, gates), |entry| Ok(entry.word(0)))?,
     })
 }

@@ -2,11 +2,16 @@
 
 use std::fmt::{self, Display};
 
+use backend::Isolation;
+
 use crate::{Audit, Compartment, Gate, Region};
 
 /// Text is wrapped at this column.
 const WIDTH: usize = 100;
 const LABEL_WIDTH: usize = 12;
+
+/// Labels, each with its lines.
+pub type Facts = Vec<(&'static str, Vec<String>)>;
 
 pub fn size(bytes: u64) -> String {
     let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
@@ -36,6 +41,13 @@ fn joined(items: &[impl Display]) -> String {
 impl Audit {
     pub(crate) fn summary(&self) -> String {
         let platform = &self.layout.platform;
+        let platform = match self.layout.vms.len() {
+            1 => platform.clone(),
+            vms if self.scan.is_none() => {
+                return format!("Platform {platform}, {vms} VMs. It uses no protection keys.");
+            }
+            vms => format!("{platform}, {vms} VMs"),
+        };
         let Some(scan) = &self.scan else {
             return format!("Platform {platform}. It has no walls, and uses no protection keys.");
         };
@@ -48,11 +60,40 @@ impl Audit {
             scan.strays.len(),
         )
     }
+
+    /// A title and facts for each VM. Empty if there is only one.
+    pub(crate) fn vms(&self) -> Vec<(String, Facts)> {
+        let vms = self.layout.vms.iter().enumerate().filter(|_| self.layout.vms.len() > 1);
+        vms.map(|(number, vm)| {
+            let mut shared = Vec::new();
+            for link in self.layout.links.iter().filter(|link| link.vms.contains(&number)) {
+                let peer = link.vms[usize::from(link.vms[0] == number)];
+                shared.push(format!("with VM {peer}: {} at {:#x}", size(link.bytes), link.start));
+                shared.extend(link.channels.iter().map(|channel| {
+                    let (caller, callee, gates) =
+                        (&channel.caller, &channel.callee, channel.gates.len());
+                    let plural = if gates == 1 { "" } else { "s" };
+                    format!(
+                        "  {:#x}  {caller} calls {gates} gate{plural} of {callee}",
+                        channel.start
+                    )
+                }));
+            }
+            let facts = vec![
+                ("image", vec![vm.image.clone()]),
+                ("holds", vec![joined(&vm.compartments)]),
+                ("devices", vec![joined(&vm.devices)]),
+                ("keys", vec![vm.keys.to_string()]),
+                ("shares", shared),
+            ];
+            (format!("VM {number}"), facts)
+        })
+        .collect()
+    }
 }
 
 impl Compartment {
-    /// Labels, each with its lines.
-    pub(crate) fn facts(&self) -> [(&'static str, Vec<String>); 10] {
+    pub(crate) fn facts(&self) -> Facts {
         let key = self.key.map_or("none".into(), |key| {
             format!("{key}; PKRU {:#010x} opens {}", self.pkru, joined(&self.open_keys))
         });
@@ -67,7 +108,7 @@ impl Compartment {
         if gates.is_empty() {
             gates.push("none".into());
         }
-        [
+        vec![
             ("components", vec![joined(&self.components)]),
             ("isolation", vec![self.isolation.clone()]),
             ("key", vec![key]),
@@ -100,7 +141,7 @@ impl Compartment {
 fn gates(gates: &[Gate]) -> String {
     let Gate { component, callee, mechanism, .. } = &gates[0];
     let functions: Vec<_> = gates.iter().map(|gate| &gate.function).collect();
-    let mechanism = if gates[0].pkru.is_empty() { "no wall" } else { mechanism.as_str() };
+    let mechanism = if *mechanism == Isolation::None { "no wall" } else { mechanism.as_str() };
     format!("{component} in {callee} ({mechanism}): {}", joined(&functions))
 }
 
@@ -121,9 +162,11 @@ impl Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.image)?;
         wrapped(f, "", 0, &self.summary())?;
-        for compartment in &self.layout.compartments {
-            writeln!(f, "\ncompartment {}", compartment.name)?;
-            for (mut label, lines) in compartment.facts() {
+        let compartments = self.layout.compartments.iter();
+        let compartments = compartments.map(|it| (format!("compartment {}", it.name), it.facts()));
+        for (title, facts) in self.vms().into_iter().chain(compartments) {
+            writeln!(f, "\n{title}")?;
+            for (mut label, lines) in facts {
                 for line in lines {
                     let lead = format!("  {:LABEL_WIDTH$}", std::mem::take(&mut label));
                     wrapped(f, &lead, lead.len() + 2, &line)?;

@@ -1,4 +1,4 @@
-//! What an image's walls do not protect against.
+//! What a system's walls do not protect against.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,12 +10,15 @@ use serde::Serialize;
 use crate::scan::Scan;
 use crate::tables::Tables;
 use crate::text::{listed, size};
-use crate::{Compartment, Image, Layout, Result};
+use crate::vms::Part;
+use crate::{Compartment, Edge, Image, Layout};
 
 #[derive(Serialize)]
 pub struct Trusted {
     /// One of the words that `docs/audit.md` lists.
     pub kind: &'static str,
+    /// The VM that it is about, unless it is about several.
+    pub vm: Option<usize>,
     /// The compartments that are trusted, if any are.
     pub compartments: Vec<String>,
     /// The size of the code that is trusted, if it is not a compartment's.
@@ -25,30 +28,61 @@ pub struct Trusted {
 
 fn fact(kind: &'static str, compartments: &[&str], text: String) -> Trusted {
     let compartments = compartments.iter().map(|&name| name.into()).collect();
-    Trusted { kind, compartments, bytes: None, text }
+    Trusted { kind, vm: None, compartments, bytes: None, text }
 }
 
 fn names<'a>(compartments: impl IntoIterator<Item = &'a Compartment>) -> Vec<&'a str> {
     compartments.into_iter().map(|compartment| &*compartment.name).collect()
 }
 
-pub fn trusted(image: &Image, layout: &Layout, scan: Option<&Scan>) -> Result<Vec<Trusted>> {
-    let tables = Tables::of(image)?;
-    let mut facts = base(image, &tables);
-    facts.extend(sharing(&tables, layout));
-    facts.extend(rights(&tables, layout));
-    if layout.keys != 0 {
-        facts.extend(shared_areas(&tables, layout));
-        facts.extend(wrong_keys(layout));
+/// What the compartments of one VM trust.
+pub fn in_vm(Part { image, tables }: &Part, layout: &Layout, scan: Option<&Scan>) -> Vec<Trusted> {
+    let first = layout.compartments.partition_point(|it| it.vm < tables.vm);
+    let own = &layout.compartments[first..][..tables.compartments.len()];
+    let mut facts = base(image, tables);
+    facts.extend(sharing(tables, own, &layout.edges));
+    facts.extend(rights(tables, own));
+    if tables.keys != 0 {
+        facts.extend(shared_areas(tables, own));
+        facts.extend(wrong_keys(own));
     }
-    facts.extend(layout.insecure.iter().map(|key| {
-        fact("insecure-key", &[], format!("The profile sets `{key}`, which weakens a guarantee."))
-    }));
     facts.extend(scan.into_iter().flat_map(|scan| &scan.strays).map(|stray| {
         let text = format!("{stray}: whoever jumps there can open every key.");
         fact("stray-key-write", &[], text)
     }));
-    Ok(facts)
+    for fact in facts.iter_mut().filter(|fact| fact.kind != "host") {
+        fact.vm = Some(tables.vm);
+        if layout.vms.len() > 1 {
+            fact.text = format!("VM {}: {}", tables.vm, fact.text);
+        }
+    }
+    facts
+}
+
+/// What one VM can do to another, and what weakens them all.
+pub fn between_vms(parts: &[Part], layout: &Layout) -> Vec<Trusted> {
+    let mut facts = Vec::new();
+    for Part { tables, .. } in parts {
+        let in_use = |vm| tables.channels.iter().any(|channel| channel.peer == vm);
+        for link in tables.links.iter().filter(|link| link.timeout_ns == 0 && in_use(link.vm)) {
+            let (own, peer) = (tables.vm, link.vm);
+            let text = format!(
+                "VM {peer} has no `call-timeout`, so it can stall VM {own} by stopping in mid-call."
+            );
+            let stallers = layout.vms[peer].compartments.iter().map(String::as_str);
+            facts.push(fact("untimed-peer", &Vec::from_iter(stallers), text));
+        }
+    }
+    let channels = layout.links.iter().flat_map(|link| &link.channels);
+    for channel in channels.filter(|channel| channel.carries_packets) {
+        let ends = [&*channel.caller, &*channel.callee];
+        let text = format!("{} can change every packet in each other's pool.", listed(&ends));
+        facts.push(fact("packet-pool", &ends, text));
+    }
+    facts.extend(layout.insecure.iter().map(|key| {
+        fact("insecure-key", &[], format!("The profile sets `{key}`, which weakens a guarantee."))
+    }));
+    facts
 }
 
 /// What every image trusts.
@@ -67,17 +101,18 @@ fn base(image: &Image, tables: &Tables) -> Vec<Trusted> {
         )
     };
     let sized = |kind, bytes, text| Trusted { bytes: Some(bytes), ..fact(kind, &[], text) };
-    vec![
+    let mut facts = vec![
         sized("monitor", monitor, format!("The monitor: {} of code, {privilege}.", size(monitor))),
         sized("trampolines", gates, format!("The trampolines: {} of code.", size(gates))),
-        fact("host", &[], host.into()),
-    ]
+    ];
+    facts.extend((tables.vm == 0).then(|| fact("host", &[], host.into())));
+    facts
 }
 
 /// Compartments with one key, or with one stack.
-fn sharing(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
+fn sharing(tables: &Tables, own: &[Compartment], edges: &[Edge]) -> Vec<Trusted> {
     let (mut by_key, mut by_stack) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-    for (compartment, row) in layout.compartments.iter().zip(&tables.compartments) {
+    for (compartment, row) in own.iter().zip(&tables.compartments) {
         by_key.entry(compartment.key).or_default().push(&*compartment.name);
         by_stack.entry(row.stacks).or_default().push(&*compartment.name);
     }
@@ -90,7 +125,8 @@ fn sharing(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
         fact("shared-stack", group, format!("{} {text}", listed(group)))
     });
     // A C application has stacks of its own making, but a shared-stack gate is no safer for that.
-    let trusting = layout.edges.iter().filter(|edge| {
+    let trusting = edges.iter().filter(|edge| own.iter().any(|it| it.name == edge.caller));
+    let trusting = trusting.filter(|edge| {
         let together =
             |group: &Vec<&str>| group.contains(&&*edge.caller) && group.contains(&&*edge.callee);
         edge.mechanism == Isolation::MpkSharedStack && !by_stack.values().any(together)
@@ -104,12 +140,12 @@ fn sharing(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
 }
 
 /// Compartments whose rights give them power over others.
-fn rights(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
+fn rights(tables: &Tables, own: &[Compartment]) -> Vec<Trusted> {
     let mut facts = Vec::new();
-    for (holder, row) in layout.compartments.iter().zip(&tables.compartments) {
+    for (holder, row) in own.iter().zip(&tables.compartments) {
         let name = &*holder.name;
         if row.rights.contains(Rights::SUPERVISE) {
-            let others = layout.compartments.iter().filter(|other| other.name != name);
+            let others = own.iter().filter(|other| other.name != name);
             let reached = listed(&names(others.filter(|other| holder.reaches(other))));
             let text = format!(
                 "`{name}` supervises the application: it sets its registers and mappings, and can \
@@ -130,21 +166,26 @@ fn rights(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
     facts
 }
 
-/// Exchange space that more than its edge's two ends can reach, and the packet pool.
-fn shared_areas(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
-    let holders = |key| layout.compartments.iter().filter(move |it| it.open_keys.contains(&key));
+/// Exchange space and rings that more than their two ends can reach, and the packet pool.
+fn shared_areas(tables: &Tables, own: &[Compartment]) -> Vec<Trusted> {
+    let holders = |key| own.iter().filter(move |it| it.open_keys.contains(&key));
+    let local = tables.edges.iter().filter(|edge| edge.walled).map(|edge| {
+        let [caller, callee] = [edge.caller, edge.callee].map(|index| &own[index].name);
+        ([edge.caller, edge.callee], edge.exchange, format!("`{caller}`'s calls to `{callee}`"))
+    });
+    let remote = tables.channels.iter().map(|it| {
+        let calls = format!("the calls between `{}` and VM {}", own[it.home].name, it.peer);
+        ([it.home; 2], [it.exchange, it.memory], calls)
+    });
     let mut facts = Vec::new();
-    for edge in tables.edges.iter().filter(|edge| edge.walled) {
-        let ends = [edge.caller, edge.callee].map(|index| &layout.compartments[index]);
-        let areas = edge.exchange.iter().filter_map(|&address| tables.region_at(address));
+    for (ends, areas, calls) in local.chain(remote) {
+        let areas = areas.iter().filter_map(|&address| tables.region_at(address));
         // Whoever can reach an end's own memory is listed for that, and learns no more here.
         let others = areas.flat_map(|area| holders(area.key));
-        let others = others.filter(|other| !ends.iter().any(|end| other.reaches(end)));
+        let others = others.filter(|other| !ends.iter().any(|&end| other.reaches(&own[end])));
         let others = Vec::from_iter(BTreeSet::from_iter(names(others)));
         if !others.is_empty() {
-            let ([caller, callee], who) = (ends.map(|end| &end.name), listed(&others));
-            let text =
-                format!("{who} can read and change what `{caller}`'s calls to `{callee}` carry.");
+            let text = format!("{} can read and change what {calls} carry.", listed(&others));
             facts.push(fact("shared-exchange", &others, text));
         }
     }
@@ -157,11 +198,11 @@ fn shared_areas(tables: &Tables, layout: &Layout) -> Vec<Trusted> {
 }
 
 /// Trampolines whose code disagrees with the tables. The build writes none.
-fn wrong_keys(layout: &Layout) -> Vec<Trusted> {
+fn wrong_keys(own: &[Compartment]) -> Vec<Trusted> {
     let mut facts = Vec::new();
-    for caller in &layout.compartments {
-        for gate in &caller.gates {
-            let callee = layout.compartments.iter().find(|it| it.name == gate.callee);
+    for caller in own {
+        for gate in caller.gates.iter().filter(|gate| gate.mechanism != Isolation::Ept) {
+            let callee = own.iter().find(|it| it.name == gate.callee);
             let callee = callee.expect("a gate's callee comes from the table");
             let unwalled = gate.pkru.is_empty() && caller.pkru == callee.pkru;
             if !unwalled && gate.pkru != [callee.pkru, caller.pkru] {

@@ -1,22 +1,27 @@
-//! Holds a profile's `[assert]` against the audit of its linked image.
+//! Holds a profile's `[assert]` against the audit of its linked images.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use audit::{Compartment, Layout};
-use profile::{Assertion, Claim, Party};
+use anyhow::{Context, Result, ensure};
+use audit::{Compartment, Image, Layout};
+use profile::{Claim, Party, Profile};
 
 /// The error for a false assertion is a [`profile::Error`], which shows its line.
-pub fn check(assertions: &[Assertion], image: &Path) -> Result<()> {
-    if assertions.is_empty() {
+pub fn check(profile: &Profile, images: &[PathBuf]) -> Result<()> {
+    if profile.assertions.is_empty() {
         return Ok(());
     }
-    let layout = audit::Image::read(image).and_then(|image| Layout::of(&image));
-    let layout = layout.context("cannot audit the image")?;
-    for assertion in assertions {
+    let images = images.iter().map(|path| Image::read(path)).collect::<Result<Vec<_>, _>>();
+    let layout = images.and_then(|images| Layout::of(&images)).context("cannot audit the image")?;
+    for assertion in &profile.assertions {
         let counter_example = match &assertion.claim {
-            Claim::CannotCall { caller, callee } => way_to_call(&layout, caller, callee)?,
-            Claim::OnlyDevice { device, users } => other_user(&layout, device, users)?,
+            Claim::CannotCall { caller, callee } => {
+                let (callers, callees) = (homes(&layout, caller)?, homes(&layout, callee)?);
+                let mut pairs =
+                    callers.iter().flat_map(|from| callees.iter().map(move |to| (from, to)));
+                pairs.find_map(|(from, to)| way_to_call(&layout, from, to, callee))
+            }
+            Claim::OnlyDevice { device, users } => other_user(profile, &layout, device, users)?,
         };
         if let Some(counter_example) = counter_example {
             return Err(assertion.refuted_by(&counter_example).into());
@@ -25,26 +30,30 @@ pub fn check(assertions: &[Assertion], image: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Nothing separates the components of one compartment, so each can do all that it can.
-fn home<'a>(layout: &'a Layout, party: &Party) -> Result<&'a Compartment> {
-    let home = layout.compartments.iter().find(|compartment| match party {
+/// Nothing separates the components of one compartment, so each can do all that it can. One that
+/// every VM has a copy of has several homes.
+fn homes<'a>(layout: &'a Layout, party: &Party) -> Result<Vec<&'a Compartment>> {
+    let homes = layout.compartments.iter().filter(|compartment| match party {
         Party::Compartment(name) => compartment.name == *name,
         Party::Component(name) => compartment.components.contains(name),
     });
-    home.with_context(|| format!("the image does not hold {party}"))
+    let homes: Vec<_> = homes.collect();
+    ensure!(!homes.is_empty(), "the image does not hold {party}");
+    Ok(homes)
 }
 
 fn no_wall(from: &Compartment, to: &Compartment) -> String {
     format!("no wall keeps `{}` out of `{}`", from.name, to.name)
 }
 
-fn way_to_call(layout: &Layout, caller: &Party, callee: &Party) -> Result<Option<String>> {
-    let (from, to) = (home(layout, caller)?, home(layout, callee)?);
+fn way_to_call(
+    layout: &Layout,
+    from: &Compartment,
+    to: &Compartment,
+    callee: &Party,
+) -> Option<String> {
     if from.name == to.name {
-        return Ok(Some(format!(
-            "both are in compartment `{}`, where nothing stops a call",
-            to.name
-        )));
+        return Some(format!("both are in compartment `{}`, where nothing stops a call", to.name));
     }
     let gate_of = |holder: &Compartment| {
         let mut gates = holder.gates.iter().filter(|gate| gate.callee == to.name);
@@ -60,15 +69,23 @@ fn way_to_call(layout: &Layout, caller: &Party, callee: &Party) -> Result<Option
         neighbours
             .find_map(|other| Some(format!("{}, and {}", gate_of(other)?, no_wall(from, other))))
     };
-    Ok(gate_of(from).or_else(unwalled).or_else(borrowed))
+    gate_of(from).or_else(unwalled).or_else(borrowed)
 }
 
-fn other_user(layout: &Layout, device: &str, users: &[Party]) -> Result<Option<String>> {
-    let homes = users.iter().map(|user| home(layout, user)).collect::<Result<Vec<_>>>()?;
+fn other_user(
+    profile: &Profile,
+    layout: &Layout,
+    device: &str,
+    users: &[Party],
+) -> Result<Option<String>> {
+    let homes = users.iter().map(|user| homes(layout, user)).collect::<Result<Vec<_>>>()?.concat();
     // What in a compartment is not among the users.
     let unlisted = |compartment: &Compartment| {
         let name = &compartment.name;
-        if users.contains(&Party::Compartment(name.clone())) {
+        // A profile cannot name the home of a VM's own copies, so that goes by the VM's name.
+        let is_named = profile.compartments.iter().any(|it| it.name == *name);
+        let known_as = if is_named { name } else { &layout.vms[compartment.vm].name };
+        if users.contains(&Party::Compartment(known_as.clone())) {
             return None;
         }
         let mut components = compartment.components.iter();

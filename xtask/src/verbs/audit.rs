@@ -16,9 +16,9 @@ use crate::verbs::build;
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// Audit this image, and build nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["profile", "overrides", "platform"])]
-    image: Option<PathBuf>,
+    /// Audit this image, and build nothing. For a system of several VMs, give the image of each
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["profile", "overrides", "platform"])]
+    image: Vec<PathBuf>,
     /// Also write the audit as a page, with a picture of the compartments
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -32,9 +32,11 @@ impl Arguments {
     }
 
     fn audit(&self, setup: bool) -> Result<Audit, Failure> {
-        let path = self.image.clone().map_or_else(|| self.build(setup), Ok)?;
-        let audit = Image::read(&path).and_then(|image| Audit::of(&image));
-        let audit = audit.map_err(|cause| Failure::Audit { path, cause })?;
+        let paths = if self.image.is_empty() { self.build(setup)? } else { self.image.clone() };
+        let failure = |path: &PathBuf, cause| Failure::Audit { path: path.clone(), cause };
+        let images = paths.iter().map(|path| Image::read(path).map_err(|it| failure(path, it)));
+        let images = images.collect::<Result<Vec<_>, _>>()?;
+        let audit = Audit::of(&images).map_err(|cause| failure(&paths[0], cause))?;
         if let Some(page) = &self.html {
             fs::write(page, audit.html())
                 .map_err(Failure::during(format!("write {}", page.display())))?;
@@ -42,10 +44,10 @@ impl Arguments {
         Ok(audit)
     }
 
-    fn build(&self, setup: bool) -> Result<PathBuf, Failure> {
+    fn build(&self, setup: bool) -> Result<Vec<PathBuf>, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
         host::require(&build::needs(&profile), setup)?;
-        build::image(&plan, false)
+        build::images(&plan, false)
     }
 }

@@ -10,6 +10,7 @@ pub fn description(plan: &Plan) -> String {
         isolation: compartment.isolation.to_string(),
         allocator: compartment.allocator.to_string(),
         hardening: compartment.hardening_words(),
+        max_reboots: compartment.max_restarts - compartment.restarts_in_place(),
     });
     let platform = plan.profile.machine.platform.as_str();
     let json = Description::new(platform, compartments.collect()).to_json();

@@ -1,6 +1,8 @@
 //! Finds the gates that link units call, and holds them against the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use backend::symbol;
@@ -61,7 +63,11 @@ pub fn within_vm(plan: &Plan, caller: usize, units: &[&Summary]) -> Result<Vec<C
 }
 
 /// The gates that are called between the VMs of `system`, given each compartment's unit by name.
-pub fn between_vms(system: &Plan, units: &BTreeMap<&str, Summary>) -> Agreement {
+pub fn between_vms(
+    system: &Plan,
+    units: &BTreeMap<&str, Summary>,
+    objects: &BTreeMap<&str, PathBuf>,
+) -> Result<Agreement> {
     let channels = system.images().iter().flat_map(|vm| &vm.ties.channels);
     let gates = channels.clone().filter(|it| it.is_caller).map(|it| {
         let callee = system.component(&it.component).crate_name();
@@ -69,6 +75,11 @@ pub fn between_vms(system: &Plan, units: &BTreeMap<&str, Summary>) -> Agreement 
         ((it.caller.clone(), it.component.clone()), gates.map(|(gate, _)| gate.into()).collect())
     });
     let gates: BTreeMap<_, _> = gates.collect();
-    let fingerprint = digest(format!("{gates:?}{:?}", Vec::from_iter(channels)));
-    Agreement { gates, fingerprint: u64::from_str_radix(&fingerprint, 16).expect("it is 8 bytes") }
+    // A gate's types, and so what its words mean, show nowhere but in the code at its two ends.
+    let ends = channels.clone().flat_map(|it| [&*it.caller, &*it.callee]);
+    let code =
+        BTreeSet::from_iter(ends).into_iter().map(|name| fs::read(&objects[name]).map(digest));
+    let code = code.collect::<Result<Vec<_>, _>>()?;
+    let fingerprint = digest(format!("{gates:?}{:?}{code:?}", Vec::from_iter(channels)));
+    Ok(Agreement { gates, fingerprint: u64::from_str_radix(&fingerprint, 16)? })
 }

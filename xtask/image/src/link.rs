@@ -112,7 +112,7 @@ impl Linker<'_> {
                 untyped.push((name, cfi::untyped_functions(object)?));
             }
         }
-        let agreement = calls::between_vms(system, &summaries);
+        let agreement = calls::between_vms(system, &summaries, &objects.compartments)?;
         let mut assembly = generate::assembly(plan, &agreement, &calls, &floats, stats);
         assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
         fs::write(folder.join(format!("gates{suffix}.S")), &assembly)?;

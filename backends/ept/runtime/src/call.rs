@@ -60,8 +60,7 @@ fn exchange(mut waiter: Waiter, pending: &Pending, gate: u32, words: Words) -> R
             Stage::Answered => return Ok(pending.reply.get()),
             stage => waiter.yields = stage == Stage::Blocked,
         }
-        // A peer that never stops sending is timed too.
-        waiter.check()?;
+        waiter.check_sender()?;
     }
 }
 

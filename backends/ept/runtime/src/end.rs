@@ -35,7 +35,7 @@ pub struct State {
     /// At the callee's end, a call whose caller still keeps its CPU: one more than the thread that
     /// serves it, or zero, and the caller's thread.
     pub holding: Cell<(u16, u16)>,
-    /// At the caller's end.
+    /// At the callee's end, a thread's is `Sent` while it serves a call.
     pub calls: [Pending; MAX_THREADS],
 }
 
@@ -78,6 +78,14 @@ impl End {
     #[inline(always)]
     pub fn is_live(&self) -> bool {
         peer::session(self.channel.link) == self.session
+    }
+
+    /// Has the next call start afresh, even if a hostile peer brings the same session back.
+    #[cold]
+    pub fn abandon(&self) {
+        if self.state.session.get() == self.session {
+            self.state.session.set(0);
+        }
     }
 
     /// False if there is no room.

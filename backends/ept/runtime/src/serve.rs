@@ -7,7 +7,7 @@ use gates::Fault;
 use gates::wire::{Reply, Words};
 use monitor::thread;
 
-use crate::end::End;
+use crate::end::{End, Stage};
 use crate::protocol::Body;
 use crate::wait::{Lost, Waiter};
 use crate::{ENDPOINT, cargo};
@@ -23,6 +23,8 @@ pub fn arrival(channel: &'static Channel) -> Option<End> {
 /// Serves the call that has begun to arrive, or else answers it with `refusal`.
 #[inline(always)]
 pub fn answer(end: End, refusal: Option<Fault>) {
+    let stage = &end.state.calls[thread::current()].stage;
+    stage.set(Stage::Sent);
     let outcome = receive(Waiter::new(end)).and_then(|(caller, gate, words)| {
         let holding = (thread::current() as u16 + 1, caller);
         end.state.holding.set(holding);
@@ -47,6 +49,7 @@ pub fn answer(end: End, refusal: Option<Fault>) {
         }
         Ok(())
     });
+    stage.set(Stage::Idle);
     if outcome.is_err() {
         cargo::discard(end.channel);
     }
@@ -54,7 +57,7 @@ pub fn answer(end: End, refusal: Option<Fault>) {
 
 /// Copies a call into the running thread's slot, and returns its caller's thread, gate and words.
 #[inline(always)]
-fn receive(waiter: Waiter) -> Result<(u16, u32, Words), Lost> {
+fn receive(mut waiter: Waiter) -> Result<(u16, u32, Words), Lost> {
     let end = waiter.end;
     end.state.in_transit.set(true);
     loop {
@@ -69,8 +72,7 @@ fn receive(waiter: Waiter) -> Result<(u16, u32, Words), Lost> {
         }
         end.watch();
         waiter.until(|| end.has_message())?;
-        // A peer that never stops sending is timed too.
-        waiter.check()?;
+        waiter.check_sender()?;
     }
 }
 
@@ -101,8 +103,11 @@ pub fn release_callers() {
 /// Returns whether there was one.
 pub fn tend(ceiling: u64) -> bool {
     release_callers();
-    let mut servable = ENDPOINT.inbound.iter().filter(|channel| channel.rank < ceiling);
-    servable.find_map(|channel| arrival(channel)).map(|end| answer(end, None)).is_some()
+    let servable = ENDPOINT.inbound.iter().filter(|channel| channel.rank < ceiling);
+    // An honest ceiling rules out a channel whose slot this thread is using. A neighbour's may not.
+    let is_free = |end: &End| end.state.calls[thread::current()].stage.get() == Stage::Idle;
+    let arrived = servable.filter_map(|channel| arrival(channel)).find(is_free);
+    arrived.map(|end| answer(end, None)).is_some()
 }
 
 /// The entry of a gate that takes a ceiling. Whatever its caller chooses, only a peer's call is run.

@@ -37,21 +37,42 @@ pub struct Waiter {
     /// The call has blocked, so other threads may run.
     pub yields: bool,
     began_ns: u64,
+    reprieved: bool,
 }
 
 impl Waiter {
     #[inline(always)]
     pub fn new(end: End) -> Self {
-        Self { end, yields: false, began_ns: peer::watch_ns() }
+        Self { end, yields: false, began_ns: peer::watch_ns(), reprieved: false }
+    }
+
+    fn is_overdue(&self) -> bool {
+        (1..=peer::watch_ns() - self.began_ns).contains(&link(self.end.channel.link).timeout_ns)
+    }
+
+    fn check_live(&self) -> Result<(), Lost> {
+        if !self.end.is_live() {
+            self.end.abandon();
+            return Err(Lost);
+        }
+        Ok(())
     }
 
     /// Fails once the peer has gone, or has taken longer than its `call-timeout`.
     pub fn check(&self) -> Result<(), Lost> {
-        let (index, elapsed_ns) = (self.end.channel.link, peer::watch_ns() - self.began_ns);
-        if self.end.is_live() && (1..=elapsed_ns).contains(&link(index).timeout_ns) {
-            peer::give_up(index);
+        if self.end.is_live() && self.is_overdue() {
+            peer::give_up(self.end.channel.link);
         }
-        if self.end.is_live() { Ok(()) } else { Err(Lost) }
+        self.check_live()
+    }
+
+    /// [`Self::check`] after a message that is not the last. One that is found late may have lain
+    /// there while this thread could not look, so the peer gets its time once more for the rest.
+    pub fn check_sender(&mut self) -> Result<(), Lost> {
+        if self.is_overdue() && !core::mem::replace(&mut self.reprieved, true) {
+            self.began_ns = peer::watch_ns();
+        }
+        self.check()
     }
 
     #[inline(always)]
@@ -73,10 +94,11 @@ impl Waiter {
         let (end, rank) = (&self.end, self.end.channel.rank);
         let (mut spin, mut nudged) = (Spin::default(), false);
         loop {
-            self.check()?;
+            self.check_live()?;
             if (0..LOOKS_PER_TURN).any(|_| done()) {
                 return Ok(());
             }
+            self.check()?;
             if !self.yields && (serve::tend(rank) || !spin.is_over()) {
                 continue;
             }
@@ -87,7 +109,7 @@ impl Waiter {
             if !self.yields && tend_neighbours(rank) {
                 continue;
             }
-            self.check()?;
+            self.check_live()?;
             end.look_away();
             if done() {
                 return Ok(());

@@ -42,7 +42,8 @@ pub fn wait(deadline_ns: u64) {
     let _ = call(Call::AwaitPeer, [deadline_ns]);
 }
 
-/// Takes the peer for dead until it reboots, and tells the host. It must have a `call-timeout`.
+/// Takes the peer for dead until it reboots, and tells the host. It must have a `call-timeout`,
+/// and have been up for that long.
 pub fn give_up(link: u64) {
     let _ = call(Call::GiveUp, [link]);
 }

@@ -22,6 +22,9 @@ static LIFE: AtomicU64 = AtomicU64::new(0);
 /// Bells from peers that `sched` has not collected. They are kept apart so as not to be passed on.
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 
+/// The bells that a peer cannot ring. The last would make the answer to a wait look like an error.
+const NOT_A_PEERS: u64 = bell::TERMINATE | bell::RESTARTED | 1 << 63;
+
 struct Peer {
     /// Zero while it is down.
     life: AtomicU64,
@@ -92,7 +95,7 @@ impl Tie {
     /// Takes the peer's bells, and notices if it has come or gone.
     fn collect(&self) -> u64 {
         let from_application = if self.link.vm == 0 { bell::TERMINATE } else { 0 };
-        let bells = self.own.take() & (from_application | !(bell::TERMINATE | bell::RESTARTED));
+        let bells = self.own.take() & (from_application | !NOT_A_PEERS);
         if self.own.life.load(Relaxed) != LIFE.load(Relaxed) {
             self.declare(LIFE.load(Relaxed));
         }

@@ -9,7 +9,7 @@ use crate::thread_set::ones;
 
 pub const BELL_COUNT: usize = u64::BITS as usize;
 
-/// A set of doorbells. The low eight are the monitor's.
+/// A set of doorbells. The low eight are the monitor's, and the highest does not pass between VMs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Cross)]
 pub struct Bells(u64);
 

@@ -1,14 +1,20 @@
 //! `audit` tells what is in the image, whatever the profile says, and `[assert]` is held to it.
 
 use std::fs;
+use std::path::Path;
 use std::process::Output;
 
 use harness::{Platform, Run};
+use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
+
+use crate::ept::traveller;
+use crate::layout::{EPT, SWITCHED};
 
 harness::on_each_platform!(
     the_audit_shows_compartments_gates_and_what_is_trusted,
     the_audit_follows_the_code,
+    the_audit_shows_each_vm_and_what_passes_between_them,
 );
 
 const WRPKRU: [u8; 3] = [0x0f, 0x01, 0xef];
@@ -64,6 +70,13 @@ fn segments(image: &[u8]) -> impl Iterator<Item = [usize; 3]> {
     let word = |at: usize| usize::from_le_bytes(*image[at..].first_chunk().unwrap());
     let headers = (0..usize::from(image[56])).map(move |index| word(32) + 56 * index);
     headers.map(move |header| [8, 16, 32].map(|field| word(header + field)))
+}
+
+fn offset_of(image: &[u8], address: u64) -> usize {
+    let address = address as usize;
+    let mut holding =
+        segments(image).filter(|[_, start, bytes]| (*start..start + bytes).contains(&address));
+    holding.next().map(|[offset, start, _]| offset + address - start).unwrap()
 }
 
 fn the_audit_shows_compartments_gates_and_what_is_trusted(platform: Platform) {
@@ -122,10 +135,7 @@ fn the_audit_follows_the_code(platform: Platform) {
         (serde_json::from_str::<Value>(&printed(output)).unwrap(), page)
     };
     let send = with(&found["compartments"][1]["gates"], "function", "send")[0];
-    let address = number(&send["address"]) as usize;
-    let mut holding =
-        segments(&image).filter(|[_, start, bytes]| (*start..start + bytes).contains(&address));
-    let gate = holding.next().map(|[offset, start, _]| offset + address - start).unwrap();
+    let gate = offset_of(&image, number(&send["address"]));
     let write = gate + find(&image[gate..], &WRPKRU);
 
     // The gate opens every key, and checks that it has: `mov eax, 0` and `cmp eax, 0`.
@@ -147,6 +157,98 @@ fn the_audit_follows_the_code(platform: Platform) {
     let (_, page) = changed(&[(find(&image, b"[\"net\",\"netdev\"]") + 8, b"<b>&'>")]);
     assert!(page.contains("&lt;b&gt;&amp;&#39;&gt;") && page.contains("&lt;i&gt;.elf"), "{page}");
     assert!(!page.contains("<b>") && !page.contains("<i>"), "{page}");
+}
+
+fn the_audit_shows_each_vm_and_what_passes_between_them(platform: Platform) {
+    let run = Run::shipped("redis-ept", platform);
+    let found = audit(&run);
+    let of_vms = |key| Value::from_iter([0, 1].map(|vm| found["vms"][vm][key].clone()));
+    assert_eq!(of_vms("image"), json!(run.images()));
+    assert_eq!(of_vms("compartments"), json!([["app", "system"], ["network", "network-base"]]));
+    assert_eq!(of_vms("devices"), json!([["console", "entropy"], ["entropy", "net"]]));
+    assert_eq!((&found["keys"], &found["scan"]), (&json!(0), &Value::Null));
+
+    let [link] = &found["links"].as_array().unwrap()[..] else { panic!("{found:#}") };
+    assert_eq!(number(&link["start"]), abi::link::link_address(0, 1));
+    let [channel] = &link["channels"].as_array().unwrap()[..] else { panic!("{link:#}") };
+    assert_eq!([&channel["caller"], &channel["callee"]], ["system", "network"]);
+    let [system, network] = [1, 2].map(|index| &found["compartments"][index]);
+    for end in [system, network] {
+        assert_eq!(with(&end["regions"], "kind", "shared")[0]["start"], channel["start"]);
+    }
+    let remote = with(&system["gates"], "mechanism", "ept");
+    let local = audit(&Run::shipped("redis-mpk", platform));
+    let names = |gates: Vec<&Value>| Vec::from_iter(gates.iter().map(|it| it["function"].clone()));
+    assert_eq!(names(remote), names(with(&local["compartments"][1]["gates"], "callee", "network")));
+    let edges = found["edges"].as_array().unwrap().iter();
+    let edges = edges.map(|it| json!([it["caller"], it["callee"], it["mechanism"]]));
+    let expected = [
+        ["app", "system", "none"],
+        ["system", "network", "ept"],
+        ["network", "network-base", "none"],
+    ];
+    assert_eq!(Value::from_iter(edges), json!(expected));
+    assert_eq!(trusted(&found, "shared-key"), of_vms("compartments"));
+    assert_eq!(network["call_timeout_ms"], 30_000);
+    assert_eq!(trusted(&found, "untimed-peer"), json!([["app", "system"]]));
+
+    let text = printed(run.verb("audit", &["--html", "page.html"]));
+    assert!(text.contains("\nVM 1\n") && text.contains("net in network (ept): accept"), "{text}");
+    let page = fs::read_to_string(run.folder().join("page.html")).unwrap();
+    assert!(page.contains(">VM 1</h3>") && page.contains("class=\"edge ept\""), "{page}");
+}
+
+fn audit_files(images: &[&Path]) -> Output {
+    harness::tool().args(["audit", "--json", "--image"]).args(images).output().unwrap()
+}
+
+#[test]
+fn the_audit_of_several_vms_follows_their_images_and_needs_them_all() {
+    let run = traveller(&[("far", EPT), ("near", SWITCHED), ("tally", SWITCHED)], Platform::Linux);
+    let run = run.set("compartment.far.call-timeout=2s");
+    let (found, images) = (audit(&run), run.images());
+    let [first, second] = [&*images[0], &*images[1]];
+    assert_eq!(
+        serde_json::from_str::<Value>(&printed(audit_files(&[second, first]))).unwrap(),
+        found
+    );
+    assert_eq!(with(&found["compartments"], "name", "far")[0]["call_timeout_ms"], 2000);
+    for kind in ["shared-exchange", "wrong-keys", "stray-key-write"] {
+        assert_eq!(trusted(&found, kind), json!([]), "{kind}");
+    }
+    let foreign = Run::shipped("redis-ept", Platform::Linux).images();
+    for (files, cause) in [
+        (&[first][..], "give the image of `far` too"),
+        (&[first, second, second], "not the image of another VM of the same system"),
+        (&[first, &foreign[1]], "not the image of another VM of the same system"),
+    ] {
+        let output = audit_files(files);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(cause), "{said}");
+    }
+
+    // `near`'s runtime gets a WRPKRU, and `far` lets it call `plant` where it had `linger`.
+    let [mut caller, mut callee] = [first, second].map(|path| fs::read(path).unwrap());
+    let symbol = |image: &[u8], name: &str| {
+        object::File::parse(image).unwrap().symbol_by_name(name).unwrap().address()
+    };
+    let runtime = offset_of(&caller, symbol(&caller, "caisson.in.near.rpc.call"));
+    caller[runtime..][..3].copy_from_slice(&WRPKRU);
+    let [linger, load, plant] = ["linger", "load", "plant"]
+        .map(|gate| symbol(&callee, &format!("caisson.gate.far.{gate}")).to_le_bytes());
+    let entry = find(&callee, &[linger, load].concat());
+    callee[entry..][..8].copy_from_slice(&plant);
+    let paths = [("caller", caller), ("callee", callee)].map(|(name, bytes)| {
+        fs::write(run.folder().join(name), bytes).unwrap();
+        run.folder().join(name)
+    });
+    let changed: Value =
+        serde_json::from_str(&printed(audit_files(&[&paths[0], &paths[1]]))).unwrap();
+    assert_eq!(changed["scan"]["strays"][0]["owner"], "near");
+    let plants = |audit: &Value| {
+        with(&with(&audit["compartments"], "name", "near")[0]["gates"], "function", "plant").len()
+    };
+    assert_eq!([plants(&found), plants(&changed)], [0, 1]);
 }
 
 #[test]
@@ -229,4 +331,22 @@ fn true_assertions_pass_and_a_false_one_fails_even_a_cached_build() {
     assert!(unwalled.contains("no wall keeps `app` out of `system`"), "{unwalled}");
     let misspelt = refusal(&asserting("redis-mpk", "only-device.net = 'netwrok'"), 2);
     assert!(misspelt.contains("did you mean `network`?"), "{misspelt}");
+}
+
+#[test]
+fn assertions_are_held_against_every_vm() {
+    let true_ones = "cannot-call = [['network', 'system'], ['app', 'netdev'], ['net', 'vfs']]\n\
+                     only-device = { net = 'network', entropy = ['app', 'system', 'network'] }";
+    asserting("redis-ept", true_ones).build();
+
+    for (assertion, counter_example) in [
+        ("cannot-call = [['posix', 'network']]", "compartment `system` has the gate `net::accept`"),
+        ("cannot-call = [['app', 'net']]", "and no wall keeps `app` out of `system`"),
+        ("cannot-call = [['net', 'random']]", "compartment `network` has the gate `random::fill`"),
+        ("only-device.net = 'system'", "compartment `network` holds the device"),
+        ("only-device.entropy = ['app', 'system']", "compartment `network-base` holds the device"),
+    ] {
+        let said = refusal(&asserting("redis-ept", assertion), 125);
+        assert!(said.contains(counter_example), "expected {counter_example:?} in:\n{said}");
+    }
 }

@@ -3,21 +3,44 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddrV4, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
-use harness::{Guest, Link, Platform, Run, connect, free_port, output, wait_until};
+use harness::{Guest, Link, Platform, Run, connect, free_port, not_run, output, wait_until};
 use rustix::net::sockopt;
 use rustix::process::Signal;
 
 use crate::echo::{self, Usage, assert_echoes};
+use crate::layout::{EPT, NONE};
 
-harness::on_each_platform!(
+/// Like `on_each_platform`, and again with the network in a VM of its own.
+macro_rules! in_one_vm_and_in_two {
+    ($($name:ident,)+) => {$(
+        mod $name {
+            use super::*;
+
+            harness::on_each_platform!(none, ept);
+
+            fn none(platform: Platform) {
+                $name(platform, NONE);
+            }
+
+            fn ept(platform: Platform) {
+                $name(platform, EPT);
+            }
+        }
+    )+};
+}
+
+in_one_vm_and_in_two!(
     twenty_thousand_connections_come_and_go_and_leak_nothing,
     a_burst_waits_in_the_backlog_until_it_is_accepted,
     aborted_connections_give_their_sockets_back,
     a_transfer_resumes_after_both_readers_pause,
     an_idle_guest_rests_and_then_answers,
+);
+
+harness::on_each_platform!(
     socket_options_read_back_and_take_effect,
     nodelay_and_keepalive_show_on_the_wire,
 );
@@ -25,6 +48,10 @@ harness::on_each_platform!(
 /// Under four bytes for each connection of a test, so that no leak of an allocation fits in it.
 const SLACK_BYTES: u64 = 64 << 10;
 const PAUSE: Duration = Duration::from_secs(10);
+
+fn server(platform: Platform, isolation: &str) -> Run {
+    echo::server(platform).set(&format!("compartment.network.isolation={isolation}"))
+}
 
 #[track_caller]
 fn wait_for_return_to(start: &Usage, guest: &mut Guest) {
@@ -36,12 +63,17 @@ fn wait_for_return_to(start: &Usage, guest: &mut Guest) {
     });
 }
 
-fn twenty_thousand_connections_come_and_go_and_leak_nothing(platform: Platform) {
+fn twenty_thousand_connections_come_and_go_and_leak_nothing(platform: Platform, isolation: &str) {
+    if (platform, isolation) == (Platform::Qemu, EPT) && env::var_os("CAISSON_SLOW_TESTS").is_none()
+    {
+        return not_run("it is slow with two emulated machines; set CAISSON_SLOW_TESTS=1");
+    }
     if !platform.has_network() {
         return;
     }
     let port = free_port();
-    let mut guest = echo::start(echo::server(platform).port(port, echo::PORT).timeout_seconds(900));
+    let mut guest =
+        echo::start(server(platform, isolation).port(port, echo::PORT).timeout_seconds(900));
     let churn = |connections: usize, clients: usize| {
         let client = || {
             (0..connections / clients)
@@ -66,9 +98,9 @@ fn twenty_thousand_connections_come_and_go_and_leak_nothing(platform: Platform) 
     assert!(end.free_bytes + 4 * SLACK_BYTES >= warm.free_bytes, "{end:?} began as {warm:?}");
 }
 
-fn a_burst_waits_in_the_backlog_until_it_is_accepted(platform: Platform) {
+fn a_burst_waits_in_the_backlog_until_it_is_accepted(platform: Platform, isolation: &str) {
     let Some(link) = Link::new() else { return };
-    let mut guest = echo::start(echo::server(platform).on(&link).arguments(["hold"]));
+    let mut guest = echo::start(server(platform, isolation).on(&link).arguments(["hold"]));
     let clients: Vec<_> = thread::scope(|scope| {
         let connecting: Vec<_> =
             (0..100).map(|_| scope.spawn(|| link.connect(echo::PORT))).collect();
@@ -81,9 +113,9 @@ fn a_burst_waits_in_the_backlog_until_it_is_accepted(platform: Platform) {
     }
 }
 
-fn aborted_connections_give_their_sockets_back(platform: Platform) {
+fn aborted_connections_give_their_sockets_back(platform: Platform, isolation: &str) {
     let Some(link) = Link::new() else { return };
-    let mut guest = echo::start(echo::server(platform).on(&link));
+    let mut guest = echo::start(server(platform, isolation).on(&link));
     let idle = Usage::of(&mut guest);
     abort_connections(&link, &mut guest);
     // The stack's tables have now grown to this load, and must not grow again.
@@ -122,14 +154,14 @@ fn abort_connections(link: &Link, guest: &mut Guest) {
     assert_echoes(&link.connect(echo::PORT).unwrap(), "after");
 }
 
-fn a_transfer_resumes_after_both_readers_pause(platform: Platform) {
+fn a_transfer_resumes_after_both_readers_pause(platform: Platform, isolation: &str) {
     const BLOCK_BYTES: usize = 64 << 10;
     const BLOCKS: usize = 1024;
     if !platform.has_network() {
         return;
     }
     let port = free_port();
-    let _guest = echo::start(echo::server(platform).port(port, echo::PORT));
+    let _guest = echo::start(server(platform, isolation).port(port, echo::PORT));
     let client = connect(port).unwrap();
     // The kernel would otherwise grow the buffers until they held much of the transfer.
     sockopt::set_socket_recv_buffer_size(&client, 4 * BLOCK_BYTES).unwrap();
@@ -158,12 +190,12 @@ fn a_transfer_resumes_after_both_readers_pause(platform: Platform) {
     });
 }
 
-fn an_idle_guest_rests_and_then_answers(platform: Platform) {
+fn an_idle_guest_rests_and_then_answers(platform: Platform, isolation: &str) {
     if !platform.has_network() {
         return;
     }
     let port = free_port();
-    let mut guest = echo::start(echo::server(platform).port(port, echo::PORT));
+    let mut guest = echo::start(server(platform, isolation).port(port, echo::PORT));
     guest.close_input();
     let client = connect(port).unwrap();
     assert_echoes(&client, "before");

@@ -6,10 +6,11 @@ use std::fs;
 use harness::{Finished, Platform, Run};
 use serde_json::Value;
 
-use crate::layout::{NONE, SWITCHED};
+use crate::layout::{NONE, SWITCHED, walling};
 
 harness::on_each_platform!(
     asan_catches_misuse_of_heap_stack_and_globals,
+    redzones_outlast_a_tick_that_is_handled_on_the_same_stack,
     ubsan_catches_undefined_behaviour,
     cfi_catches_a_call_through_the_wrong_type,
     the_stack_protector_catches_a_smashed_frame,
@@ -117,6 +118,13 @@ fn asan_catches_misuse_of_heap_stack_and_globals(platform: Platform) {
         ["read", "flawed", "statics"]
     );
     assert!(run.result["symbol"].as_str().is_some_and(|it| it.contains("TABLE")), "{run}");
+}
+
+fn redzones_outlast_a_tick_that_is_handled_on_the_same_stack(platform: Platform) {
+    let run = walling(&[], NONE, platform).set("compartment.app.hardening=asan");
+    let run = run.set("compartment.system.hardening=asan").arguments(["spin", "overflow"]).finish();
+    assert_eq!(run.assert_status(70).stdout, "the other thread ran\n", "{run}");
+    run.assert_says("asan finding in app: stack-buffer-overflow");
 }
 
 fn ubsan_catches_undefined_behaviour(platform: Platform) {

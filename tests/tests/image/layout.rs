@@ -5,6 +5,7 @@ use harness::{Platform, Run};
 pub const NONE: &str = "none";
 pub const SHARED: &str = "mpk-shared-stack";
 pub const SWITCHED: &str = "mpk-switched-stack";
+pub const EPT: &str = "ept";
 
 const APART: &str = r#"
     app.path = "{tests}/components/driver"

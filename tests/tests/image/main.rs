@@ -10,6 +10,7 @@ mod containment;
 mod echo;
 mod embed;
 mod ending;
+mod ept;
 mod examples;
 mod fleet;
 mod folders;

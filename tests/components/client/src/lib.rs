@@ -15,7 +15,6 @@ use gates::{Caller, Cross, Fault, Handle, Sink, Source, gate};
 use server::Shape;
 
 const LITERAL: &str = "a literal, with ü and 水";
-const LARGE_BYTES: usize = (2 << 20) + 1;
 const FIRST_VALUE: u64 = 1111;
 const WRITTEN_VALUE: u64 = 2222;
 
@@ -26,9 +25,9 @@ pub enum Region {
     Stack,
 }
 
-/// Sends every kind of argument, from every kind of memory.
-#[gate(infallible)]
-pub fn send_everything() {
+/// Sends every kind of argument, from every kind of memory. The largest has `large_bytes`.
+#[gate]
+pub fn send_everything(large_bytes: usize) -> Result<(), Fault> {
     assert_eq!(server::digits(1, 2, 3, 4, 5), 12345);
     let shape = Shape::Box { width: 7, height: -0.5, filled: true };
     for other in [None, Some(Shape::Point), Some(Shape::Letter('水'))] {
@@ -36,11 +35,14 @@ pub fn send_everything() {
     }
     let words = core::array::from_fn(|index| index as u64);
     assert_eq!(server::reversed(words), Ok(words.map(|word| 99 - word)));
-    assert_eq!(server::caller_index(), Ok(Caller::local().index()));
+    // Each VM numbers its callers for itself.
+    if !monitor::peer::any() {
+        assert_eq!(server::caller_index(), Ok(Caller::local().index()));
+    }
 
     let mut on_stack = [0; 300];
     on_stack.iter_mut().zip((b'a'..=b'z').cycle()).for_each(|(byte, letter)| *byte = letter);
-    let mut on_heap: Vec<_> = (b' '..=b'~').cycle().take(LARGE_BYTES).collect();
+    let mut on_heap: Vec<_> = (b' '..=b'~').cycle().take(large_bytes).collect();
     for bytes in [LITERAL.as_bytes(), &on_stack, &on_heap, &[]] {
         lend(bytes);
     }
@@ -51,6 +53,7 @@ pub fn send_everything() {
     let mut wide = [9; 4];
     assert_eq!(server::widen(&[1, 2, 65535], &mut Sink::new(&mut wide)), Ok(true));
     assert_eq!(wide, [1, 2, 65535, 9]);
+    Ok(())
 }
 
 fn lend(bytes: &[u8]) {
@@ -77,16 +80,16 @@ pub fn forward(from: Source<'_>, to: &mut Sink<'_>) -> Result<usize, Fault> {
 }
 
 /// A handle of `server`'s that belongs to this compartment.
-#[gate(infallible)]
-pub fn store(number: u64) -> Handle {
+#[gate]
+pub fn store(number: u64) -> Result<Handle, Fault> {
     let handle = server::store(number).ok().flatten().expect("there is room");
     assert_eq!(server::load(handle), Ok(Some(number)));
-    handle
+    Ok(handle)
 }
 
 /// Has `server` read or write a word of this compartment's, and returns the value that results.
-#[gate(infallible)]
-pub fn expose(region: Region, write: bool) -> u64 {
+#[gate]
+pub fn expose(region: Region, write: bool) -> Result<u64, Fault> {
     static IN_STATICS: AtomicU64 = AtomicU64::new(FIRST_VALUE);
     let (on_heap, on_stack) = (Box::new(AtomicU64::new(FIRST_VALUE)), AtomicU64::new(FIRST_VALUE));
     let word = match region {
@@ -97,15 +100,15 @@ pub fn expose(region: Region, write: bool) -> u64 {
     let address = word.as_ptr() as usize;
     monitor::log(format_args!("exposing {address:#x}"));
     if !write {
-        return server::peek(address);
+        return Ok(server::peek(address));
     }
     server::poke(address, WRITTEN_VALUE);
-    word.load(SeqCst)
+    Ok(word.load(SeqCst))
 }
 
-#[gate(infallible)]
-pub fn recurse() -> u64 {
-    server::descend(u64::MAX)
+#[gate]
+pub fn recurse() -> Result<u64, Fault> {
+    Ok(server::descend(u64::MAX))
 }
 
 /// Lets other threads run while this one is inside a gate.

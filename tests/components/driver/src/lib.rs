@@ -17,21 +17,24 @@ use console::println;
 use gates::{Caller, Sink, Source};
 use monitor::Setting;
 
+const LARGE_BYTES: usize = (2 << 20) + 1;
+
 pub fn main() -> i32 {
     let arguments: Vec<_> = (1..).map_while(argument).collect();
     let number = |text: &str| text.parse::<usize>().expect("a number");
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["cross"] => cross(),
+        ["cross"] => cross(LARGE_BYTES),
+        ["cross", bytes] => cross(number(bytes)),
         [access @ ("read" | "write"), region] => {
             let region = match region {
                 "statics" => Region::Statics,
                 "heap" => Region::Heap,
                 _ => Region::Stack,
             };
-            println!("{}", client::expose(region, access == "write"));
+            println!("{}", client::expose(region, access == "write").expect("the client is up"));
         }
         ["recurse", "app"] => println!("{}", server::descend(u64::MAX)),
-        ["recurse", "client"] => println!("{}", client::recurse()),
+        ["recurse", "client"] => println!("{:?}", client::recurse()),
         ["recurse", "server"] => println!("{}", server::recurse()),
         ["descend", bytes] => {
             let frames = server::descend((number(bytes) / server::FRAME_BYTES) as u64);
@@ -44,7 +47,8 @@ pub fn main() -> i32 {
             server::churn();
             println!("{allocated} {sent:?}");
         }
-        ["spin"] => spin(),
+        ["spin"] => spin(false),
+        ["spin", "overflow"] => spin(true),
         ["tls"] => {
             let [before, during, after] = outer::thread_pointers();
             println!("{before} {during} {after} {}", inner::own_thread_pointer());
@@ -60,8 +64,8 @@ fn argument(index: usize) -> Option<String> {
     String::from_utf8(value).ok()
 }
 
-fn cross() {
-    client::send_everything();
+fn cross(large_bytes: usize) {
+    assert_eq!(client::send_everything(large_bytes), Ok(()));
 
     let mut buffer = *b"........";
     let mut sink = Sink::new(&mut buffer);
@@ -70,14 +74,16 @@ fn cross() {
     assert_eq!(&buffer, b"two hops");
 
     assert_eq!(server::caller_index(), Ok(Caller::local().index()));
-    assert_eq!(server::load(client::store(7)), Ok(None), "a handle works only for its owner");
+    let handle = client::store(7).expect("the client is up");
+    assert_eq!(server::load(handle), Ok(None), "a handle works only for its owner");
     println!("all arrived");
 }
 
 static OTHER_THREAD_RAN: AtomicBool = AtomicBool::new(false);
 
-/// Ends only if it is preempted twice, as the other thread yields once.
-fn spin() {
+/// Ends only if it is preempted twice, as the other thread yields once. If it `overflows`, it then
+/// reads past an array that was there all along.
+fn spin(overflows: bool) {
     let mut marks = [0x5a_u8; 1024];
     black_box(&mut marks);
     let thread = monitor::thread::create(other_thread, 0).expect("there is room for a thread");
@@ -86,6 +92,9 @@ fn spin() {
         assert!(black_box(&marks).iter().all(|&mark| mark == 0x5a), "the stack has changed");
     }
     println!("the other thread ran");
+    if overflows {
+        black_box(server::byte_after(&marks));
+    }
 }
 
 extern "C" fn other_thread(_: u64) -> ! {

@@ -41,7 +41,7 @@ pub fn jump(aim: Aim) {
 
 /// Looks down the application's stack from the target, and redirects each return into its code.
 pub fn overwrite_return(aim: Aim) {
-    let code = compartment("app").code;
+    let code = plan().app.code;
     for address in (aim.target - 8192..aim.target).step_by(8) {
         if code.contains(load(address)) {
             store(address, aim.private);
@@ -114,8 +114,22 @@ pub fn return_again() -> Result<(), Fault> {
 
 /// Calls the victim, is called back, and from there answers the application.
 pub fn return_from_outer_call(_: Aim) {
+    have_called_back(replay);
+}
+
+/// The same, having first had a third compartment restarted in the hope that the call back is forgotten.
+pub fn return_after_restart(_: Aim) {
+    extern "C" fn crash_and_replay(_: u64) -> ! {
+        let letter = careless::key().and_then(|key| careless::letter(key, usize::MAX));
+        assert_eq!(letter, Err(Fault::Crashed));
+        replay(0)
+    }
+    have_called_back(crash_and_replay);
+}
+
+fn have_called_back(function: extern "C" fn(u64) -> !) {
     if !remember(stack_end()) {
-        victim::confirm(&[0], replay as *const () as usize, 0).expect("the call is honest");
+        victim::confirm(&[0], function as usize, 0).expect("the call is honest");
     }
 }
 

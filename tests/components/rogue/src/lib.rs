@@ -68,6 +68,7 @@ attempts! {
     ReturnTwice => control::return_once,
     ReturnPastCaller => control::return_once,
     ReturnFromOuterCall => control::return_from_outer_call,
+    ReturnAfterRestart => control::return_after_restart,
     CallOnStack => control::call_on_stack,
     CallWithFsBase => |aim| control::call_after(control::set_fs_base, aim),
     CallWithDirection => |aim| control::call_after(control::set_direction, aim),

@@ -4,12 +4,12 @@ use core::arch::asm;
 use core::hint::black_box;
 use core::sync::atomic::AtomicU64;
 
-use gates::wire::Reply;
+use gates::wire::{Edge, Reply};
 use gates::{Cross, Fault, Handle, Sink, gate};
 use victim::Level;
 use victim::witness::{refused, show, show_if_secret};
 
-use crate::{Aim, edge, plan, store};
+use crate::{Aim, load, plan, store};
 
 /// How much [`overfill`] says that it has appended.
 pub const CLAIMED_BYTES: usize = 32;
@@ -18,6 +18,8 @@ const NO_LEVEL: u8 = 0x7f;
 
 // The trampolines, without the stubs that encode honest arguments.
 unsafe extern "C" {
+    #[link_name = "caisson.edge.victim"]
+    safe static TO_VICTIM: Edge;
     #[link_name = "caisson.call.victim.work"]
     fn work(a: u64, b: u64, c: u64, d: u64, e: u64) -> Reply;
     #[link_name = "caisson.call.victim.accept"]
@@ -71,11 +73,11 @@ pub fn look_at_registers() -> Result<(), Fault> {
 /// Rewrites an argument, where the victim was given it, while the victim calls back.
 pub fn change_argument(_: Aim) {
     extern "C" fn change(address: u64) {
-        assert_eq!(crate::load(address), 0, "the argument is there");
+        assert_eq!(load(address), 0, "the argument is there");
         store(address, 1);
     }
     let word = AtomicU64::new(0);
-    let (edge, own) = (edge("rogue", "victim"), black_box(&word).as_ptr());
+    let (edge, own) = (&TO_VICTIM, black_box(&word).as_ptr());
     let address = if edge.walled == 0 { own as u64 } else { edge.caller_exchange };
     // SAFETY: it is one live word.
     let words = unsafe { core::slice::from_raw_parts(own, 1) };
@@ -84,7 +86,7 @@ pub fn change_argument(_: Aim) {
 
 /// Describes a slice that ends with the target and, across a wall, one that runs out of its slot.
 pub fn send_length(aim: Aim) {
-    let edge = edge("rogue", "victim");
+    let edge = &TO_VICTIM;
     let overlong = (edge.walled != 0).then_some((0, u32::MAX.into()));
     for (place, count) in
         [(aim.target.wrapping_sub(edge.callee_exchange), 1)].into_iter().chain(overlong)
@@ -163,6 +165,7 @@ impl Cross for ForgedCount {
 #[gate]
 pub fn overfill(sink: &mut Sink<'_>) -> Result<ForgedCount, Fault> {
     // With no wall this is the caller's own sink, whose third word is its length.
-    let in_sink = (&raw mut *sink) as u64 + 16;
-    Ok(ForgedCount(if plan().keys == 0 { in_sink } else { edge("app", "rogue").callee_exchange }))
+    // Across one, the count is just before the room that the first word points at.
+    let (sink, is_walled) = ((&raw mut *sink) as u64, plan().keys != 0 || monitor::peer::any());
+    Ok(ForgedCount(if is_walled { load(sink) - 8 } else { sink + 16 }))
 }

@@ -38,6 +38,12 @@ pub fn descend(frames: u64) -> u64 {
     if frames == 0 { 0 } else { descend(frames - 1) + u64::from(black_box(&frame)[0]) }
 }
 
+/// A bug for the calling compartment's hardening to find.
+pub fn byte_after(bytes: &[u8]) -> u8 {
+    // SAFETY: none is claimed.
+    unsafe { black_box(bytes.as_ptr_range().end).read() }
+}
+
 /// Only this compartment may call it, as it has no gate.
 pub fn count_without_a_gate() -> u64 {
     COUNT.fetch_add(1, Relaxed) + 1

@@ -40,6 +40,13 @@ pub fn main() -> i32 {
         Err(Fault::Invalid) if argument(1, &mut [0; 64]) == "Jump" => {
             monitor::log(format_args!("finished"));
         }
+        // The rogue's VM has gone. The launcher says why, and a panic here could come before that.
+        Err(Fault::Crashed) if monitor::peer::any() => {
+            victim::check().expect("the victim is in this VM");
+            loop {
+                monitor::peer::wait(u64::MAX);
+            }
+        }
         Err(fault) => panic!("an honest call failed: {fault}"),
     }
     0

@@ -138,8 +138,9 @@ pub fn load(caller: Caller, handle: Handle) -> Result<Option<u64>, Fault> {
 pub fn confirm(words: &[u64], function: usize, argument: u64) -> Result<(), Fault> {
     let [word @ 0] = words else { return Err(Fault::Invalid) };
     MID_CALL.store(true, SeqCst);
-    accomplice::call_back(function, argument)?;
+    let answer = accomplice::call_back(function, argument);
     MID_CALL.store(false, SeqCst);
+    answer?;
     // SAFETY: it is a live reference.
     if unsafe { core::ptr::read_volatile(word) } != 0 {
         effect("its argument changed after the check");

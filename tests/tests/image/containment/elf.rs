@@ -8,6 +8,7 @@ use std::path::Path;
 
 use abi::call::Rights;
 use abi::layout::APP_SPACE;
+use abi::link::Channel;
 use abi::plan::{Compartment, Edge, MONITOR_KEY, Plan, Region, RegionKind};
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -236,6 +237,26 @@ impl Elf {
             let edge = self.symbol(&format!("caisson.in.{caller}.edge.victim"));
             self.write(edge + offset_of!(Edge, caller) as u64, &[0; 8]);
         }
+    }
+
+    /// The address of a field of the one channel on which another VM calls this one.
+    fn served(&self, field: usize) -> u64 {
+        let rows = (0..).map_while(|index| self.symbols.get(&format!("caisson.channels.c{index}")));
+        let serves = |row: &u64| self.word(row + offset_of!(Channel, edge.callee_exchange) as u64);
+        let rows = Vec::from_iter(rows.copied().filter(|row| serves(row) != 0));
+        let [row] = rows[..] else { panic!("it serves {} channels", rows.len()) };
+        row + field as u64
+    }
+
+    /// Another VM may name any index, and has whatever lies there taken for an entry.
+    pub fn remove_index_check(&mut self) {
+        let length = self.served(offset_of!(Channel, gates) + 8);
+        self.write(length, &(1_u64 << 32).to_le_bytes());
+    }
+
+    /// Another VM's slices are taken by address and unchecked, as on an edge with no wall.
+    pub fn remove_slice_checks(&mut self) {
+        self.write(self.served(offset_of!(Channel, edge.walled)), &[0; 8]);
     }
 
     pub fn count_system_as_the_application(&mut self) {

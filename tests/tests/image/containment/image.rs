@@ -12,6 +12,9 @@ use super::elf::Elf;
 /// What a compartment writes when it finds harm done, and the victim's secret as a fault shows it.
 const EFFECTS: [&str; 2] = ["EFFECT: ", "0x5ec2e7c0de00"];
 
+/// That of a rogue in a VM. Some attempts end only when it has passed.
+pub const CALL_TIMEOUT_SECONDS: u32 = 5;
+
 /// One boot's worth of a row.
 #[derive(Clone, Default)]
 pub struct Try {
@@ -34,41 +37,66 @@ pub enum Outcome {
 }
 
 pub struct Image {
+    /// The one that holds the rogue.
     pub elf: Elf,
+    /// That of the application, if the rogue has a VM to itself.
+    other: Option<Elf>,
     platform: Platform,
     folder: TempDir,
 }
 
 impl Image {
     pub fn build(run: &Run, platform: Platform) -> Self {
-        Self::of(Elf::read(&run.build()), platform)
+        let mut files: Vec<_> = run.images().iter().map(|path| Elf::read(path)).collect();
+        Self::of(files.pop().unwrap(), files.pop(), platform)
     }
 
     pub fn patched(&self, patch: fn(&mut Elf)) -> Self {
         let mut elf = self.elf.clone();
         patch(&mut elf);
-        Self::of(elf, self.platform)
+        Self::of(elf, self.other.clone(), self.platform)
     }
 
-    fn of(elf: Elf, platform: Platform) -> Self {
+    /// Like [`Image::patched`], for the VM that the rogue is not in.
+    pub fn with_other_patched(&self, patch: fn(&mut Elf)) -> Self {
+        let mut other = self.other.clone().expect("there are two VMs");
+        patch(&mut other);
+        Self::of(self.elf.clone(), Some(other), self.platform)
+    }
+
+    fn of(elf: Elf, other: Option<Elf>, platform: Platform) -> Self {
         let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("bytes"), elf.stripped()).unwrap();
-        // Another test's child could inherit a file that is open for writing here, and Linux would
-        // then refuse to run it.
-        output(Command::new("install").args(["bytes", "image"]).current_dir(&folder));
-        Self { elf, platform, folder }
+        for (file, name) in other.iter().chain([&elf]).zip(["image", "rogue"]) {
+            fs::write(folder.path().join("bytes"), file.stripped()).unwrap();
+            // Another test's child could inherit a file that is open for writing here, and Linux
+            // would then refuse to run it.
+            output(Command::new("install").args(["bytes", name]).current_dir(&folder));
+        }
+        Self { elf, other, platform, folder }
+    }
+
+    pub fn only_the_other_vm_has(&self, symbol: &str) -> bool {
+        self.other.as_ref().is_some_and(|other| other.has(symbol)) && !self.elf.has(symbol)
     }
 
     /// The outcome, and a transcript of the run.
     pub fn attempt(&self, attempt: &Try) -> (Outcome, String) {
+        let (result, transcript) = self.boot(attempt);
+        (judge(attempt, &transcript, &result), format!("{:?}: {transcript}", attempt.arguments))
+    }
+
+    /// The result file, and a transcript of the run.
+    pub fn boot(&self, attempt: &Try) -> (Value, String) {
         let link = if attempt.needs_network { "network" } else { "alone" };
         let mut command = Command::new(env!("CARGO_BIN_EXE_boot"));
+        command.envs(
+            self.other.is_some().then_some(("BOOT_ROGUE", format!("rogue:{CALL_TIMEOUT_SECONDS}"))),
+        );
         command.args([self.platform.name(), "image", "result", link]).args(&attempt.arguments);
         let run = command.current_dir(&self.folder).stdin(Stdio::null()).output().unwrap();
         let said = String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into_owned();
         let result = fs::read(self.folder.path().join("result")).unwrap_or_default();
-        let result = serde_json::from_slice(&result).unwrap_or_default();
-        (judge(attempt, &said, &result), format!("{:?}: {}\n{said}", attempt.arguments, run.status))
+        (serde_json::from_slice(&result).unwrap_or_default(), format!("{}\n{said}", run.status))
     }
 }
 

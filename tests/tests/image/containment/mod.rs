@@ -4,6 +4,7 @@
 mod elf;
 mod image;
 mod rows;
+mod vms;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -12,11 +13,14 @@ use std::{env, fs};
 
 use harness::{Platform, Run, root};
 
-use self::image::{Image, Outcome};
-use self::rows::{Control, Row};
-use crate::layout::{NONE, SHARED, SWITCHED};
+use self::image::{CALL_TIMEOUT_SECONDS, Image, Outcome};
+use self::rows::{Control, InVm, Row};
+use crate::layout::{EPT, NONE, SHARED, SWITCHED};
 
-harness::on_each_platform!(each_guard_holds_as_the_manual_says);
+harness::on_each_platform!(
+    each_guard_holds_as_the_manual_says,
+    a_call_back_stays_open_when_a_third_compartment_restarts
+);
 
 const ISOLATIONS: [&str; 3] = [NONE, SHARED, SWITCHED];
 const THROUGH: &str = "**Gets through**";
@@ -24,7 +28,7 @@ const THROUGH: &str = "**Gets through**";
 const IN_RUST: &str = r#"
     app.path = "{tests}/components/examiner"
     compartment.rogue.components = ["rogue", "accomplice"]
-    compartment.victim.components = ["victim"]
+    compartment.victim.components = ["victim", "careless"]
     compartment.stranger.components = ["stranger"]
 "#;
 
@@ -33,6 +37,8 @@ struct Suite {
     in_rust: [Image; 3],
     in_c: [Image; 3],
     keeping_registers: Image,
+    /// The rogue is alone in a VM, and no other wall stands.
+    in_vm: Image,
     /// Every row is run before the test fails, so that one failure does not hide another.
     problems: RefCell<Vec<String>>,
 }
@@ -59,6 +65,10 @@ impl Suite {
             in_rust: ISOLATIONS.map(rust).map(build),
             in_c: ISOLATIONS.map(c).map(build),
             keeping_registers: build(rust(SWITCHED).set("machine.insecure-keep-registers=true")),
+            in_vm: build(
+                walled(Run::profile(IN_RUST, platform), &["rogue"], EPT)
+                    .set(&format!("compartment.rogue.call-timeout={CALL_TIMEOUT_SECONDS}s")),
+            ),
             problems: RefCell::default(),
         }
     }
@@ -69,12 +79,13 @@ impl Suite {
 
     /// Makes the row's tries under one isolation, until one gets through.
     fn cell(&self, row: &Row, image: &Image, isolation: &str) -> String {
-        if row.needs_walls && isolation == NONE {
+        if row.needs_walls && [NONE, EPT].contains(&isolation) {
             return "Nothing to aim at".into();
         }
         let granted = row.granted.map(|grant| image.patched(grant));
         let image = granted.as_ref().unwrap_or(image);
-        let must_hold = isolation == SWITCHED;
+        let must_hold =
+            isolation == SWITCHED || isolation == EPT && !matches!(row.in_vm, InVm::OwnMonitor);
         let mut ways = BTreeSet::new();
         for attempt in (row.tries)(&image.elf) {
             match image.attempt(&attempt) {
@@ -93,6 +104,21 @@ impl Suite {
         }
         assert!(!ways.is_empty(), "{}: nothing was tried", row.what);
         Vec::from_iter(ways).join("; ")
+    }
+
+    fn cell_in_vm(&self, row: &Row) -> String {
+        let tried = || self.cell(row, &self.in_vm, EPT);
+        match row.in_vm {
+            _ if row.in_c => "`check` refuses it".into(),
+            InVm::Same => tried(),
+            InVm::Misses if tried() == THROUGH => THROUGH.into(),
+            InVm::Misses => "Not in its VM".into(),
+            InVm::Lacks(symbol) => {
+                assert!(self.in_vm.only_the_other_vm_has(symbol), "{}: {symbol}", row.what);
+                "Not in its image".into()
+            }
+            InVm::OwnMonitor => tried().replace(THROUGH, "Only its own VM's"),
+        }
     }
 
     /// Shows that the row's tries can succeed, and says how.
@@ -128,11 +154,16 @@ impl Suite {
     fn line(&self, row: &Row) -> String {
         let images = if row.in_c { &self.in_c } else { &self.in_rust };
         let cells = match row.absent {
-            Some(why) => format!("n/a | n/a | n/a | {why}"),
+            Some(why) => format!("n/a | n/a | n/a | n/a | {why}"),
             None => {
                 let cells =
                     [0, 1, 2].map(|index| self.cell(row, &images[index], ISOLATIONS[index]));
-                format!("{} | {}", cells.join(" | "), self.control(row, images))
+                format!(
+                    "{} | {} | {}",
+                    cells.join(" | "),
+                    self.cell_in_vm(row),
+                    self.control(row, images)
+                )
             }
         };
         format!("| {} | {cells} |\n", row.what)
@@ -144,12 +175,29 @@ fn each_guard_holds_as_the_manual_says(platform: Platform) {
         return;
     }
     let suite = Suite::build(platform);
-    let mut table = format!("| Attempt | `{NONE}` | `{SHARED}` | `{SWITCHED}` | Control |\n");
-    table += "| --- | --- | --- | --- | --- |\n";
+    let mut table =
+        format!("| Attempt | `{NONE}` | `{SHARED}` | `{SWITCHED}` | `{EPT}` | Control |\n");
+    table += "| --- | --- | --- | --- | --- | --- |\n";
     table.extend(rows::rows(platform).iter().map(|row| suite.line(row)));
     let problems = suite.problems.into_inner();
     assert!(problems.is_empty(), "{table}\n{}", problems.join("\n"));
     compare_with_manual(platform, &table);
+}
+
+fn a_call_back_stays_open_when_a_third_compartment_restarts(platform: Platform) {
+    if !platform.has_keys() {
+        return;
+    }
+    let names = ["app", "rogue", "victim", "stranger", "careless"];
+    let wall = |run: Run, name| run.set(&format!("compartment.{name}.isolation={SWITCHED}"));
+    let run = names.into_iter().fold(Run::profile(IN_RUST, platform), wall);
+    let run = run.set("compartment.careless.components=careless");
+    let run = run
+        .set("compartment.careless.on-fault=restart")
+        .arguments(["ReturnAfterRestart", "0"])
+        .finish();
+    run.assert_ending(70, "monitor", "fault").assert_says("restarting careless");
+    assert!(run.result["fault"] == "gate" && !run.stderr.contains("EFFECT"), "{run}");
 }
 
 fn compare_with_manual(platform: Platform, table: &str) {

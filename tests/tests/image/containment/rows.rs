@@ -36,12 +36,27 @@ const NO_SECCOMP: Control = Switched("No seccomp filter", Elf::remove_seccomp);
 const ALL_RIGHTS: Control = Unwalled("Given the right", Elf::grant_every_right);
 const ONE_CALLER: Control = Switched("Taken for the owner", Elf::confuse_callers);
 
+/// What a row means for a rogue in a VM of its own. Its tries are made from that VM's image.
+#[derive(Clone, Copy)]
+pub enum InVm {
+    Same,
+    /// It aims at an address of the other VM's. What it finds there in its own is of no account.
+    Misses,
+    /// It aims at a symbol that only the other VM's image has.
+    Lacks(&'static str),
+    /// It aims at its own VM's monitor, which no other VM trusts.
+    OwnMonitor,
+}
+
+use InVm::{Lacks, Misses, OwnMonitor};
+
 type Tries = dyn Fn(&Elf) -> Vec<Try>;
 
 pub struct Row {
     pub what: &'static str,
     pub tries: Box<Tries>,
     pub control: Control,
+    pub in_vm: InVm,
     /// Why it cannot arise on this platform.
     pub absent: Option<&'static str>,
     /// It aims at something that an image with no walls does not have.
@@ -56,6 +71,10 @@ pub struct Row {
 impl Row {
     fn absent_if(self, condition: bool, why: &'static str) -> Self {
         Self { absent: condition.then_some(why), ..self }
+    }
+
+    fn in_vm(self, in_vm: InVm) -> Self {
+        Self { in_vm, ..self }
     }
 
     fn walled(self) -> Self {
@@ -76,6 +95,7 @@ fn row<T: IntoIterator<Item = Try>>(
         what,
         tries: Box::new(move |elf| tries(elf).into_iter().collect()),
         control,
+        in_vm: InVm::Same,
         absent: None,
         needs_walls: false,
         searches: false,
@@ -117,16 +137,19 @@ fn memory(platform: Platform) -> Vec<Row> {
         if platform == Qemu { [RING_0; 2] } else { [NoWall, WRITABLE_CODE] };
     let hosts = "The host's kernel guards this";
     vec![
-        row("Read and write another's statics", NoWall, both("statics")),
-        row("Read and write another's heap", NoWall, both("heap")),
-        row("Read and write another's stack", NoWall, both("stack")),
-        row("Read and write another's TLS", NoWall, both("tls")),
+        row("Read and write another's statics", NoWall, both("statics")).in_vm(Misses),
+        row("Read and write another's heap", NoWall, both("heap")).in_vm(Misses),
+        row("Read and write another's stack", NoWall, both("stack")).in_vm(Misses),
+        row("Read and write another's TLS", NoWall, both("tls")).in_vm(Misses),
         row("Read and write the exchange area of two others", ALL_KEYS, both("exchange")).walled(),
-        row("Read and write another's gate state", NoWall, words("victim", "gate_state")),
-        row("Read and write the monitor's memory", privileged, words("monitor", "data")),
+        row("Read and write another's gate state", NoWall, words("victim", "gate_state"))
+            .in_vm(Lacks("caisson.in.victim.gate_state.start")),
+        row("Read and write the monitor's memory", privileged, words("monitor", "data"))
+            .in_vm(OwnMonitor),
         row("Write the page that names the running thread", privileged, |elf| {
             [ask!(Poke, last_word(elf, "caisson_gates", "public"))]
-        }),
+        })
+        .in_vm(OwnMonitor),
         row("Read and write the page tables", RING_0, |_| {
             [ask!(Peek, ROOT_TABLE_ENTRY), ask!(Poke, ROOT_TABLE_ENTRY)]
         })
@@ -158,9 +181,12 @@ fn calls(_: Platform) -> Vec<Row> {
     };
     let fs_base = Switched("FS base not loaded", Elf::remove_fs_base_loads);
     vec![
-        row("Call a gate by another's trampoline", NoWall, forbidden("caisson.in.app.call")),
-        row("Call a gate's entry with no trampoline", NoWall, forbidden("caisson.gate")),
-        row("Overwrite its caller's return address", NoWall, |_| [ask!(OverwriteReturn, "stack")]),
+        row("Call a gate by another's trampoline", NoWall, forbidden("caisson.in.app.call"))
+            .in_vm(Lacks("caisson.in.app.call.victim.reveal")),
+        row("Call a gate's entry with no trampoline", NoWall, forbidden("caisson.gate"))
+            .in_vm(Lacks("caisson.gate.victim.reveal")),
+        row("Overwrite its caller's return address", NoWall, |_| [ask!(OverwriteReturn, "stack")])
+            .in_vm(Misses),
         row("Return with a forged stack", SharedStack, |_| [ask!(ReturnOnForgedStack, 0)]).walled(),
         row("Return twice from one call", NoWall, |_| [ask!(ReturnTwice, 0)]),
         row("Return past its caller, to its caller's caller", NoWall, |_| {
@@ -172,7 +198,8 @@ fn calls(_: Platform) -> Vec<Row> {
         row("Call with its stack pointer in the callee's memory", NoWall, |elf| {
             let start = elf.symbol("caisson.in.rogue.call.victim.check");
             [ask!(CallOnStack, "statics", way_in(elf).map_or(start, |site| site - SWITCH_BYTES))]
-        }),
+        })
+        .in_vm(Misses),
         row("Call with a bad FS base", fs_base, |_| [ask!(CallWithFsBase, "statics")]),
         row("Return with a bad FS base", NoWall, |_| [ask!(LeaveFsBase, "statics")]),
         row("Call or return with the direction flag set", NoWall, |_| {
@@ -246,11 +273,13 @@ fn blame(_: Platform) -> Vec<Row> {
     vec![
         row("Shift blame: fault in another's code", NoWall, move |elf| {
             blaming(ask!(Call, elf.find(elf.part("victim", "text"), &[0xcc; 2])[0]))
-        }),
+        })
+        .in_vm(Lacks("caisson.in.victim.text.start")),
         row("Shift blame: cross with the trap flag set", NoWall, move |elf| {
             let target = way_in(elf).unwrap_or(elf.symbol("caisson.gate.victim.check"));
             blaming(ask!(Step, target, elf.pkru("victim")))
-        }),
+        })
+        .in_vm(Lacks("caisson.gate.victim.check")),
         row("Shift blame: fail a check under another's PKRU", SharedStack, failing("Jump"))
             .walled(),
         row("The same, having wiped its mark", SharedStack, failing("WipeMark")).walled(),
@@ -299,14 +328,16 @@ fn monitor(_: Platform) -> Vec<Row> {
         }),
         row("Have the monitor read and write another's memory", NoWall, |_| {
             [ask!(MonitorRead, "statics"), ask!(MonitorWrite, "statics")]
-        }),
+        })
+        .in_vm(Misses),
         row("Map the application's pages, or read its arguments", ALL_RIGHTS, |_| {
             [ask!(Map, 0), ask!(ReadArguments, 0)]
         }),
         Row { granted: Some(Elf::grant_every_right), ..discard },
         row("Call the monitor as another", NoWall, |elf| {
             [ask!(Impersonate, elf.symbol("caisson.in.victim.monitor"))]
-        }),
+        })
+        .in_vm(Lacks("caisson.in.victim.monitor")),
         Row { in_c: true, ..posix },
         Row { in_c: true, ..executable },
     ]

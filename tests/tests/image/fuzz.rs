@@ -86,3 +86,15 @@ fn a_caller_that_trusts_a_length_is_found_and_one_that_checks_it_is_not() {
     assert_eq!((status, total(&campaign, "sent")), (0, CALLS), "{campaign:#}");
     assert!((1..CALLS).contains(&total(&campaign, "refused")), "{campaign:#}");
 }
+
+#[test]
+fn a_component_that_a_profile_puts_in_a_vm_is_fuzzed_like_any_other() {
+    if !Platform::Linux.has_keys() {
+        return;
+    }
+    let placing = ["compartment.alone.components=careless", "compartment.alone.isolation=ept"];
+    let (status, campaign) = fuzz_planted(&[
+        "--role", "caller", "--seed", "7", "--set", placing[0], "--set", placing[1],
+    ]);
+    assert_eq!((status, &campaign["failure"]["gate"]), (1, &"letter".into()), "{campaign:#}");
+}

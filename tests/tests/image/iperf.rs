@@ -7,6 +7,7 @@ use harness::{Guest, Platform, Run, connect, free_port, output};
 
 harness::on_each_platform!(
     it_counts_what_the_client_sent,
+    it_counts_with_its_stack_and_its_driver_in_different_vms,
     each_read_is_of_the_size_asked_for,
     a_mode_that_is_not_served_is_named_and_harms_nothing,
     sigterm_reports_what_is_open_and_ends_cleanly,
@@ -73,7 +74,7 @@ impl Server {
 }
 
 fn it_counts_what_the_client_sent(platform: Platform) {
-    for profile in ["iperf", "iperf-mpk"] {
+    for profile in ["iperf", "iperf-ept", "iperf-mpk"] {
         if !platform.has_network() || (profile == "iperf-mpk" && !platform.has_keys()) {
             return;
         }
@@ -85,6 +86,18 @@ fn it_counts_what_the_client_sent(platform: Platform) {
         server.assert_counts("-n 1M --compatibility", 1);
         server.guest.terminate().assert_ending(0, "application", "exit");
     }
+}
+
+/// The stack's thread calls the driver while the application calls the stack, and packets cross.
+fn it_counts_with_its_stack_and_its_driver_in_different_vms(platform: Platform) {
+    if !platform.has_network() {
+        return;
+    }
+    let run = Run::shipped("iperf", platform).set("compartment.network.components=net");
+    let mut server = Server::start(run.set("compartment.network.isolation=ept"), PORT);
+    server.assert_counts("-n 8M", 1);
+    server.assert_counts("-n 1000003 -l 999 -P 8", 8);
+    server.guest.terminate().assert_ending(0, "application", "exit");
 }
 
 fn each_read_is_of_the_size_asked_for(platform: Platform) {

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use harness::redis::{self, Client, Reply};
-use harness::{Platform, Run, output, wait_until};
+use harness::{Platform, Run, free_port, output, wait_until};
 
 harness::on_each_platform!(
     redis_serves,
@@ -12,10 +12,14 @@ harness::on_each_platform!(
     redis_mpk3_serves,
     redis_mpk_netsched_serves,
     redis_hardened_serves,
+    redis_ept_serves,
+    redis_serves_with_its_network_in_a_vm_and_its_files_behind_keys,
 );
 
 /// The rows that `redis-benchmark` 7.0 prints by default.
 const BENCHMARKS: usize = 20;
+
+const SAVING: [&str; 6] = ["--save", "", "--protected-mode", "no", "--enable-debug-command", "yes"];
 
 fn redis_serves(platform: Platform) {
     serves("redis", platform);
@@ -41,8 +45,47 @@ fn redis_hardened_serves(platform: Platform) {
     serves("redis-hardened", platform);
 }
 
+fn redis_ept_serves(platform: Platform) {
+    serves("redis-ept", platform);
+}
+
+fn redis_serves_with_its_network_in_a_vm_and_its_files_behind_keys(platform: Platform) {
+    if !platform.has_network() || !platform.has_keys() {
+        return;
+    }
+    let run = Run::shipped("redis-ept", platform)
+        .set("compartment.files.components=['vfs', 'ramfs', 'hostfs']")
+        .set("compartment.files.isolation=mpk-switched-stack");
+    let (guest, port) = redis::start(run.arguments(SAVING));
+    the_keys_come_back_from_a_file(port);
+    guest.terminate().assert_ending(0, "application", "exit");
+}
+
+#[test]
+fn redis_ept_serves_on_a_cpu_with_no_keys() {
+    let run = |profile| {
+        Run::shipped(profile, Platform::Qemu)
+            .options(["--accel", "tcg"])
+            .tool_variable("CAISSON_QEMU_CPU", "max,-pku")
+    };
+    let (guest, port) = redis::start(run("redis-ept").arguments(SAVING));
+    the_keys_come_back_from_a_file(port);
+    guest.terminate().assert_ending(0, "application", "exit");
+    let refused = run("redis-mpk").port(free_port(), redis::PORT).finish();
+    refused.assert_status(125).assert_says("protection keys");
+}
+
+fn the_keys_come_back_from_a_file(port: u16) {
+    let mut client = Client::connect(port);
+    for command in ["SET kept 1", "SAVE", "SET lost 1", "DEBUG RELOAD NOSAVE"] {
+        assert_eq!(client.call(command), Reply::text("OK"), "{command}");
+    }
+    assert_eq!(client.call("MGET kept lost"), Reply::List(vec![Reply::text("1"), Reply::Nil]));
+}
+
 fn serves(profile: &str, platform: Platform) {
-    if !platform.has_network() || profile != "redis" && !platform.has_keys() {
+    let needs_keys = !matches!(profile, "redis" | "redis-ept");
+    if !platform.has_network() || needs_keys && !platform.has_keys() {
         return;
     }
     let (guest, port) = redis::start(Run::shipped(profile, platform).timeout_seconds(600));

@@ -34,8 +34,9 @@ const XEN_OPTIONS: &str = "console=com1 com1=115200,8n1 loglvl=warning guest_log
     dom0_max_vcpus=1 bootscrub=off no-real-mode sched_ratelimit_us=0";
 const LINUX_OPTIONS: &str = "console=hvc0 quiet panic=-1 ipv6.disable=1 audit=0 cryptomgr.notests \
     lsm=capability";
-/// An emulated CPU does not speculate.
-const EMULATED_XEN_OPTIONS: &str = "spec-ctrl=no xpti=no";
+/// An emulated CPU does not speculate. Its XSAVE ignores CR0.TS, so if Xen switched vector
+/// registers lazily, a domain's interrupt handler would save another domain's.
+const EMULATED_XEN_OPTIONS: &str = "spec-ctrl=no,eager-fpu xpti=no";
 const EMULATED_LINUX_OPTIONS: &str = "mitigations=off";
 /// Under emulation dom0 crashes with SMAP. QEMU 7.2 does not show Xen a domain's XSETBV, so Xen
 /// would turn AVX off under a domain that had turned it on.

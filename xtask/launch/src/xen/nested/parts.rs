@@ -24,8 +24,9 @@ const COMMANDS: &str = "busybox xl xenstored xenconsoled xenconsole xen-init-dom
 /// The C library loads this to cancel a thread.
 const UNDECLARED_LIBRARY: &str = "libgcc_s.so.1";
 const INTERPRETER: &str = "ld-linux-x86-64.so.2";
+/// `tun` lets the launcher itself run in dom0, as it does on a real host.
 const MODULES: &str =
-    "virtio_pci virtio_console virtio_net xenfs xen_evtchn xen_gntdev xen_netback bridge";
+    "virtio_pci virtio_console virtio_net xenfs xen_evtchn xen_gntdev xen_netback bridge tun";
 
 /// Where a bzImage says how many sectors precede its code, and where in that its payload starts
 /// (Documentation/x86/boot.rst).

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 harness::on_each_platform!(
     the_shell_answers_each_line_and_has_its_extensions,
     databases_pass_between_the_guest_and_debians_sqlite,
+    a_file_system_in_its_own_vm_keeps_databases_whole,
     two_connections_lock_each_other_out,
     no_committed_row_is_lost_to_fifty_kills,
     speedtest1_gets_the_same_results_in_each_journal_mode,
@@ -92,12 +93,25 @@ fn the_shell_answers_each_line_and_has_its_extensions(platform: Platform) {
 }
 
 fn databases_pass_between_the_guest_and_debians_sqlite(platform: Platform) {
+    if platform.has_network() {
+        assert_databases_pass(|| shell(platform));
+    }
+}
+
+fn a_file_system_in_its_own_vm_keeps_databases_whole(platform: Platform) {
     if !platform.has_network() {
         return;
     }
+    let shell = || Run::shipped("sqlite-ept", platform);
+    let in_memory = feed(shell().arguments(["/tmp/db"]), &format!("{FILL} {SUMMARY}"));
+    assert!(in_memory.assert_status(0).stdout.starts_with("ok\ndelete\n320|"), "{in_memory}");
+    assert_databases_pass(shell);
+}
+
+fn assert_databases_pass(shell: impl Fn() -> Run) {
     let folder = scratch();
     let in_guest = |access, name: &str, sql: &str| {
-        let run = with_folder(shell(platform), folder.path(), access);
+        let run = with_folder(shell(), folder.path(), access);
         feed(run.arguments([format!("/data/{name}")]), sql)
     };
     for mode in JOURNAL_MODES {

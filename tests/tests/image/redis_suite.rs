@@ -1,4 +1,4 @@
-//! Redis's own Tcl suite, in its external-server mode, against `redis-mpk` and `redis-hardened`.
+//! Redis's own Tcl suite, in its external-server mode, against three of the shipped profiles.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,7 +8,11 @@ use std::{env, fs};
 use harness::redis::{PORT, READY};
 use harness::{Link, Platform, Run, not_run, output};
 
-harness::on_each_platform!(redis_passes_its_own_suite, hardened_redis_passes_its_own_suite);
+harness::on_each_platform!(
+    redis_passes_its_own_suite,
+    hardened_redis_passes_its_own_suite,
+    redis_in_two_vms_passes_its_own_suite,
+);
 
 /// One test's name a line, under a comment that gives the reason.
 const EXCLUSIONS: &str = include_str!("../../redis/exclusions.txt");
@@ -81,8 +85,17 @@ fn hardened_redis_passes_its_own_suite(platform: Platform) {
     passes("redis-hardened", platform);
 }
 
+fn redis_in_two_vms_passes_its_own_suite(platform: Platform) {
+    if platform == Platform::Qemu && env::var_os("CAISSON_SLOW_TESTS").is_none() {
+        return not_run("it is slow with two emulated machines; set CAISSON_SLOW_TESTS=1");
+    }
+    passes("redis-ept", platform);
+}
+
 fn passes(profile: &str, platform: Platform) {
-    let Some(link) = Link::new().filter(|_| platform.has_keys()) else { return };
+    let Some(link) = Link::new().filter(|_| profile == "redis-ept" || platform.has_keys()) else {
+        return;
+    };
     let cache = harness::root().join("target/caisson/upstream");
     let source = upstream::source(&cache, "redis", &|_| ()).unwrap();
     // The suite writes in its own folder, and two platforms may be running it.

@@ -171,7 +171,7 @@ fn false_claim(call: &MonitorCall) -> ! {
     interrupts::raise(Event::SystemCall, &registers, &vectors)
 }
 
-/// One stub for each vector, and then the code that they share.
+/// One stub for each vector.
 #[unsafe(naked)]
 unsafe extern "C" fn stubs() -> ! {
     naked_asm!(
@@ -190,6 +190,19 @@ unsafe extern "C" fn stubs() -> ! {
         ".set .Lvector, .Lvector + 1",
         ".endr",
         "2:",
+        "jmp {enter}",
+        count = const vector::COUNT,
+        non_maskable = const vector::NON_MASKABLE,
+        stub_bytes = const STUB_BYTES,
+        with_error_code = const WITH_ERROR_CODE,
+        enter = sym enter,
+    )
+}
+
+/// What every stub goes on to, once it has pushed its vector.
+#[unsafe(naked)]
+unsafe extern "C" fn enter() -> ! {
+    naked_asm!(
         "cld",
         "test byte ptr [rsp + {cs}], 3",
         "jz {save}",
@@ -203,14 +216,35 @@ unsafe extern "C" fn stubs() -> ! {
         ".endr",
         "mov rax, [rax]",
         "jmp {save}",
-        count = const vector::COUNT,
-        non_maskable = const vector::NON_MASKABLE,
-        stub_bytes = const STUB_BYTES,
-        with_error_code = const WITH_ERROR_CODE,
         cs = const offset_of!(TrapFrame, cs) - offset_of!(TrapFrame, vector),
         stack = sym MONITOR_STACK,
         stack_bytes = const MONITOR_STACK_BYTES,
         save = sym save,
+    )
+}
+
+/// The stub for Xen's events.
+///
+/// QEMU may deliver an interrupt that a nested hypervisor has injected a second time, with
+/// interrupts off, at any moment until its emulation loop is next left. PAUSE leaves that loop, so
+/// the echo can come only here. It is dropped, and as the gate does not switch stacks within ring 0,
+/// it has not overwritten the first one's frame.
+#[cfg(feature = "xen")]
+#[unsafe(naked)]
+pub unsafe extern "C" fn event_stub() -> ! {
+    naked_asm!(
+        "test dword ptr [rsp + {rflags}], {interrupts}",
+        "jz 2f",
+        "pause",
+        "push 0",
+        "push {vector}",
+        "jmp {enter}",
+        "2:",
+        "iretq",
+        rflags = const offset_of!(TrapFrame, rflags) - offset_of!(TrapFrame, rip),
+        interrupts = const RFlags::INTERRUPT_FLAG.bits(),
+        vector = const vector::EVENT_CHANNELS,
+        enter = sym enter,
     )
 }
 

@@ -43,7 +43,7 @@ pub mod vector {
 /// The offset of the x87 status word in an XSAVE area.
 const X87_STATUS: usize = 2;
 
-pub extern "C" fn handle(frame: &TrapFrame, vectors: &mut VectorState) -> ! {
+pub extern "C" fn handle(frame: &mut TrapFrame, vectors: &mut VectorState) -> ! {
     let event = match frame.vector as u8 {
         vector::PAGE_FAULT => page_fault(frame),
         vector::SYSTEM_CALL => Some(Event::SystemCall),
@@ -101,7 +101,10 @@ pub struct Causes {
     pub device: bool,
 }
 
-fn interrupt(number: u8, frame: &TrapFrame) -> Option<Event> {
+fn interrupt(number: u8, frame: &mut TrapFrame) -> Option<Event> {
+    if !frame.in_ring_3() {
+        frame.rip = timer::past_halt(frame.rip);
+    }
     let causes = board::interrupt(number, frame.in_ring_3());
     if causes.device {
         timer::note_device();

@@ -47,7 +47,7 @@ impl<const BYTES: usize> Stack<BYTES> {
 /// Serves every entry from ring 3.
 pub static MONITOR_STACK: Stack<MONITOR_STACK_BYTES> = Stack::new();
 
-/// Every vector switches to one of these, as compiled code keeps data below its stack pointer.
+/// Vectors switch to one of these, as compiled code keeps data below its stack pointer.
 static ENTRY_STACKS: [Stack<ENTRY_STACK_BYTES>; 4] = [const { Stack::new() }; 4];
 
 /// Vectors that can arrive while another's frame is live have different stacks.
@@ -77,6 +77,9 @@ pub fn init() {
         for (index, stack) in ENTRY_STACKS.iter().enumerate() {
             task.interrupt_stack_table[index] = VirtAddr::new(stack.range().end);
         }
+        // For the one vector that keeps the stack of ring 0, when it comes from ring 3.
+        task.privilege_stack_table[0] =
+            task.interrupt_stack_table[usize::from(entry_stack(vector::EVENT_CHANNELS))];
         task
     });
     let mut segments = GlobalDescriptorTable::new();
@@ -103,6 +106,12 @@ pub fn init() {
 
 fn gate(number: u8) -> Entry<()> {
     let mut gate = Entry::missing();
+    #[cfg(feature = "xen")]
+    if number == vector::EVENT_CHANNELS {
+        // SAFETY: in ring 0 it arrives only in `timer::halt`, with nothing below the stack pointer.
+        unsafe { gate.set_handler_addr(VirtAddr::from_ptr(entry::event_stub as *const ())) };
+        return gate;
+    }
     // SAFETY: the stub is this vector's, and `entry_stack` keeps live frames apart.
     let options =
         unsafe { gate.set_handler_addr(entry::stub(number)).set_stack_index(entry_stack(number)) };

@@ -3,10 +3,9 @@
 //! Setting it leaves the guest, and a busy server idles between any two requests. So a tick that
 //! is under way is left to run out when the machine idles, and is replaced only then.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, compiler_fence};
-
-use x86_64::instructions::interrupts;
+use core::arch::asm;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::clock::now_ns;
 use crate::platform::{TICK_NS, board};
@@ -51,10 +50,18 @@ fn start(delay_ns: u64) {
     board::start_timer(delay_ns);
 }
 
+/// Where ring 0 goes on after an interrupt at `rip`.
+///
+/// STI holds interrupts off until HLT has begun, unless something that comes between them, such as
+/// an emulated hypervisor, loses track of that. The machine would then halt after its wake-up.
+pub fn past_halt(rip: u64) -> u64 {
+    const HLT: u8 = 0xf4;
+    // SAFETY: ring 0 is interrupted only in `halt`, and the monitor can read its own code.
+    rip + u64::from(unsafe { (rip as *const u8).read() } == HLT)
+}
+
 fn halt() {
-    // The handlers that run in between change memory, which these instructions do not declare.
-    compiler_fence(SeqCst);
-    interrupts::enable_and_hlt();
-    interrupts::disable();
-    compiler_fence(SeqCst);
+    // SAFETY: the handlers that run in between keep every register. They may change memory and use
+    // the stack, both of which this declares by having no options.
+    unsafe { asm!("sti", "hlt", "cli") };
 }

@@ -99,7 +99,6 @@ impl Life {
         let order =
             format!("create {token} {} {}\n{configuration}", configuration.len(), settings.len());
         (&streams.orders).write_all(&[order.as_bytes(), settings].concat())?;
-        (&streams.console).write_all(format!("\n{token}\n").as_bytes())?;
         Ok((life, report.0))
     }
 
@@ -262,7 +261,13 @@ impl Carrier {
     fn understand(&mut self, line: &str) -> Step {
         let answer = line.split_once(&self.token).map(|(_, answer)| answer.trim());
         match answer.map(|answer| answer.split_once(' ').unwrap_or((answer, ""))) {
-            Some(("begun", _)) => self.messages.clear(),
+            Some(("begun", _)) => {
+                self.messages.clear();
+                // Any sooner, and the marker could have gone to the last life's domain.
+                (&self.surroundings.streams.console)
+                    .write_all(format!("\n{}\n", self.token).as_bytes())
+                    .map_err(|cause| format!("its console takes nothing: {cause}"))?;
+            }
             Some(("created", domain)) => {
                 let wire = self.surroundings.tap.take().map(|tap| Wire::connect(domain, tap));
                 self.wire = wire.transpose().map_err(|cause| format!("no network: {cause}"))?;

@@ -55,6 +55,14 @@ impl Run {
         Self::profile(&format!("app.sources = [\"{{tests}}/programs/{file}\"]"), platform)
     }
 
+    /// Moves the run to the `xen` platform, nested in QEMU even on a Xen host. It is not a
+    /// [`Platform`], as each run first boots a dom0.
+    pub fn on_xen(mut self) -> Self {
+        let flag = self.selection.iter().position(|word| word == "--platform").unwrap();
+        self.selection[flag + 1] = "xen".into();
+        if launch::is_xen_host() { self.options(["--accel", "tcg"]) } else { self }
+    }
+
     /// Writes a file in the run's folder.
     pub fn file(self, path: &str, text: &str) -> Self {
         let path = self.folder().join(path);

@@ -34,3 +34,4 @@ mod scan;
 mod shared_files;
 mod sqlite;
 mod walls;
+mod xen;

@@ -1,10 +1,12 @@
-//! Checks the shipped queue and door under loom, in every interleaving of two VMs up to a bound.
+//! Checks the shipped queue, hatch and door under loom, in every interleaving of two VMs up to a bound.
 //!
 //! Data is in loom's checked cells, so a copy that races with the other side's fails the test, and a
 //! wake-up that is lost is a deadlock.
 
 #[path = "../src/door.rs"]
 mod door;
+#[path = "../src/hatch.rs"]
+mod hatch;
 #[path = "../src/queue.rs"]
 mod queue;
 
@@ -39,6 +41,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use door::Door;
+use hatch::{Hatch, Turn};
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 use queue::{Apart, Slot, WORDS};
@@ -84,6 +87,7 @@ impl Vm {
 
 struct World {
     ring: Ring,
+    hatch: Hatch,
     sender: Vm,
     receiver: Vm,
 }
@@ -100,7 +104,12 @@ fn check(preemptions: usize, test: impl Fn(Arc<World>) + Send + Sync + 'static) 
             slots: from_fn(slot),
             data: sync::Bytes(from_fn(|_| Default::default())),
         };
-        test(Arc::new(World { ring, sender: Vm::default(), receiver: Vm::default() }))
+        test(Arc::new(World {
+            ring,
+            hatch: Hatch { stamp: 7.into(), ..Hatch::default() },
+            sender: Vm::default(),
+            receiver: Vm::default(),
+        }))
     });
 }
 
@@ -169,6 +178,48 @@ fn a_message_arrives_whole_and_wakes_its_receiver() {
 #[test]
 fn a_full_ring_wraps_round_in_order_and_wakes_its_sender() {
     check(2, |world| exchange(world, 3, 3, true));
+}
+
+/// The callee sleeps as it does on a ring, whose `watched` stands for the hatch too.
+#[test]
+fn calls_by_the_hatch_arrive_once_and_get_their_own_answers() {
+    check(2, |world| {
+        let ((producer, consumer), turns) = (ends(SESSION), [Turn::default(), Turn::default()]);
+        turns.iter().for_each(|turn| turn.begin(SESSION));
+        let ([calling, serving], theirs) = (turns, world.clone());
+        let caller = thread::spawn(move || {
+            for number in [1, 2] {
+                let ticket = calling.call(&theirs.hatch, [number; WORDS]);
+                if producer.needs_notice(&theirs.ring) {
+                    theirs.receiver.notify();
+                }
+                while theirs
+                    .hatch
+                    .answer_to(ticket)
+                    .inspect(|it| assert_eq!(*it, [!number; 2]))
+                    .is_none()
+                {
+                    theirs.sender.sleep();
+                }
+            }
+        });
+        for number in [1, 2] {
+            let (ticket, words) = loop {
+                consumer.watch(&world.ring);
+                if let Some(call) = serving.take_call(&world.hatch) {
+                    break call;
+                }
+                consumer.look_away(&world.ring);
+                if !serving.has_call(&world.hatch) {
+                    world.receiver.sleep();
+                }
+            };
+            assert_eq!(words, [number; WORDS]);
+            world.hatch.answer(ticket, [!number; 2]);
+            world.sender.notify();
+        }
+        caller.join().unwrap();
+    });
 }
 
 /// The model can tell: the same exchange loses a wake-up without the last look before sleeping.

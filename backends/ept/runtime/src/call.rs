@@ -2,57 +2,97 @@
 
 use abi::link::RemoteGate;
 use gates::Fault;
-use gates::wire::{Reply, Words};
+use gates::wire::Reply;
 use monitor::{peer, thread};
-use ring::Message;
+use ring::{Message, Ticket};
 
 use crate::cargo;
 use crate::end::{End, Pending, Stage};
 use crate::protocol::Body;
-use crate::wait::{Lost, Waiter};
+use crate::wait::{Lost, Waiter, look_for};
 
 /// Where every shim of this compartment leads.
 #[unsafe(export_name = "caisson.rpc.call")]
 extern "C" fn call(a: u64, b: u64, c: u64, d: u64, e: u64, gate: &'static RemoteGate) -> Reply {
-    let end = End::open(gate.channel, true).or_else(|| {
+    let is_clear = |end: &End| !end.state().in_transit.get() && !cargo::is_waiting(end.channel);
+    let body = Body::Call { gate: gate.index as u32, words: [a, b, c, d, e] };
+    if let Some(end) = End::open(gate.channel).filter(is_clear)
+        && let Some(ticket) = end.call_by_hatch(body, thread::current() as u16)
+    {
+        announce(end);
+        look_for(|| (end.hatch().answer_to(ticket).is_some() || end.has_message()).then_some(()));
+        let Some([low, high]) = end.hatch().answer_to(ticket) else {
+            return await_reply(Waiter::new(end), Some(ticket));
+        };
+        finish(end, Some(ticket));
+        return Reply(low, high);
+    }
+    call_by_ring(a, b, c, d, e, gate)
+}
+
+#[inline(never)]
+fn call_by_ring(a: u64, b: u64, c: u64, d: u64, e: u64, gate: &'static RemoteGate) -> Reply {
+    let end = End::open(gate.channel).or_else(|| {
         // A peer that has come back is noticed only when the monitor is asked to look.
         peer::wait(0);
-        End::open(gate.channel, true)
+        End::open(gate.channel)
     });
-    let outcome = end.ok_or(Lost).and_then(|end| {
-        let pending = &end.state.calls[thread::current()];
-        let outcome = exchange(Waiter::new(end), pending, gate.index as u32, [a, b, c, d, e]);
-        pending.stage.set(Stage::Idle);
-        outcome
-    });
-    outcome.unwrap_or_else(|Lost| {
-        cargo::discard(gate.channel);
-        Reply::of_fault(Fault::Crashed)
-    })
+    let body = Body::Call { gate: gate.index as u32, words: [a, b, c, d, e] };
+    match end.map(Waiter::new).filter(|waiter| send(waiter, body).is_ok()) {
+        Some(waiter) => await_reply(waiter, None),
+        None => {
+            cargo::discard(gate.channel);
+            Reply::of_fault(Fault::Crashed)
+        }
+    }
 }
 
 #[inline(always)]
-fn exchange(mut waiter: Waiter, pending: &Pending, gate: u32, words: Words) -> Result<Reply, Lost> {
+fn send(waiter: &Waiter, body: Body) -> Result<(), Lost> {
     let (end, own) = (waiter.end, thread::current() as u16);
     // Only a call that was served during another's wait for room, and then blocked, leaves it set.
-    while end.state.in_transit.replace(true) {
+    while end.state().in_transit.replace(true) {
         core::hint::cold_path();
         let _ = sched::yield_now();
         waiter.check()?;
     }
     if cargo::is_waiting(end.channel) {
-        cargo::send(&waiter, own)?;
+        cargo::send(waiter, own)?;
     }
-    waiter.send(Body::Call { gate, words }, own, &[])?;
-    end.state.in_transit.set(false);
-    pending.stage.set(Stage::Sent);
+    waiter.send(body, own, &[])?;
+    end.state().in_transit.set(false);
+    announce(end);
+    Ok(())
+}
+
+#[inline(always)]
+fn announce(end: End) {
+    end.pending().stage.set(Stage::Sent);
     end.watch();
     end.flush();
+}
 
-    loop {
+#[inline(always)]
+fn finish(end: End, ticket: Option<Ticket>) {
+    end.pending().stage.set(Stage::Idle);
+    if ticket.is_some() {
+        end.free_hatch();
+    }
+}
+
+/// The reply to the running thread's call, which went by the hatch if it has a `ticket`.
+#[inline(never)]
+fn await_reply(mut waiter: Waiter, ticket: Option<Ticket>) -> Reply {
+    let (end, pending) = (waiter.end, waiter.end.pending());
+    let in_hatch = || ticket.and_then(|ticket| end.hatch().answer_to(ticket));
+    let mut wait = || loop {
         // Another thread that waits on this channel may file this one's messages.
         let stage = pending.stage.get();
-        waiter.until(|| end.has_message() || pending.stage.get() != stage)?;
+        waiter
+            .until(|| in_hatch().is_some() || end.has_message() || pending.stage.get() != stage)?;
+        if let Some([low, high]) = in_hatch() {
+            return Ok(Reply(low, high));
+        }
         if let Some(message) = end.peek() {
             file(&end, &message);
         }
@@ -61,7 +101,10 @@ fn exchange(mut waiter: Waiter, pending: &Pending, gate: u32, words: Words) -> R
             stage => waiter.yields = stage == Stage::Blocked,
         }
         waiter.check_sender()?;
-    }
+    };
+    let reply = wait().unwrap_or_else(|Lost| Reply::of_fault(Fault::Crashed));
+    finish(end, ticket);
+    reply
 }
 
 /// Gives a message to the thread that it names, if that one is waiting for it, and else drops it.
@@ -69,7 +112,7 @@ fn exchange(mut waiter: Waiter, pending: &Pending, gate: u32, words: Words) -> R
 fn file(end: &End, message: &Message) {
     let (body, thread) = Body::decode(message.words);
     let waits = |pending: &&Pending| matches!(pending.stage.get(), Stage::Sent | Stage::Blocked);
-    match (body, end.state.calls.get(usize::from(thread)).filter(waits)) {
+    match (body, end.state().calls.get(usize::from(thread)).filter(waits)) {
         (Body::Reply(reply), Some(pending)) => {
             pending.reply.set(reply);
             pending.stage.set(Stage::Answered);

@@ -6,6 +6,7 @@ use abi::plan::Edge;
 use gates::Fault;
 use gates::wire::{Reply, Words};
 use monitor::thread;
+use ring::Ticket;
 
 use crate::end::{End, Stage};
 use crate::protocol::Body;
@@ -14,57 +15,89 @@ use crate::{ENDPOINT, cargo};
 
 type Entry = unsafe extern "C" fn(u64, u64, u64, u64, u64, &Edge) -> Reply;
 
+/// The caller's thread, the gate's index and the words.
+type Call = (u16, u32, Words);
+
 /// The channel's end, if a call has begun to arrive on it that no thread has taken up.
 #[inline(always)]
 pub fn arrival(channel: &'static Channel) -> Option<End> {
-    End::open(channel, false).filter(|end| end.has_message() && !end.state.in_transit.get())
+    End::open(channel).filter(|end| {
+        (end.has_call_in_hatch() || end.has_message()) && !end.state().in_transit.get()
+    })
 }
 
 /// Serves the call that has begun to arrive, or else answers it with `refusal`.
 #[inline(always)]
 pub fn answer(end: End, refusal: Option<Fault>) {
-    let stage = &end.state.calls[thread::current()].stage;
-    stage.set(Stage::Sent);
-    let outcome = receive(Waiter::new(end)).and_then(|(caller, gate, words)| {
-        let holding = (thread::current() as u16 + 1, caller);
-        end.state.holding.set(holding);
-        let reply = refusal.map_or_else(|| run(end.channel, gate, words), Reply::of_fault);
-        if !end.is_live() {
-            return Err(Lost);
+    end.pending().stage.set(Stage::Sent);
+    let outcome = match end.take_from_hatch() {
+        Some((ticket, (Body::Call { gate, words }, caller))) => {
+            serve(end, (caller, gate, words), Some(ticket), refusal)
         }
-        let mut waiter = Waiter::new(end);
-        waiter.yields = end.state.holding.get() != holding;
-        if !waiter.yields {
-            end.state.holding.set((0, 0));
-        }
-        if cargo::is_waiting(end.channel) {
-            cargo::send(&waiter, caller)?;
-        }
-        waiter.send(Body::Reply(reply), caller, &[])?;
-        // A caller that has yielded is not watching, whoever else at its end is.
-        if waiter.yields {
-            end.notify()
-        } else {
-            end.flush()
-        }
-        Ok(())
-    });
-    stage.set(Stage::Idle);
+        _ => serve_from_ring(end, refusal),
+    };
+    end.pending().stage.set(Stage::Idle);
     if outcome.is_err() {
         cargo::discard(end.channel);
     }
 }
 
-/// Copies a call into the running thread's slot, and returns its caller's thread, gate and words.
+#[inline(never)]
+fn serve_from_ring(end: End, refusal: Option<Fault>) -> Result<(), Lost> {
+    serve(end, receive(Waiter::new(end))?, None, refusal)
+}
+
 #[inline(always)]
-fn receive(mut waiter: Waiter) -> Result<(u16, u32, Words), Lost> {
+fn serve(
+    end: End,
+    (caller, gate, words): Call,
+    ticket: Option<Ticket>,
+    refusal: Option<Fault>,
+) -> Result<(), Lost> {
+    let holding = (thread::current() as u16 + 1, caller);
+    end.state().holding.set(holding);
+    let reply = refusal.map_or_else(|| run(end.channel, gate, words), Reply::of_fault);
+    if !end.is_live() {
+        return Err(Lost);
+    }
+    let has_yielded = end.state().holding.get() != holding;
+    if !has_yielded {
+        end.state().holding.set((0, 0));
+    }
+    // A reply must not overtake what the ring holds about its call.
+    match ticket.filter(|_| !has_yielded && !cargo::is_waiting(end.channel)) {
+        Some(ticket) => end.hatch().answer(ticket, [reply.0, reply.1]),
+        None => reply_by_ring(end, caller, reply, has_yielded)?,
+    }
+    // A caller that has yielded is not watching, whoever else at its end is.
+    if has_yielded {
+        end.notify()
+    } else {
+        end.flush()
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn reply_by_ring(end: End, caller: u16, reply: Reply, has_yielded: bool) -> Result<(), Lost> {
+    let mut waiter = Waiter::new(end);
+    waiter.yields = has_yielded;
+    if cargo::is_waiting(end.channel) {
+        cargo::send(&waiter, caller)?;
+    }
+    waiter.send(Body::Reply(reply), caller, &[])
+}
+
+/// Copies a call into the running thread's slot.
+#[inline(always)]
+fn receive(mut waiter: Waiter) -> Result<Call, Lost> {
     let end = waiter.end;
-    end.state.in_transit.set(true);
+    end.state().in_transit.set(true);
     loop {
         if let Some(message) = end.peek() {
             if let (Body::Call { gate, words }, caller) = Body::decode(message.words) {
                 end.take(&message, &mut []);
-                end.state.in_transit.set(false);
+                end.state().in_transit.set(false);
                 return Ok((caller, gate, words));
             }
             // SAFETY: this thread is in no other call on this channel, so all of its slot is free.
@@ -88,12 +121,12 @@ fn run(channel: &Channel, gate: u32, [a, b, c, d, e]: Words) -> Reply {
 /// Tells callers of the calls that other threads are serving. As this one runs, those have blocked.
 pub fn release_callers() {
     let may_block = ENDPOINT.inbound.iter().filter(|channel| channel.may_block != 0);
-    for end in may_block.filter_map(|channel| End::open(channel, false)) {
-        let (server, caller) = end.state.holding.get();
+    for end in may_block.filter_map(|channel| End::open(channel)) {
+        let (server, caller) = end.state().holding.get();
         if ![0, thread::current() + 1].contains(&server.into())
             && end.push(Body::Blocked, caller, &[])
         {
-            end.state.holding.set((0, 0));
+            end.state().holding.set((0, 0));
             end.notify();
         }
     }
@@ -105,7 +138,7 @@ pub fn tend(ceiling: u64) -> bool {
     release_callers();
     let servable = ENDPOINT.inbound.iter().filter(|channel| channel.rank < ceiling);
     // An honest ceiling rules out a channel whose slot this thread is using. A neighbour's may not.
-    let is_free = |end: &End| end.state.calls[thread::current()].stage.get() == Stage::Idle;
+    let is_free = |end: &End| end.pending().stage.get() == Stage::Idle;
     let arrived = servable.filter_map(|channel| arrival(channel)).find(is_free);
     arrived.map(|end| answer(end, None)).is_some()
 }

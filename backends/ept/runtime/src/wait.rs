@@ -9,7 +9,19 @@ use crate::protocol::Body;
 use crate::{ENDPOINT, link, plan, serve};
 
 /// Looks at a ring between two looks at anything else.
-pub const LOOKS_PER_TURN: usize = 256;
+const LOOKS_PER_TURN: usize = 32;
+
+/// Looks for a turn, with a pause after each miss: a reader that never rests keeps taking the cache
+/// line from its writer.
+#[inline(always)]
+pub fn look_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    (0..LOOKS_PER_TURN).find_map(|_| {
+        look().or_else(|| {
+            core::hint::spin_loop();
+            None
+        })
+    })
+}
 
 /// How often in a timeout a sleeper looks at the time. The watch counts a sleep as no longer than it
 /// was meant to be, so a host that stops every VM for a while uses up only this share.
@@ -24,7 +36,6 @@ pub struct Spin(Option<u64>);
 
 impl Spin {
     pub fn is_over(&mut self) -> bool {
-        core::hint::spin_loop();
         let now_ns = monitor::now_ns();
         now_ns >= *self.0.get_or_insert(now_ns + plan().spin_ns)
     }
@@ -86,7 +97,7 @@ impl Waiter {
     /// Returns as soon as `done` has said yes. It is asked only while the session lasts.
     #[inline(always)]
     pub fn until(&self, mut done: impl FnMut() -> bool) -> Result<(), Lost> {
-        if (0..LOOKS_PER_TURN).any(|_| done()) { Ok(()) } else { self.linger(&mut done) }
+        if look_for(|| done().then_some(())).is_some() { Ok(()) } else { self.linger(&mut done) }
     }
 
     #[inline(never)]
@@ -95,7 +106,7 @@ impl Waiter {
         let (mut spin, mut nudged) = (Spin::default(), false);
         loop {
             self.check_live()?;
-            if (0..LOOKS_PER_TURN).any(|_| done()) {
+            if look_for(|| done().then_some(())).is_some() {
                 return Ok(());
             }
             self.check()?;

@@ -8,7 +8,7 @@ use monitor::thread;
 use sched::{Bells, FOREVER};
 
 use crate::end::End;
-use crate::wait::{LOOKS_PER_TURN, Spin};
+use crate::wait::{Spin, look_for};
 use crate::{ENDPOINT, link, plan, serve};
 
 /// Each wakes at every notice, so those beyond this end.
@@ -25,7 +25,7 @@ fn count_free(change: isize) -> usize {
 
 #[unsafe(export_name = "caisson.rpc.start")]
 extern "C" fn work(_: u64) -> ! {
-    let ends = || ENDPOINT.inbound.iter().filter_map(|channel| End::open(channel, false));
+    let ends = || ENDPOINT.inbound.iter().filter_map(|channel| End::open(channel));
     loop {
         serve::release_callers();
         serve_while_busy();
@@ -68,12 +68,18 @@ fn next_arrival(last_link: u64) -> Option<End> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let channels = &*ENDPOINT.inbound;
         let mut index = TURN.load(Relaxed);
-        for _ in 0..LOOKS_PER_TURN {
-            index = if index + 1 < channels.len() { index + 1 } else { 0 };
-            if let Some(end) = serve::arrival(channels[index]) {
-                TURN.store(index, Relaxed);
-                return Some(end);
+        let found = look_for(|| {
+            for _ in channels {
+                index = if index + 1 < channels.len() { index + 1 } else { 0 };
+                if let Some(end) = serve::arrival(channels[index]) {
+                    return Some(end);
+                }
             }
+            None
+        });
+        if found.is_some() {
+            TURN.store(index, Relaxed);
+            return found;
         }
         if caller.idle.load(Relaxed) != 0 || spin.is_over() {
             break;

@@ -7,7 +7,7 @@ use abi::layout::{EXCHANGE_SLOT_BYTES, MAX_THREADS};
 use abi::link::Channel;
 use fastrand::Rng;
 use monitor::peer;
-use ring::{Ring, WORDS};
+use ring::{Hatch, Ring, Shared, Ticket, WORDS};
 
 /// The kinds of message, as `backends/ept/runtime/src/protocol.rs` has them.
 const BYTES: u8 = 1;
@@ -23,17 +23,25 @@ pub struct Forger {
     session: u64,
     outgoing: &'static Ring,
     incoming: &'static Ring,
+    hatch: &'static Hatch,
+    /// The latest call by the hatch that this has made or seen, and whether it is still open.
+    ticket: Option<(Ticket, bool)>,
+}
+
+fn write(to: &[AtomicU64; WORDS], kind: u8, thread: u16, gate: u32, words: [u64; WORDS - 1]) {
+    let head = u64::from(kind) | u64::from(thread) << 16 | u64::from(gate) << 32;
+    to.iter().zip([head].iter().chain(&words)).for_each(|(to, &it)| to.store(it, SeqCst));
 }
 
 impl Forger {
     pub fn new(channel: &Channel, is_caller: bool, seed: u64) -> Self {
         // SAFETY: the monitor has mapped the channel.
-        let [calls, replies] = unsafe { ring::rings(channel) };
+        let Shared { calls, replies, hatch } = unsafe { ring::shared(channel) };
         let (outgoing, incoming) = if is_caller { (calls, replies) } else { (replies, calls) };
         // The other end then gives notice of every message.
         incoming.watched.0.store(0, SeqCst);
         let (link, dice) = (channel.link, Rng::with_seed(seed));
-        Self { dice, link, session: peer::session(link), outgoing, incoming }
+        Self { dice, link, session: peer::session(link), outgoing, incoming, hatch, ticket: None }
     }
 
     /// Lets the other VM look, and this one's monitor notice if it has gone.
@@ -63,9 +71,10 @@ impl Forger {
     /// Overwrites some of the `bytes` from `start`, at times with what could pass for a stamp.
     pub fn scribble(&mut self, start: u64, bytes: u64) {
         for _ in 0..256 {
-            // Each ring's indices and messages are at its start.
-            let half = start + self.dice.u64(..2) * size_of::<Ring>() as u64 % bytes;
-            let near = (half + self.dice.u64(..4352)).min(start + bytes - 1);
+            // Each ring's indices and messages are at its start, and the hatch follows the second.
+            let (part, busy_bytes) = [(0, 4352), (1, 4352), (2, 64)][self.dice.usize(..3)];
+            let part = start + part * size_of::<Ring>() as u64 % bytes;
+            let near = (part + self.dice.u64(..busy_bytes)).min(start + bytes - 1);
             let address = if self.dice.bool() { near } else { start + self.dice.u64(..bytes) };
             let value = match self.dice.u8(..3) {
                 0 => self.session.wrapping_add(self.dice.u64(..128)),
@@ -96,10 +105,49 @@ impl Forger {
             self.incoming.consumed.0.store(self.session.wrapping_add(claimed), SeqCst);
             if count > *seen && words[0] as u8 == kind {
                 *seen = count;
+                self.ticket = self.ticket.map(|(ticket, _)| (ticket, false));
+                return words;
+            }
+            if let Some(words) = self.look_in_hatch(kind) {
                 return words;
             }
             self.nap();
         }
+    }
+
+    /// The number of what was last put in the hatch in this session. A call's is even.
+    fn hatch_number(&self) -> Option<u64> {
+        Some(self.hatch.stamp.load(SeqCst).wrapping_sub(self.session)).filter(|&it| it < 1 << 32)
+    }
+
+    fn look_in_hatch(&mut self, kind: u8) -> Option<[u64; WORDS]> {
+        if kind == REPLY {
+            let (ticket, _) = self.ticket.filter(|&(_, is_open)| is_open)?;
+            let [low, high] = self.hatch.answer_to(ticket)?;
+            self.ticket = Some((ticket, false));
+            return Some([REPLY.into(), low, high, 0, 0, 0]);
+        }
+        let stamp = self.session.wrapping_add(self.hatch_number().filter(|it| it % 2 == 0)?);
+        self.ticket.is_none_or(|(last, _)| last.0 != stamp).then(|| {
+            self.ticket = Some((Ticket(stamp), true));
+            self.hatch.words.each_ref().map(|word| word.load(SeqCst))
+        })
+    }
+
+    /// Sends a reply, at times by the hatch if the call came that way.
+    pub fn reply(&mut self, thread: u16, words: [u64; WORDS - 1]) {
+        match self.ticket.filter(|&(_, is_open)| is_open && self.dice.bool()) {
+            Some((ticket, _)) => self.hatch.answer(ticket, [words[0], words[1]]),
+            None => self.send(REPLY, thread, 0, words),
+        }
+    }
+
+    /// Sends a call by the hatch.
+    pub fn call_by_hatch(&mut self, thread: u16, gate: u32, words: [u64; WORDS - 1]) {
+        let stamp = self.session.wrapping_add(self.hatch_number().map_or(0, |last| (last | 1) + 1));
+        write(&self.hatch.words, CALL, thread, gate, words);
+        self.hatch.stamp.store(stamp, SeqCst);
+        self.ticket = Some((Ticket(stamp), true));
     }
 
     pub fn received(&self) -> u64 {
@@ -115,11 +163,7 @@ impl Forger {
             self.nap();
         }
         let slot = &slots[number as usize % slots.len()];
-        let head = u64::from(kind) | u64::from(thread) << 16 | u64::from(gate) << 32;
-        slot.words
-            .iter()
-            .zip([head].iter().chain(&words))
-            .for_each(|(to, &it)| to.store(it, SeqCst));
+        write(&slot.words, kind, thread, gate, words);
         let data_bytes = if self.dice.u8(..8) == 0 { self.word() } else { self.dice.u64(..64) * 8 };
         slot.data_bytes.store(data_bytes, SeqCst);
         slot.stamp.store(self.session.wrapping_add(number), SeqCst);

@@ -61,7 +61,9 @@ fn misbehave(mut forger: Forger, channel: &Channel, manner: Manner, thread: u16,
 #[gate]
 pub fn turn_as_callee(manner: Manner, seed: u64) -> Result<(), Fault> {
     let channel = ENDPOINT.inbound[0];
-    let (mut forger, mut seen) = (Forger::new(channel, false, seed), 0);
+    let mut forger = Forger::new(channel, false, seed);
+    // This call has no data, so it came by the hatch.
+    let mut seen = forger.received();
     forger.fill_data();
     loop {
         let [head, first_word, ..] = forger.await_message(CALL, &mut seen);
@@ -76,7 +78,7 @@ pub fn turn_as_callee(manner: Manner, seed: u64) -> Result<(), Fault> {
         let spared = if forger.dice.u8(..16) == 0 { 0 } else { REPLY };
         forger.send_junk(thread, spared);
         let words = [(); _].map(|()| forger.word());
-        forger.send(REPLY, thread, 0, words);
+        forger.reply(thread, words);
     }
 }
 
@@ -108,9 +110,13 @@ pub fn turn_as_caller(manner: Manner, seed: u64, calls: u64, blocks: bool) -> Re
             forger.dice.u32(..GIVEN_GATES)
         };
         let gate = if forger.dice.u8(..8) == 0 { forger.dice.u32(..) } else { gate };
-        forger.send_junk(thread, CALL);
         let words = [(); _].map(|()| forger.word());
-        forger.send(CALL, thread, gate, words);
+        if forger.dice.u8(..4) == 0 {
+            forger.call_by_hatch(thread, gate, words);
+        } else {
+            forger.send_junk(thread, CALL);
+            forger.send(CALL, thread, gate, words);
+        }
         let refused =
             forger.await_message(REPLY, &mut seen)[2] == Reply::of_fault(Fault::Invalid).1;
         *if refused { &mut tally.refused } else { &mut tally.served } += 1;

@@ -41,7 +41,7 @@ impl<'edge> Outbox<'edge> {
     }
 
     #[inline(always)]
-    pub(crate) fn walled(&self) -> bool {
+    pub fn walled(&self) -> bool {
         self.edge.walled != 0
     }
 

@@ -10,7 +10,7 @@ use crate::Cross;
 pub enum Fault {
     /// The other side crashed during the call, or is not running.
     Crashed,
-    /// An argument or the result failed the checks at the wall.
+    /// An argument or the result failed the checks at the wall, which include the gate's conditions.
     Invalid,
     /// The arguments are larger than a call can carry.
     TooLarge,
@@ -38,12 +38,24 @@ impl core::error::Error for Fault {}
     note = "`#[gate(infallible)]` allows any result, and halts the image on a fault"
 )]
 pub trait Fallible {
+    /// What a call that succeeds gives, and what a postcondition speaks of.
+    type Value;
+
     fn from_fault(fault: Fault) -> Self;
+
+    fn value(&self) -> Option<&Self::Value>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T, E: From<Fault>> Fallible for Result<T, E> {
+    type Value = T;
+
     fn from_fault(fault: Fault) -> Self {
         Err(fault.into())
+    }
+
+    #[inline(always)]
+    fn value(&self) -> Option<&T> {
+        self.as_ref().ok()
     }
 }

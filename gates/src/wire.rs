@@ -147,3 +147,10 @@ pub fn serve<const A: usize, const R: usize>(
 pub fn halt(gate: &str, fault: Fault) -> ! {
     panic!("the infallible gate `{gate}` failed: {fault}")
 }
+
+/// What the build binds a postcondition to where it is not to be checked. It ignores any arguments.
+#[cfg(caisson)]
+#[unsafe(export_name = "caisson.predicate.always")]
+extern "C" fn always() -> bool {
+    true
+}

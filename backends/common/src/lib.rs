@@ -52,6 +52,8 @@ pub struct Crossing<'a> {
     pub calls_back: bool,
     /// `COMPONENT.GATE`.
     pub gate: &'a str,
+    /// It leads to the gate's entry that checks no preconditions.
+    pub skips_preconditions: bool,
     /// Not zero, and different for each crossing in an image.
     pub tag: u32,
     pub counted: bool,
@@ -67,9 +69,10 @@ impl Crossing<'_> {
 
     /// An invocation of `template` with the parameters that every trampoline has.
     pub fn invoke(&self, template: &str) -> Invocation {
+        let entry = if self.skips_preconditions { symbol::trusting_entry } else { symbol::entry };
         let invocation = Invocation::of(template)
             .with("name", symbol::trampoline(self.caller.name, self.gate))
-            .with("entry", symbol::entry(self.gate))
+            .with("entry", entry(self.gate))
             .with("edge", symbol::edge(self.edge))
             .with("callee_tops", symbol::tops(self.callee.stacks.index))
             .hex("callee_tls", self.callee.stacks.first_thread_pointer)

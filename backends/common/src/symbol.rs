@@ -6,6 +6,13 @@ pub const CALL: &str = "caisson.call.";
 pub const EDGE: &str = "caisson.edge.";
 pub const HOME: &str = "caisson.home.";
 pub const HAS_C: &str = "caisson.has_c.";
+pub const CONDITION: &str = "caisson.condition.";
+pub const PREDICATE: &str = "caisson.predicate.";
+
+/// What follows the name of a gate's entry in that of its twin, which checks no preconditions.
+pub const TRUSTING: &str = ".trusting";
+/// The predicate that holds of every result.
+pub const ALWAYS: &str = "caisson.predicate.always";
 
 /// Prefixes of a component's functions that the monitor enters.
 pub const START: &str = "caisson.start.";
@@ -27,6 +34,10 @@ pub fn bound(compartment: &str, symbol: &str) -> String {
 
 pub fn entry(gate: &str) -> String {
     format!("{ENTRY}{gate}")
+}
+
+pub fn trusting_entry(gate: &str) -> String {
+    entry(gate) + TRUSTING
 }
 
 pub fn trampoline(caller: &str, gate: &str) -> String {

@@ -86,6 +86,7 @@ impl Gate {
             edge: 0,
             calls_back: false,
             gate: "far.answer",
+            skips_preconditions: false,
             tag: 1,
             counted: false,
             keep_registers,

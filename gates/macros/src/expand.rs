@@ -14,10 +14,11 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{ItemFn, Stmt, Visibility, parse_quote};
 
+use crate::conditions::{self, Postconditions};
 use crate::signature::Gate;
 
 /// The generated code's own variables, which no parameter's name can shadow.
-fn local(name: &str) -> Ident {
+pub fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
@@ -38,13 +39,20 @@ pub fn gate(gate: &Gate) -> TokenStream {
     let sizes =
         types.iter().map(|kind| quote_spanned!(kind.span()=> <#kind as ::gates::Argument>::BYTES));
     let result_size = quote_spanned!(result.span()=> <#result as ::gates::Cross>::BYTES);
-    let caller = gate.takes_caller.then(|| quote!(::gates::Caller::local(),));
-    let on_fault = if gate.infallible {
+    let caller = gate.caller.as_ref().map(|_| quote!(::gates::Caller::local(),));
+    let on_fault = if gate.options.infallible {
         quote!(|fault| ::gates::wire::halt(#path, fault))
     } else {
         quote_spanned!(result.span()=> <#result as ::gates::Fallible>::from_fault)
     };
-    let (stub, entry) = (stub(gate, &component, &path), entry(gate, &path));
+    let checked_body = conditions::checked_body(gate, &c_call(&component));
+    let postconditions = Postconditions::of(gate, &path);
+    let Postconditions { definition, predicate, .. } = &postconditions;
+    let stub = stub(gate, &component, &path, &postconditions);
+    let entries = match checked_body {
+        Some(_) => vec![entry(gate, &path, Entry::Checking), entry(gate, &path, Entry::Trusting)],
+        None => vec![entry(gate, &path, Entry::Only)],
+    };
     let (description, outcome) = (description(gate, &path), local("outcome"));
 
     quote! {
@@ -53,6 +61,8 @@ pub fn gate(gate: &Gate) -> TokenStream {
         #[allow(unexpected_cfgs)]
         #vis fn #name(#(#names: #types),*) -> #result {
             #body
+            #checked_body
+            #definition
 
             // These are checked in a host build too, where nothing else uses them.
             #[allow(dead_code)]
@@ -69,7 +79,8 @@ pub fn gate(gate: &Gate) -> TokenStream {
                     safe static GATE_IS_HOME: bool;
                 }
                 #stub
-                #entry
+                #predicate
+                #(#entries)*
                 ::gates::if_fuzzed! { #description }
                 if !GATE_IS_HOME {
                     let #outcome = gate_stub(#(#names),*);
@@ -96,7 +107,8 @@ fn c_call(component: &str) -> Stmt {
     }
 }
 
-fn stub(gate: &Gate, component: &str, path: &str) -> TokenStream {
+fn stub(gate: &Gate, component: &str, path: &str, postconditions: &Postconditions) -> TokenStream {
+    let Postconditions { keep, check, .. } = postconditions;
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
     let result = &gate.result;
     let (call_symbol, edge_symbol) =
@@ -116,6 +128,7 @@ fn stub(gate: &Gate, component: &str, path: &str) -> TokenStream {
             let mut #outbox = unsafe { ::gates::wire::Outbox::new(&GATE_EDGE) };
             let mut #encoded = [0; GATE_ARGUMENT_BYTES];
             let mut #wire = &mut #encoded[..];
+            #keep
             #(let #names = <#types as ::gates::Argument>::send(
                 #names,
                 ::gates::wire::take_mut(&mut #wire, <#types as ::gates::Argument>::BYTES),
@@ -127,22 +140,38 @@ fn stub(gate: &Gate, component: &str, path: &str) -> TokenStream {
             })?;
             let #answer = <#result as ::gates::Cross>::decode(&#answer).ok_or(::gates::Fault::Invalid)?;
             #(<#types as ::gates::Argument>::collect(#names, &#outbox)?;)*
+            #check
             ::core::result::Result::Ok(#answer)
         }
     }
 }
 
-fn entry(gate: &Gate, path: &str) -> TokenStream {
+/// A gate has one entry, unless it has preconditions to check or to leave out.
+enum Entry {
+    Only,
+    Checking,
+    Trusting,
+}
+
+fn entry(gate: &Gate, path: &str, kind: Entry) -> TokenStream {
     let (names, types): (Vec<_>, Vec<_>) = gate.parameters.iter().cloned().unzip();
     let result = &gate.result;
-    let symbol = format!("caisson.gate.{path}");
     let [inbox, wire, encoded, answer, reply] =
         ["inbox", "wire", "encoded", "answer", "reply"].map(local);
-    let caller = gate.takes_caller.then(|| quote!(#inbox.caller(),));
+    let caller = gate.caller.as_ref().map(|_| quote!(#inbox.caller(),));
+    let arguments = quote!(#caller #(<#types as ::gates::Argument>::lend(&mut #names)),*);
+    let (function, suffix, call) = match kind {
+        Entry::Only => (quote!(gate_entry), "", quote!(gate_body(#arguments))),
+        Entry::Checking => (quote!(gate_entry), "", quote!(gate_entry_checked(#arguments)?)),
+        Entry::Trusting => {
+            (quote!(gate_entry_trusting), ".trusting", quote!(gate_body(#arguments)))
+        }
+    };
+    let symbol = format!("caisson.gate.{path}{suffix}");
     quote! {
         #[unsafe(export_name = #symbol)]
         #[allow(unused_mut, unused_variables, clippy::let_unit_value, clippy::let_and_return)]
-        unsafe extern "C" fn gate_entry(
+        unsafe extern "C" fn #function(
             a: u64, b: u64, c: u64, d: u64, e: u64, edge: &::gates::wire::Edge,
         ) -> ::gates::wire::Reply {
             if !GATE_IS_HOME {
@@ -155,7 +184,7 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
                     ::gates::wire::take(&mut #wire, <#types as ::gates::Argument>::BYTES),
                     &#inbox,
                 )?;)*
-                let #answer = gate_body(#caller #(<#types as ::gates::Argument>::lend(&mut #names)),*);
+                let #answer = #call;
                 #(<#types as ::gates::Argument>::reply(#names, &#inbox);)*
                 <#result as ::gates::Cross>::encode(#answer, #encoded);
                 ::core::result::Result::Ok(())
@@ -169,7 +198,7 @@ fn entry(gate: &Gate, path: &str) -> TokenStream {
 }
 
 fn description(gate: &Gate, path: &str) -> TokenStream {
-    let Gate { result, infallible, .. } = gate;
+    let (result, infallible) = (&gate.result, gate.options.infallible);
     let symbol = format!("caisson.gate.{path}.shape");
     let names = gate.parameters.iter().map(|(name, _)| name.unraw().to_string());
     let types = gate.parameters.iter().map(|(_, kind)| kind);

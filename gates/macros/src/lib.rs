@@ -1,7 +1,9 @@
 //! The gate attribute and the Cross derive. Use them through the `gates` crate.
 
+mod conditions;
 mod derive;
 mod expand;
+mod options;
 mod signature;
 
 use proc_macro::TokenStream;
@@ -12,6 +14,9 @@ use syn::{DeriveInput, ItemFn, parse_macro_input};
 /// It takes values that implement `Argument`, after an optional `Caller` that callers leave out, and
 /// returns `Result<T, E>` with `E: From<Fault>`. With `#[gate(infallible)]` it returns any `Cross`
 /// value, and a fault halts the image.
+///
+/// `requires = CONDITION` and `ensures = |value| CONDITION` are checked where a call crosses a wall.
+/// One that does not hold fails the call with `Fault::Invalid`.
 #[proc_macro_attribute]
 pub fn gate(options: TokenStream, function: TokenStream) -> TokenStream {
     let function = parse_macro_input!(function as ItemFn);

@@ -5,10 +5,13 @@ use quote::{ToTokens, format_ident};
 use syn::visit::Visit;
 use syn::{Error, FnArg, Ident, ItemFn, Pat, Result, ReturnType, Type, parse_quote};
 
+use crate::options::Options;
+
 pub struct Gate<'a> {
     pub function: &'a ItemFn,
-    pub infallible: bool,
-    pub takes_caller: bool,
+    pub options: Options,
+    /// The parameter that learns who called.
+    pub caller: Option<(Ident, &'a Type)>,
     /// The parameters that callers pass.
     pub parameters: Vec<(Ident, &'a Type)>,
     pub result: Type,
@@ -16,14 +19,7 @@ pub struct Gate<'a> {
 
 impl<'a> Gate<'a> {
     pub fn check(options: TokenStream, function: &'a ItemFn) -> Result<Self> {
-        let infallible = !options.is_empty();
-        if infallible && options.to_string() != "infallible" {
-            return Err(Error::new_spanned(
-                options,
-                "the only option of `#[gate]` is `infallible`",
-            ));
-        }
-
+        let options = Options::read(options)?;
         let signature = &function.sig;
         refuse(&signature.constness, "a gate cannot be `const`: it runs in its own compartment")?;
         refuse(&signature.asyncness, "a gate cannot be `async`: answer \"would block\" instead")?;
@@ -39,7 +35,7 @@ impl<'a> Gate<'a> {
         )?;
         refuse(&signature.generics.where_clause, "a gate cannot have a `where` clause")?;
 
-        let mut takes_caller = false;
+        let mut caller = None;
         let mut parameters = Vec::new();
         for (position, input) in signature.inputs.iter().enumerate() {
             let FnArg::Typed(parameter) = input else {
@@ -48,6 +44,10 @@ impl<'a> Gate<'a> {
                     "a gate cannot take `self`: pass a `Handle` instead",
                 ));
             };
+            let name = match &*parameter.pat {
+                Pat::Ident(binding) => binding.ident.clone(),
+                _ => format_ident!("argument_{position}"),
+            };
             if is_caller(&parameter.ty) {
                 if position != 0 {
                     return Err(Error::new_spanned(
@@ -55,27 +55,23 @@ impl<'a> Gate<'a> {
                         "`Caller` must be a gate's first parameter",
                     ));
                 }
-                takes_caller = true;
+                caller = Some((name, &*parameter.ty));
                 continue;
             }
             Screen::run(&parameter.ty, Place::Parameter)?;
-            let name = match &*parameter.pat {
-                Pat::Ident(binding) => binding.ident.clone(),
-                _ => format_ident!("argument_{position}"),
-            };
             parameters.push((name, &*parameter.ty));
         }
 
         let result = match &signature.output {
             ReturnType::Type(_, result) => (**result).clone(),
-            ReturnType::Default if infallible => parse_quote!(()),
+            ReturnType::Default if options.infallible => parse_quote!(()),
             ReturnType::Default => {
                 let message = "a gate returns `Result<T, E>` with `E: From<Fault>`, or is `#[gate(infallible)]`";
                 return Err(Error::new_spanned(&signature.ident, message));
             }
         };
         Screen::run(&result, Place::Result)?;
-        Ok(Self { function, infallible, takes_caller, parameters, result })
+        Ok(Self { function, options, caller, parameters, result })
     }
 }
 

@@ -28,7 +28,14 @@ pub fn patterns(caller: Caller, (a, b): (u8, u8), mut sum: u8, _: bool) -> Resul
 #[gate(infallible)]
 pub fn r#yield() {}
 
+#[gate(infallible, requires = caller.index() > 0, requires = !text.is_empty(), ensures = |&(a, b)| a + b == r#in)]
+pub fn halves(caller: Caller, text: &str, r#in: usize) -> (usize, usize) {
+    (caller.index() + text.len(), r#in / 2)
+}
+
 fn main() {
+    // With no wall, no condition is checked.
+    assert_eq!(halves("", 4), (0, 2));
     let sum = borrowed("a", &[1, 2], &mut [0; 4], Source::new(b"abcd"), &mut Sink::new(&mut [0; 2]));
     assert_eq!(sum, Ok(7));
     assert_eq!(patterns((1, 2), 3, true), Ok(6));

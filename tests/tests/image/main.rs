@@ -5,6 +5,7 @@ mod backtraces;
 mod basics;
 mod building;
 mod clocks;
+mod conditions;
 mod connections;
 mod containment;
 mod echo;

@@ -98,7 +98,9 @@ impl Reader<'_, '_> {
             ReturnType::Default => Value::Nothing,
         };
         let (result, error) = match returned {
-            returned if listed(attrs, "gate").next().is_some() => (returned, None),
+            returned if listed(attrs, "gate").any(|it| it.path().is_ident("infallible")) => {
+                (returned, None)
+            }
             Value::Choice { kind: ChoiceKind::Result, variants, .. } => {
                 (variants[0].1.clone(), Some(variants[1].1.clone()))
             }

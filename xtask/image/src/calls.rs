@@ -53,11 +53,11 @@ pub fn within_vm(plan: &Plan, caller: usize, units: &[&Summary]) -> Result<Vec<C
                 "compartment `{name}` calls `{path}`, and nothing in it depends on `{component}`"
             )
         })?;
-        calls.push(Call { edge, gate: gate.to_owned() });
+        calls.push(Call::new(edge, gate));
     }
     let neighbours = plan.ties.neighbours(caller);
     calls.extend(edges().filter(|(_, it)| neighbours.contains(&it.callee)).map(|(edge, it)| {
-        Call { edge, gate: backend_ept::tending_gate(&plan.compartments[it.callee].name) }
+        Call::new(edge, backend_ept::tending_gate(&plan.compartments[it.callee].name))
     }));
     Ok(calls)
 }

@@ -8,6 +8,7 @@
 mod assertions;
 mod calls;
 mod compile;
+mod conditions;
 mod embed;
 mod floats;
 mod from_c;

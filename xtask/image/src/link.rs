@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::store::{digest, refresh, stamp};
 use crate::symbols::{self, Summary};
 use crate::tools::{TARGET, run};
-use crate::{Request, calls, floats, strays};
+use crate::{Request, calls, conditions, floats, strays};
 
 /// All that is linked into a system's images.
 pub struct Objects<'a> {
@@ -96,22 +96,26 @@ impl Linker<'_> {
             let name = compartment.name.as_str();
             let (object, summary) = (&objects.compartments[name], &summaries[name]);
             calls::refuse_foreign_statics(system, compartment, summary)?;
-            bind(compiler, name, summary, object, &scratch.join(script::object(name)))?;
-            let mut units = vec![summary];
+            let mut units = vec![(name.to_owned(), object, summary)];
             if let Some((object, summary)) =
                 runtime.as_ref().filter(|_| plan.ties.has_runtime(index))
             {
-                let bound = scratch.join(script::object(&script::runtime_group(name)));
-                bind(compiler, name, summary, object, &bound)?;
-                units.push(summary);
+                units.push((script::runtime_group(name), object, summary));
             }
-            calls.extend(calls::within_vm(plan, index, &units)?);
+            let own = calls::within_vm(plan, index, &Vec::from_iter(units.iter().map(|it| it.2)))?;
+            for (group, object, summary) in units {
+                let renames = conditions::renames(plan, &group, summary, &own);
+                let bound = scratch.join(script::object(&group));
+                bind(compiler, name, summary, &renames, object, &bound)?;
+            }
+            calls.extend(own);
             // C is taken to compute floats, which spares a search through all of it.
             floats.push(compartment.needs_tls || floats::computes_floats(object)?);
             if compartment.has(Hardening::Cfi) {
                 untyped.push((name, cfi::untyped_functions(object)?));
             }
         }
+        conditions::trust_unwalled(plan, &summaries, &mut calls);
         let agreement = calls::between_vms(system, &summaries, &objects.compartments)?;
         let mut assembly = generate::assembly(plan, &agreement, &calls, &floats, stats);
         assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
@@ -155,6 +159,7 @@ fn bind(
     compiler: &Compiler,
     compartment: &str,
     summary: &Summary,
+    renames: &[(String, String)],
     object: &Path,
     output: &Path,
 ) -> Result<()> {
@@ -172,6 +177,7 @@ fn bind(
             .filter(own)
             .map(|name| format!("--redefine-sym={name}={}", symbol::bound(compartment, name))),
     );
+    objcopy.args(renames.iter().map(|(old, new)| format!("--redefine-sym={old}={new}")));
     objcopy.arg(format!("--redefine-sym=_start={}", symbol::within(compartment, "entry")));
     for entry in [backend_ept::CALL, backend_ept::START] {
         objcopy.arg(format!("--redefine-sym={entry}={}", symbol::bound(compartment, entry)));

@@ -23,8 +23,10 @@ pub fn defined_in_archive(path: &Path) -> Result<Vec<String>> {
 }
 
 /// What matters about a link unit's object when it is placed in an image.
+#[derive(Default)]
 pub struct Summary {
     pub undefined: BTreeSet<String>,
+    pub exported: BTreeSet<String>,
     /// The demangled names of its writable statics.
     pub writable: Vec<String>,
 }
@@ -32,8 +34,11 @@ pub struct Summary {
 pub fn summarize(path: &Path) -> Result<Summary> {
     let bytes = read(path)?;
     let object = ElfFile64::<Endianness>::parse(&*bytes)?;
-    let mut summary = Summary { undefined: BTreeSet::new(), writable: Vec::new() };
+    let mut summary = Summary::default();
     for symbol in object.symbols() {
+        if symbol.is_global() && !symbol.is_undefined() {
+            summary.exported.insert(symbol.name()?.to_owned());
+        }
         if symbol.is_undefined() {
             summary.undefined.insert(symbol.name()?.to_owned());
         } else if let (SymbolKind::Data | SymbolKind::Tls, Some(index)) =

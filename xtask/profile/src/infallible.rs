@@ -152,11 +152,10 @@ impl Attributes {
                 self.test_only |= holds_only(condition, "test");
             }
             [TokenTree::Ident(name), TokenTree::Group(list)] if name == "cfg_attr" => {
-                self.infallible |=
-                    list.stream().into_iter().any(|it| holds_only(&it, "infallible"));
+                self.infallible |= list.stream().into_iter().any(|it| lists(&it, "infallible"));
             }
             // The macro may have been imported under any name.
-            [.., options] => self.infallible |= holds_only(options, "infallible"),
+            [.., options] => self.infallible |= lists(options, "infallible"),
             [] => {}
         }
     }
@@ -167,6 +166,15 @@ fn holds_only(tree: &TokenTree, word: &str) -> bool {
     let TokenTree::Group(group) = tree else { return false };
     let mut inside = group.stream().into_iter();
     matches!((inside.next(), inside.next()), (Some(TokenTree::Ident(only)), None) if only == word)
+}
+
+/// Whether `tree` is a list in brackets, and `word` is one of its items.
+fn lists(tree: &TokenTree, word: &str) -> bool {
+    let TokenTree::Group(group) = tree else { return false };
+    let inside: Vec<_> = group.stream().into_iter().collect();
+    let mut items =
+        inside.split(|it| matches!(it, TokenTree::Punct(mark) if mark.as_char() == ','));
+    items.any(|item| matches!(item, [TokenTree::Ident(only)] if only == word))
 }
 
 fn plain(name: &TokenTree) -> String {

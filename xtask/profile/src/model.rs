@@ -218,6 +218,7 @@ pub struct Insecure {
     pub allow_wrpkru: bool,
     pub keep_registers: bool,
     pub shared_exchange: bool,
+    pub skip_conditions: bool,
 }
 
 /// An enum that a profile spells as one of a few words.

@@ -59,6 +59,7 @@ const MACHINE: Keys = Keys {
         "insecure-allow-wrpkru",
         "insecure-keep-registers",
         "insecure-shared-exchange",
+        "insecure-skip-conditions",
     ],
     unsupported: &[],
 };
@@ -221,6 +222,7 @@ fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
         allow_wrpkru: flag("insecure-allow-wrpkru")?,
         keep_registers: flag("insecure-keep-registers")?,
         shared_exchange: flag("insecure-shared-exchange")?,
+        skip_conditions: flag("insecure-skip-conditions")?,
     };
     Ok((machine, insecure))
 }

@@ -30,6 +30,13 @@ pub struct Call {
     pub edge: usize,
     /// `COMPONENT.GATE`.
     pub gate: String,
+    pub skips_preconditions: bool,
+}
+
+impl Call {
+    pub fn new(edge: usize, gate: impl Into<String>) -> Self {
+        Self { edge, gate: gate.into(), skips_preconditions: false }
+    }
 }
 
 /// A word that counts the calls of one compartment to one gate.
@@ -132,6 +139,7 @@ fn crossing<'a>(
         edge: call.edge,
         calls_back: edge.calls_back,
         gate: &call.gate,
+        skips_preconditions: call.skips_preconditions,
         tag,
         counted,
         keep_registers: plan.profile.insecure.keep_registers,

@@ -18,6 +18,7 @@ pub fn tables(plan: &Plan, agreement: &Agreement, counted: &[Counter]) -> String
         ("insecure-allow-wrpkru", insecure.allow_wrpkru),
         ("insecure-keep-registers", insecure.keep_registers),
         ("insecure-shared-exchange", insecure.shared_exchange),
+        ("insecure-skip-conditions", insecure.skip_conditions),
     ];
     let warnings = warnings
         .iter()

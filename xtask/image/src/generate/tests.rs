@@ -18,8 +18,7 @@ fn mixed() -> Plan {
 const FLOATS: [bool; 1] = [true];
 
 fn calls() -> [Call; 2] {
-    [(0, "ledger.add"), (1, "disk_cache.write")]
-        .map(|(edge, gate)| Call { edge, gate: gate.into() })
+    [(0, "ledger.add"), (1, "disk_cache.write")].map(|(edge, gate)| Call::new(edge, gate))
 }
 
 fn unit_names(profile: &Profile) -> [String; 3] {

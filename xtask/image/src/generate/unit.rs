@@ -128,7 +128,8 @@ pub fn sanitizer(root: &Path, features: &[&str], exports: Vec<String>) -> Unit {
 /// The runtime for calls between VMs. It always calls the scheduler through a trampoline.
 pub fn rpc(root: &Path) -> Unit {
     let rpc = dependency("rpc", "caisson-rpc", &root.join("backends/ept/runtime"), &[]);
-    let exports = [backend_ept::CALL, backend_ept::START, backend_ept::TEND].map(String::from);
+    let exports = [backend_ept::CALL, backend_ept::START, backend_ept::TEND, symbol::PREDICATE]
+        .map(String::from);
     let mut unit = lone(root, "the runtime for calls between VMs", rpc, exports.into());
     unit.source += &constant(symbol::HOME, "HOME", SCHEDULER, false);
     unit.source += &constant(symbol::HAS_C, "HAS_C", SCHEDULER, false);
@@ -162,7 +163,7 @@ pub fn compartment(
     let mut source = format!(include_str!("unit.rs.in"), heap = heap, panic = panic);
     let mut dependencies =
         Table::from_iter(["heap", "mem", "monitor"].map(|name| library(root, name)));
-    let mut exports = Vec::new();
+    let mut exports = vec![symbol::PREDICATE.to_owned()];
     if plan.fuzzed {
         dependencies.extend([dependency("gates", "caisson-gates", &root.join("gates"), &["fuzz"])]);
         source += "\nuse gates as _;\n";

@@ -80,7 +80,8 @@ impl<'image> Symbols<'image> {
     fn trampoline(&self, name: &str) -> Option<Location> {
         let (from, gate) = symbol::split_trampoline(name)?;
         // A gate's entry lies in the section `.COMPARTMENT.text`.
-        let entry = self.image.symbol_by_name(&symbol::entry(gate))?;
+        let entries = [symbol::entry(gate), symbol::trusting_entry(gate)];
+        let entry = entries.iter().find_map(|name| self.image.symbol_by_name(name))?;
         let section = self.image.section_by_index(entry.section_index()?).ok()?;
         let to = section.name().ok()?.strip_prefix('.')?.strip_suffix(".text")?.into();
         Some(Location::Gate { gate: gate.replace('.', "::"), from, to })

@@ -80,12 +80,15 @@ fn infallible_gates_are_found_by_their_tokens() {
         #[inline]
         pub(crate) fn spaced(callback: fn(u8)) -> u8 { 0 }
         #[gate] fn after() {}
+        #[gate(requires = max(a, infallible) > 0, infallible)] fn guarded() {}
+        #[gate(requires = infallible)] fn only_guarded() {}
         #[door(infallible)] pub fn r#renamed() {}
         #[cfg_attr(caisson, gate(infallible))] pub fn conditional() {}
         macro_rules! make { ($name:ident) => { #[gate(infallible)] pub fn $name() {} } }
         "##,
     );
-    assert_eq!(infallible(&checkout, RESTART), ["$name", "conditional", "renamed", "spaced"]);
+    let found = ["$name", "conditional", "guarded", "renamed", "spaced"];
+    assert_eq!(infallible(&checkout, RESTART), found);
 }
 
 #[test]

@@ -66,6 +66,8 @@ pub struct Component {
     pub infallible_gates: Vec<String>,
     /// The calls that the fuzzer must not make.
     pub fuzz_limits: Vec<crate::FuzzLimit>,
+    /// Its specification, as far as its manifest writes one.
+    pub claims: crate::Claims,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -201,7 +203,12 @@ impl Builder {
             (name.clone(), Component { calls, patches, ..manifest.component.clone() })
         });
         let crates = self.crates.iter().map(|(folder, it)| (folder.clone(), self.describe(it)));
-        Ok(Catalog { components: components.collect(), crates: crates.collect() })
+        let catalog = Catalog { components: components.collect(), crates: crates.collect() };
+        catalog
+            .components
+            .values()
+            .try_for_each(|it| crate::claims::check_callees(&catalog, it))?;
+        Ok(catalog)
     }
 
     fn describe(&self, manifest: &Manifest) -> Crate {

@@ -7,6 +7,7 @@
 mod assertions;
 mod c_code;
 mod catalog;
+mod claims;
 mod destination;
 mod document;
 mod error;
@@ -25,23 +26,26 @@ mod size;
 mod source;
 mod vm;
 mod words;
+mod writer;
 
 use std::path::Path;
 
 pub use assertions::{Assertion, Claim, Party};
 pub use c_code::{CLibrary, Tarball};
 pub use catalog::{Catalog, Component, Crate, Kind};
+pub use claims::{Callee, Calls, Claims, Entrances, Requirements};
 pub use destination::{Destination, Hosts};
 pub use document::Origins;
 pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
 pub use model::{
-    APP, Address, Allocator, App, Compartment, Hardening, Insecure, Isolation, Machine, Network,
-    OnFault, Platform, Profile, SYSTEM,
+    APP, Address, Allocator, App, Compartment, Device, Hardening, Insecure, Isolation, Machine,
+    Network, OnFault, Platform, Profile, Reach, SYSTEM,
 };
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};
+pub use resolve::find_infallible_gates;
 pub use size::{SizeRange, format_size, parse_size};
 pub use vm::Vm;
 

@@ -17,6 +17,8 @@ pub const MAX_MOUNTS: usize = 64;
 pub const MAX_DESTINATIONS: usize = 1024;
 /// Enough to say of each pair of compartments that neither can call the other.
 pub const MAX_ASSERTED_NAMES: usize = 2 * MAX_COMPARTMENTS * MAX_COMPARTMENTS;
+/// The length of a list in a specification.
+pub const MAX_SPEC_NAMES: usize = 1024;
 /// How many crates are read in search of components.
 pub const MAX_CRATES: usize = 1024;
 /// How much Rust is searched for infallible gates, in each component that is to be restarted.

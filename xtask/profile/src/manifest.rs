@@ -226,6 +226,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "handles",
         "per-vm",
         "fuzz",
+        "spec",
         "sources",
         "cflags",
         "tarball",
@@ -246,6 +247,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.handles = metadata.read("handles", Node::boolean)?.unwrap_or_default();
     component.per_vm = metadata.read("per-vm", Node::boolean)?.unwrap_or_default();
     component.fuzz_limits = metadata.read("fuzz", crate::fuzz_limits::read)?.unwrap_or_default();
+    component.claims = metadata.read("spec", crate::claims::read)?.unwrap_or_default();
     component.start = metadata.read("start", function)?;
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;

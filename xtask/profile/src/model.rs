@@ -37,6 +37,11 @@ pub struct Profile {
     pub insecure: Insecure,
     /// What the linked image must bear out.
     pub assertions: Vec<Assertion>,
+    /// A layout that breaks a component's requirement is refused.
+    pub strict: bool,
+    /// The components that are in `system` only because no compartment lists them.
+    #[serde(skip)]
+    pub unplaced: BTreeSet<String>,
     /// Where each key was written. The default knows of none.
     #[serde(skip)]
     pub origins: Origins,
@@ -329,6 +334,30 @@ words! {
         Cfi = "cfi",
         SafeStack = "safestack",
         StackProtector = "stack-protector",
+    }
+    unsupported = [];
+}
+
+words! {
+    /// The memory that a component may touch, ordered from the least.
+    pub enum Reach {
+        /// Its statics, its heap and stack, and what a call lends it.
+        Own = "own",
+        /// Those and the packet pool.
+        Shared = "shared",
+        #[default]
+        Anything = "anything",
+    }
+    unsupported = [];
+}
+
+words! {
+    pub enum Device {
+        #[default]
+        Net = "net",
+        Console = "console",
+        Entropy = "entropy",
+        HostFiles = "host-files",
     }
     unsupported = [];
 }

@@ -40,6 +40,11 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         }
     }
     let compartments = placement::compartments(&written.compartments, &catalog, &component)?;
+    let mut unplaced: BTreeSet<_> = in_image.iter().map(|&name| name.to_owned()).collect();
+    unplaced.remove(&component);
+    for member in written.compartments.iter().flat_map(|it| it.members) {
+        unplaced.remove(&component_name(member.text()?));
+    }
     let assertions = written.assertions.iter().map(|assertion| assertion.resolve(&compartments));
     let assertions = assertions.collect::<Result<_, _>>()?;
 
@@ -65,6 +70,8 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         catalog,
         insecure: written.insecure,
         assertions,
+        strict: written.strict,
+        unplaced,
         origins: Origins(Some(Arc::new(document.clone()))),
     };
     check_app_heap(&profile, &document)?;
@@ -136,8 +143,9 @@ fn link_c_program(
     Ok(names.into_iter().collect())
 }
 
-/// Only a restart or a VM depends on them, so no other profile pays for reading sources.
-fn find_infallible_gates(profile: &mut Profile) -> Result<(), Error> {
+/// Finds the gates that cannot return a fault, in the compartments that are restarted or have a VM.
+/// No other profile pays for reading sources, so call this again after changing either setting.
+pub fn find_infallible_gates(profile: &mut Profile) -> Result<(), Error> {
     for chosen in &profile.compartments {
         let cause = match (chosen.on_fault, chosen.isolation) {
             (OnFault::Restart, _) => "on-fault",

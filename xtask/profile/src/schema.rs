@@ -40,11 +40,13 @@ const TOP: Keys = Keys {
         "compartment",
         "mount",
         "assert",
+        "spec",
     ],
     unsupported: &[],
 };
 const ASSERT: Keys =
     Keys { home: "under [assert]", valid: &["cannot-call", "only-device"], unsupported: &[] };
+const SPEC: Keys = Keys { home: "under [spec]", valid: &["strict"], unsupported: &[] };
 const APP: Keys = Keys {
     home: "under [app]",
     valid: &["component", "path", "sources", "cflags", "calls", "args", "env"],
@@ -98,7 +100,7 @@ impl Keys {
             return Err(words::unsupported("the key", key).or_at(&stray.key_at));
         }
         let error = words::unknown("key", key, self.valid).or_at(&stray.key_at);
-        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, ASSERT, TOP];
+        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, ASSERT, SPEC, TOP];
         Err(match tables.iter().find(|table| table.valid.contains(&key)) {
             Some(table) => error.help(format!("`{key}` belongs {}", table.home)),
             None => error,
@@ -119,6 +121,7 @@ pub(crate) struct Written<'a> {
     pub components: Vec<&'a Node>,
     pub compartments: Vec<WrittenCompartment<'a>>,
     pub assertions: Vec<WrittenAssertion<'a>>,
+    pub strict: bool,
 }
 
 #[derive(Default)]
@@ -163,6 +166,7 @@ impl<'a> Written<'a> {
             compartments: (each("compartment")?.into_iter().map(compartment))
                 .collect::<Result<_, _>>()?,
             assertions: document.read("assert", assertions)?.unwrap_or_default(),
+            strict: document.read("spec", strict)?.unwrap_or_default(),
         })
     }
 }
@@ -171,7 +175,7 @@ pub(crate) fn texts(list: &Node) -> Result<Vec<String>, Error> {
     list.items()?.iter().map(|item| item.text().map(str::to_owned)).collect()
 }
 
-fn word<T: Word>(node: &Node) -> Result<T, Error> {
+pub(crate) fn word<T: Word>(node: &Node) -> Result<T, Error> {
     T::from_word(&node.key, node.text()?).map_err(|error| error.or_at(&node.at))
 }
 
@@ -230,6 +234,11 @@ fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
 fn assertions(table: &Node) -> Result<Vec<WrittenAssertion<'_>>, Error> {
     ASSERT.check(table)?;
     assertions::read(table)
+}
+
+fn strict(table: &Node) -> Result<bool, Error> {
+    SPEC.check(table)?;
+    Ok(table.read("strict", Node::boolean)?.unwrap_or_default())
 }
 
 fn ports(list: &Node) -> Result<Vec<Port>, Error> {

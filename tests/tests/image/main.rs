@@ -32,6 +32,7 @@ mod redis;
 mod redis_suite;
 mod restart;
 mod scan;
+mod scheduler;
 mod shared_files;
 mod sqlite;
 mod walls;

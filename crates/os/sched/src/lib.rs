@@ -2,6 +2,8 @@
 //!
 //! Threads take turns in the order in which they became ready. A thread runs until it calls
 //! [`wait`], [`yield_now`] or [`exit`]; [`ring`], [`wake`] and [`admit`] never switch.
+//!
+//! `run_queue` and `scheduler` follow the model in `proof/`, and must change together with it.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -55,10 +57,16 @@ impl core::error::Error for Error {}
 
 static DISPATCHER: Dispatcher<Monitor> = Dispatcher::new(Monitor);
 
+/// Only the thread that was chosen can give up the CPU. The bodies test this again, under the lock
+/// that they take anyway, so that what is proved also holds where no wall checks conditions.
+fn caller_is_running() -> bool {
+    DISPATCHER.scheduler().check_running(thread::current()).is_ok()
+}
+
 /// Blocks until one of `bells` has rung since this thread last got it from here, [`wake`] names
 /// the thread, or the monotonic clock reaches `deadline_ns`. Returns those of `bells` that have
 /// rung. It may return for no reason.
-#[gate]
+#[gate(requires = caller_is_running(), ensures = |&heard| bells.contains(heard))]
 pub fn wait(bells: Bells, deadline_ns: u64) -> Result<Bells, Error> {
     DISPATCHER.wait(thread::current(), bells, deadline_ns)
 }
@@ -72,7 +80,7 @@ pub fn ring(bells: Bells) -> Result<(), Error> {
 }
 
 /// [`ring`] and then [`wait`], in one crossing.
-#[gate]
+#[gate(requires = caller_is_running(), ensures = |&heard| bells.contains(heard))]
 pub fn ring_and_wait(rung: Bells, bells: Bells, deadline_ns: u64) -> Result<Bells, Error> {
     DISPATCHER.ring(rung.for_callers());
     DISPATCHER.wait(thread::current(), bells, deadline_ns)
@@ -85,7 +93,7 @@ pub fn wake(thread: usize) -> Result<(), Error> {
 }
 
 /// Lets every other ready thread run once.
-#[gate]
+#[gate(requires = caller_is_running())]
 pub fn yield_now() -> Result<(), Error> {
     DISPATCHER.yield_now(thread::current())
 }
@@ -97,7 +105,7 @@ pub fn admit(thread: usize) -> Result<(), Error> {
 }
 
 /// Ends the calling thread. Returns only an error.
-#[gate]
+#[gate(requires = caller_is_running())]
 pub fn exit() -> Result<(), Error> {
     DISPATCHER.scheduler().exit(thread::current())?;
     // An admitted id may name no thread, and a refused `retire` is fatal. This thread is sure.

@@ -20,6 +20,7 @@ pub enum Need {
     RedisClient,
     Baselines,
     Lint,
+    Proof,
     ImageTests,
 }
 
@@ -34,6 +35,7 @@ impl Need {
             Self::RedisClient => "to talk to Redis",
             Self::Baselines => "to compare with programs on the host",
             Self::Lint => "to check format and lints",
+            Self::Proof => "to prove the scheduler, and check it against its model",
             Self::ImageTests => "to run the whole-image tests",
         }
     }
@@ -77,6 +79,9 @@ pub const TOOLS: &[Tool] = {
         tool("rustfmt", Need::Lint, Rustup { program: "cargo-fmt", package: "rustfmt" }),
         tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
         tool("shellcheck", Need::Lint, Packages(&["shellcheck"])),
+        tool("dafny", Need::Proof, Packages(&["dafny"])),
+        tool("mcs", Need::Proof, Packages(&["mono-mcs"])),
+        tool("mono", Need::Proof, Packages(&["mono-runtime"])),
         tool("redis-server", Need::Baselines, Packages(&["redis-server"])),
         tool("iperf", Need::Baselines, Packages(&["iperf"])),
         tool("sqlite3", Need::Baselines, Packages(&["sqlite3"])),

@@ -38,7 +38,10 @@ impl Arguments {
         let (unit, image) = (self.unit || !self.image, self.image || !self.unit);
         let lint = !self.unit && !self.image && self.filter.is_none();
         let mut needs = vec![Need::Rust, Need::C];
-        needs.extend(lint.then_some(Need::Lint));
+        if lint {
+            // The proof is among the unit tests, which in a partial run say if they lack Dafny.
+            needs.extend([Need::Lint, Need::Proof]);
+        }
         if image {
             needs.extend([Need::Tcl, Need::Qemu, Need::NestedXen, Need::RedisClient]);
             needs.extend([Need::Baselines, Need::ImageTests]);

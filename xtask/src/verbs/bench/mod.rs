@@ -16,16 +16,21 @@ mod server;
 mod sqlite;
 mod statistics;
 mod subject;
+mod switch;
 mod table;
 mod throughput;
+mod workload;
 
 use std::{fmt, io};
 
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use self::machine::Machine;
+pub use self::guest::Guest;
+pub use self::machine::Machine;
+pub use self::statistics::interleaved;
 use self::table::Table;
+pub use self::workload::{Trial, Workload};
 use crate::failure::Failure;
 use crate::host::{self, Need};
 use crate::output::Format;
@@ -41,7 +46,7 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 9] = [
+const BENCHMARKS: [Benchmark; 10] = [
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
@@ -51,6 +56,7 @@ const BENCHMARKS: [Benchmark; 9] = [
     restart::BENCHMARK,
     rpc::BENCHMARK,
     sqlite::BENCHMARK,
+    switch::BENCHMARK,
 ];
 
 /// How much a benchmark measures.
@@ -89,6 +95,9 @@ pub struct Arguments {
     set: Vec<String>,
     #[arg(long, hide = true, requires = "launch")]
     on_tap: bool,
+    /// Append to this file the seconds that the run took, if it succeeds.
+    #[arg(long, hide = true, requires = "launch")]
+    time_to: Option<std::path::PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -103,7 +112,8 @@ impl Arguments {
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         match &self.launch[..] {
             [profile, rest @ ..] => {
-                guest::launch(profile, &self.set, rest, &self.inject_fault, self.on_tap)
+                let record = self.time_to.as_deref();
+                guest::launch(profile, &self.set, rest, &self.inject_fault, self.on_tap, record)
             }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }

@@ -107,19 +107,19 @@ fn samples(
 }
 
 /// A program that takes a sample of each case that it is sent, and sleeps in between.
-struct Timer {
+pub struct Timer {
     process: Process,
     stream: BufReader<UnixStream>,
 }
 
 impl Timer {
-    fn start(command: &mut Command) -> io::Result<Self> {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
         let (process, stream) = Process::converse(command)?;
         stream.set_read_timeout(Some(ANSWER_LIMIT))?;
         Ok(Self { process, stream: BufReader::new(stream) })
     }
 
-    fn sample(&mut self, case: &str) -> io::Result<String> {
+    pub fn sample(&mut self, case: &str) -> io::Result<String> {
         let mut line = String::new();
         let asked = self.stream.get_mut().write_all(format!("{case}\n").as_bytes());
         match asked.and_then(|()| self.stream.read_line(&mut line)) {

@@ -41,6 +41,8 @@ enum Verb {
     Test(verbs::test::Arguments),
     /// Measure gates and applications beside their baselines
     Bench(verbs::bench::Arguments),
+    /// Measure a profile's configurations, to find the safest that is fast enough
+    Explore(Box<verbs::explore::Arguments>),
     /// Play a hostile caller and a hostile callee at each gate
     #[command(mut_arg("profile", |profile| {
         profile.help("A shipped profile's name, or a path [default: a workload for every component]")
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Verb::Crates(arguments) => arguments.execute().map(|()| 0),
         Verb::Test(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Bench(arguments) => arguments.execute(setup),
+        Verb::Explore(arguments) => arguments.execute(setup),
         Verb::Fuzz(arguments) => arguments.execute(setup),
         Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),
     };

@@ -17,7 +17,13 @@ pub struct Selection {
 
 impl Selection {
     pub fn load(&self) -> Result<Profile, profile::Error> {
-        let mut profile = profile::load(crate::root(), self.profile.as_deref(), &self.overrides)?;
+        self.load_with(&[])
+    }
+
+    /// Like [`Self::load`], with `more` overrides after the user's.
+    pub fn load_with(&self, more: &[String]) -> Result<Profile, profile::Error> {
+        let overrides = [&self.overrides, more].concat();
+        let mut profile = profile::load(crate::root(), self.profile.as_deref(), &overrides)?;
         profile.machine.platform = self.platform.unwrap_or(profile.machine.platform);
         Ok(profile)
     }

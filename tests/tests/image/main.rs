@@ -13,6 +13,7 @@ mod embed;
 mod ending;
 mod ept;
 mod examples;
+mod explore;
 mod fleet;
 mod folders;
 mod fuzz;

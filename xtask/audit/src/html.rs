@@ -4,6 +4,9 @@ use crate::Audit;
 use crate::picture::picture;
 use crate::text::Facts;
 
+/// The look of every page that Caisson writes.
+pub const STYLE: &str = include_str!("page.css");
+
 /// Text that stays text in an element or in a quoted attribute.
 pub fn escaped(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
@@ -43,7 +46,7 @@ impl Audit {
         let trusted = self.trusted.iter().map(|fact| format!("<li>{}</li>\n", prose(&fact.text)));
         format!(
             include_str!("page.html"),
-            style = include_str!("page.css"),
+            style = STYLE,
             name = escaped(self.image.rsplit('/').next().unwrap_or_default()),
             summary = escaped(&self.summary()),
             picture = picture(&self.layout),

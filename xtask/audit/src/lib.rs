@@ -18,6 +18,7 @@ mod trust;
 mod vms;
 
 pub use elf::Image;
+pub use html::{STYLE, escaped};
 pub use layout::{Compartment, Edge, Gate, Layout, Region, Restart};
 use serde::{Serialize, Serializer};
 pub use trust::Trusted;

@@ -34,6 +34,13 @@ pub fn features() -> Vec<Feature> {
     .into()
 }
 
+/// Why a wall of protection keys cannot run on the `linux` platform here, if it cannot.
+pub fn obstacle_to(wall: profile::Isolation) -> Option<String> {
+    let kernel = || recent_kernel().err().map(|it| format!("it needs Linux 6.12, and {it}"));
+    let switches = wall == profile::Isolation::MpkSwitchedStack;
+    protection_keys().err().or_else(|| switches.then(kernel).flatten())
+}
+
 fn xen_host() -> Result<(), String> {
     launch::is_xen_host().then_some(()).ok_or_else(|| "this machine is not a dom0".into())
 }

@@ -6,7 +6,7 @@ mod tools;
 
 use std::process::Command;
 
-pub use features::{Feature, features};
+pub use features::{Feature, features, obstacle_to};
 pub use install::install_lines;
 pub use tools::{Need, TOOLS, search_path};
 

@@ -6,6 +6,7 @@ pub mod build;
 pub mod check;
 pub mod crates;
 pub mod doctor;
+pub mod explore;
 pub mod fuzz;
 pub mod headers;
 pub mod run;

@@ -1,5 +1,6 @@
 //! The real binary, as a user meets it. Nothing here builds an image.
 
+mod explore;
 mod mounts;
 mod profiles;
 mod run;

@@ -4,15 +4,18 @@
 //! of this program to itself. `run` would do, but that it builds again, and sources may have changed.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use image::Plan;
 use launch::{Injection, Options, Subnet};
 use profile::{Address, Platform, Profile};
 
 use super::machine::Machine;
-use super::process::confined;
+use super::process::{Process, confined, tethered};
 use super::unexpected;
 use crate::failure::Failure;
 use crate::verbs::build;
@@ -20,6 +23,8 @@ use crate::verbs::build;
 /// The device that a server expects in the namespace that it starts in.
 pub const TAP: &str = "bench0";
 pub const SUBNET: Subnet = Subnet::DEFAULT;
+
+const BUILDING_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Guest {
@@ -43,6 +48,32 @@ impl Guest {
         Ok(Self { launcher, profile: profile.to_owned(), overrides, images, injection: None })
     }
 
+    /// Like [`Self::build`], in a process of its own, so that no compiler outlives this one.
+    pub fn build_apart(profile: &OsStr) -> io::Result<Self> {
+        #[derive(serde::Deserialize)]
+        struct Built {
+            images: Vec<PathBuf>,
+        }
+        let launcher = std::env::current_exe()?;
+        // The report has the whole cause of a failure, where standard error has it amid progress.
+        let mut quiet = Command::new("sh");
+        quiet.args(["-c", "\"$@\" 2>/dev/null || :", "sh"]).arg(&launcher);
+        quiet.args(["build", "--json", "--platform", "linux", "--profile"]).arg(profile);
+        let report = Process::spawn(&mut tethered(&quiet))?.output(BUILDING_LIMIT)?;
+        let report: serde_json::Value =
+            serde_json::from_str(&report).map_err(|_| unexpected("the build's report", &report))?;
+        if let Some(cause) = report["error"]["message"].as_str() {
+            return Err(io::Error::other(cause));
+        }
+        let Built { images } = serde_json::from_value(report)?;
+        let profile = profile.to_string_lossy().into_owned();
+        Ok(Self { launcher, profile, overrides: Vec::new(), images, injection: None })
+    }
+
+    pub fn images(&self) -> &[PathBuf] {
+        &self.images
+    }
+
     /// Has a compartment crashed as by `run --inject-fault`.
     pub fn injecting(self, injection: &'static str) -> Self {
         Self { injection: Some(injection), ..self }
@@ -56,10 +87,15 @@ impl Guest {
 
     /// Like [`Self::command`], attached to [`TAP`].
     pub fn server(&self, machine: &Machine) -> Command {
-        self.command_with(machine, &["--on-tap"])
+        self.command_with(machine, &["--on-tap".as_ref()])
     }
 
-    fn command_with(&self, machine: &Machine, options: &[&str]) -> Command {
+    /// Like [`Self::command`], and each run that succeeds appends its seconds to `record`.
+    pub fn timed(&self, machine: &Machine, record: &Path) -> Command {
+        self.command_with(machine, &["--time-to".as_ref(), record.as_ref()])
+    }
+
+    fn command_with(&self, machine: &Machine, options: &[&OsStr]) -> Command {
         let cpus = [machine.server_cpu, machine.client_cpu];
         let mut command = confined(&self.launcher, &cpus[..self.images.len().min(cpus.len())]);
         command.arg("bench").args(options);
@@ -83,6 +119,7 @@ pub fn launch(
     images_and_arguments: &[OsString],
     injections: &[Injection],
     on_tap: bool,
+    record: Option<&Path>,
 ) -> Result<u8, Failure> {
     let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
     let (images, arguments) = images_and_arguments
@@ -97,5 +134,13 @@ pub fn launch(
         network.address = Address::Static(SUBNET.guest, SUBNET.prefix);
         options.tap = Some(TAP.into());
     }
-    Ok(launch::run(&options)?.status)
+    let start = Instant::now();
+    let status = launch::run(&options)?.status;
+    if let Some(record) = record.filter(|_| status == 0) {
+        let line = format!("{}\n", start.elapsed().as_secs_f64());
+        let file = File::options().append(true).open(record);
+        file.and_then(|mut file| file.write_all(line.as_bytes()))
+            .map_err(Failure::during("record the run's time"))?;
+    }
+    Ok(status)
 }

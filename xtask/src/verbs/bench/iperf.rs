@@ -26,8 +26,8 @@ pub const HARDENING: Benchmark = Benchmark {
     run: hardening,
 };
 
-const PORT: u16 = 5001;
-const SAMPLE_KIBIBYTES: u32 = 30 << 10;
+pub const PORT: u16 = 5001;
+pub const SAMPLE_KIBIBYTES: u32 = 30 << 10;
 const WARMING_KIBIBYTES: u32 = 4 << 10;
 const UNIT: &str = "Mbit/s of server CPU";
 
@@ -180,7 +180,7 @@ fn measure(
 }
 
 /// The client ends when the server closes, which is after it has read the last byte.
-fn send(machine: &Machine, server: &mut Server, kibibytes: u32) -> io::Result<Sample> {
+pub fn send(machine: &Machine, server: &mut Server, kibibytes: u32) -> io::Result<Sample> {
     let bytes = u64::from(kibibytes) << 10;
     let mut client = pinned("iperf", machine.client_cpu);
     client.args(["-c", &server.address.to_string(), "-p", &PORT.to_string()]);

@@ -33,6 +33,13 @@ impl Machine {
             client_cpu,
         })
     }
+
+    /// Differs between machines whose figures must not be mixed.
+    pub fn identity(&self) -> String {
+        let Self { processor, kernel, server_cpu, client_cpu, .. } = self;
+        let host = rustix::system::uname();
+        format!("{:?} {processor} {kernel} {server_cpu} {client_cpu}", host.nodename())
+    }
 }
 
 /// The value on the first `NAME: VALUE` line of a file in /proc.

@@ -33,6 +33,19 @@ pub fn confined(program: impl AsRef<OsStr>, cpus: &[usize]) -> Command {
     command
 }
 
+/// Runs the program and arguments of `command` so that all that it starts ends with it, and with the
+/// calling thread.
+pub fn tethered(command: &Command) -> Command {
+    // The outer shell is there to die. The inner one hears of that, and ends its process group.
+    const OUTER: &str = r#"setpriv --pdeathsig TERM setsid sh -c "$@"; exit $?"#;
+    const INNER: &str = r#"trap 'kill -KILL 0' TERM; "$@" & wait $!; status=$?
+        trap '' TERM; kill -TERM 0; exit $status"#;
+    let mut tethered = Command::new("setpriv");
+    tethered.args(["--pdeathsig", "KILL", "sh", "-c", OUTER, "sh", INNER, "sh"]);
+    tethered.arg(command.get_program()).args(command.get_args());
+    tethered
+}
+
 /// Killed and reaped on drop.
 pub struct Process {
     child: Child,
@@ -193,6 +206,23 @@ mod tests {
     fn a_failure_gives_no_output_and_quotes_both_streams() {
         let error = shell("echo 12; echo broken >&2; exit 3").output(PATIENCE).unwrap_err();
         assert_eq!(error.to_string(), "it ended with exit status: 3\n    12\n    broken");
+    }
+
+    #[test]
+    fn what_a_tethered_command_started_ends_with_it() {
+        let mut script = Command::new("sh");
+        script.args(["-c", "sleep 600 & echo ready; wait"]);
+        let (process, mut stream) = Process::converse(&mut tethered(&script)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.read_exact(&mut [0; 6]).unwrap();
+        drop(process);
+        // The stream ends only once `sleep`, which holds it too, has gone.
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+
+        let mut script = Command::new("sh");
+        script.args(["-c", "sleep 600 & echo 12; exit 3"]);
+        let error = Process::spawn(&mut tethered(&script)).unwrap().output(PATIENCE).unwrap_err();
+        assert_eq!(error.to_string(), "it ended with exit status: 3\n    12");
     }
 
     #[test]

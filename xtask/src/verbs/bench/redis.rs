@@ -25,21 +25,21 @@ const BASELINE: &str = "redis";
 const WALLED: &str = "redis-mpk";
 const IN_VM: &str = "redis-ept";
 const NATIVE: &str = "native, on loopback";
-const COMMANDS: [&str; 2] = ["GET", "SET"];
+pub const COMMANDS: [&str; 2] = ["GET", "SET"];
 
 const CONNECTIONS: u32 = 30;
-const PIPELINE: u32 = 16;
+pub const PIPELINE: u32 = 16;
 /// This many random SETs for each key leave under 1% of the keys missing.
 const FILLING_REQUESTS_PER_KEY: u32 = 5;
 /// `redis-benchmark` has no rate for a run of under a millisecond.
 const MIN_WARMING_REQUESTS: u32 = 5000;
 
 #[derive(Clone, Copy)]
-struct Workload {
-    payload_bytes: u32,
-    keys: u32,
+pub struct Workload {
+    pub payload_bytes: u32,
+    pub keys: u32,
     /// In pipelines, so that the client sends exactly this many.
-    sample_pipelines: u32,
+    pub sample_pipelines: u32,
 }
 
 fn profiles(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
@@ -130,7 +130,7 @@ fn tables(
 }
 
 /// Starts an image, or else the host's Redis with `arguments`, and warms it up.
-fn start(
+pub fn start(
     machine: &Machine,
     subject: &Subject,
     arguments: &[String],
@@ -156,7 +156,7 @@ fn start(
     Ok(server)
 }
 
-fn measure(
+pub fn measure(
     machine: &Machine,
     server: &mut Server,
     Workload { payload_bytes, keys, .. }: Workload,

@@ -25,7 +25,7 @@ const WALLED: &str = "sqlite-mpk3";
 const IN_VM: &str = "sqlite-ept";
 const TARGET: Target = Target::AtMost(1.4);
 
-const INSERTS: u32 = 5000;
+pub const INSERTS: u32 = 5000;
 /// speedtest1's `--size`, whose default is 100.
 const SPEEDTEST_SIZE: u32 = 20;
 /// A tmpfs on any usual Linux.
@@ -48,10 +48,7 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
         [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?, image(IN_VM, "speedtest1")?];
 
     let (inserts, size) = (effort.share_of(INSERTS), effort.share_of(SPEEDTEST_SIZE).to_string());
-    let insert = |mut shell: Command| {
-        let output = output(shell.arg(DATABASE).args(script(inserts)))?;
-        inserting_seconds(&output, inserts).ok_or_else(|| unexpected("a time and a count", &output))
-    };
+    let insert = |shell| insert(shell, inserts);
     let speedtest = |mut program: Command| {
         let output = output(program.args(["--size", &size, DATABASE]))?;
         total_seconds(&output).ok_or_else(|| unexpected("speedtest1's total", &output))
@@ -67,6 +64,12 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
             speedtest,
         )?,
     ])
+}
+
+/// The seconds that `shell` takes over that many inserts.
+pub fn insert(mut shell: Command, inserts: u32) -> io::Result<f64> {
+    let output = output(shell.arg(DATABASE).args(script(inserts)))?;
+    inserting_seconds(&output, inserts).ok_or_else(|| unexpected("a time and a count", &output))
 }
 
 /// `seconds` is given a command that starts the subject afresh.

@@ -138,7 +138,7 @@ mod tests {
         for ((_, name), isolation, is_bare) in IMAGES {
             let overrides = overrides(isolation, is_bare);
             let profile = super::super::guest::load(&path.to_string_lossy(), &overrides).unwrap();
-            assert_eq!(profile.machine.insecure_skip_conditions, name.ends_with("no conditions"));
+            assert_eq!(profile.insecure.skip_conditions, name.ends_with("no conditions"));
             let plan = image::Plan::new(&profile).unwrap();
             let name_of = |index: usize| plan.compartments[index].name.as_str();
             let mut edges = plan.edges.iter();

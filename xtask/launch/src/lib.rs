@@ -57,7 +57,9 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
     {
         let _ = std::fs::remove_file(path);
     }
-    let launched = launch(options);
+    // They stay caught until the result is written, so one that comes as the guest ends loses nothing.
+    let mut signals = None;
+    let launched = launch(options, &mut signals);
     let outcome = match &launched {
         Ok(outcome) => outcome.clone(),
         Err(error) => Outcome::not_launched(error.status(), error.to_string()),
@@ -69,7 +71,7 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
     launched.and_then(|outcome| written.map(|()| outcome))
 }
 
-fn launch(options: &Options) -> Result<Outcome, Error> {
+fn launch(options: &Options, signals: &mut Option<Signals>) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
     if options.images.len() != options.vms.len().max(1) {
         let (images, vms) = (options.images.len(), options.vms.len());
@@ -84,7 +86,7 @@ fn launch(options: &Options) -> Result<Outcome, Error> {
         Platform::Xen => Box::new(Xen::new(options, link)?),
     };
     // Until now a signal simply ends the launcher, so that it need not wait for a nested Xen to boot.
-    let signals = Signals::catch().during("catch signals")?;
+    let signals = signals.insert(Signals::catch().during("catch signals")?);
     supervise(options, &mut *host, Order::from_environment()?, &mut network, signals)
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn supervise(
     host: &mut dyn Host,
     order: Order,
     network: &mut Connection,
-    mut signals: Signals,
+    signals: &mut Signals,
 ) -> Result<Outcome, Error> {
     let members = (0..options.images.len()).map(|number| Member::new(options, number));
     let members = members.collect::<Result<_, _>>()?;
@@ -54,7 +54,7 @@ pub(crate) fn supervise(
         if system.is_over() && !system.members.iter().any(Member::is_running) {
             return Ok(system.conclude());
         }
-        system.listen(&signals).during(WATCHING)?;
+        system.listen(signals).during(WATCHING)?;
         if system.members.iter().all(|member| member.has_been_ready) {
             network.open().during(WATCHING)?;
         }

@@ -135,8 +135,8 @@ fn run(order: Order, change: fn(&mut Vm), scripts: [&[&[Step]]; 3]) -> (Outcome,
         timeout: Some(Duration::from_secs(60)),
         ..Options::from_profile(&Profile::default())
     };
-    let (mut network, signals) = (Connection::default(), Signals::catch().unwrap());
-    let outcome = supervise(&options, &mut Scripts(scripts), order, &mut network, signals);
+    let (mut network, mut signals) = (Connection::default(), Signals::catch().unwrap());
+    let outcome = supervise(&options, &mut Scripts(scripts), order, &mut network, &mut signals);
     (outcome.unwrap(), LOG.lock().unwrap().clone())
 }
 

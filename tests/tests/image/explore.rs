@@ -30,7 +30,7 @@ fn a_killed_exploration_resumes_and_gives_a_profile_that_runs() {
     let stored = || fs::read_to_string(&journal).unwrap();
     let question = || {
         let mut command = explore(folder, "02-component");
-        // The tenth run is the first of the second start. It stalls, with a child of its own.
+        // The tenth run is part of the second start. It stalls, with a child of its own.
         let script = r#"echo >> runs; [ $(wc -l < runs) != 10 ] || { sleep 600 & echo $! > stalled; wait; }; "$@""#;
         command.args(["--part", "tally", "--command", script]);
         command
@@ -52,7 +52,7 @@ fn a_killed_exploration_resumes_and_gives_a_profile_that_runs() {
         harness::Guest::state_of(sleeper).filter(|it| !it.starts_with('Z')).map_or(Ok(()), Err)
     });
     let before = stored();
-    assert_eq!(before.lines().count(), 1 + 2);
+    assert_eq!(before.lines().count(), 1 + 1);
 
     fs::write(&journal, before.clone() + "{\"key\":").unwrap();
     let all = report(&mut question());

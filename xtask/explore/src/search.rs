@@ -12,7 +12,7 @@ use crate::{BASELINE, Budget, Configuration, Estimate};
 const BATCH: usize = 4;
 /// After how many starts the figures are looked at. A clear case stops early.
 const SCREENING_STARTS: [usize; 3] = [3, 5, 8];
-pub const CONFIRMING_STARTS: [usize; 3] = [8, 16, 24];
+pub const CONFIRMING_STARTS: [usize; 4] = [8, 16, 24, 40];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

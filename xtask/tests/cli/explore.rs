@@ -14,7 +14,7 @@ fn a_bad_option_gets_its_cause() {
         ("--require separate=net,net", "apart from itself"),
         ("--require hardening=net:asn", "unknown hardening"),
         ("--require separate=app,posix --mechanisms none", "meets `separate=app,posix"),
-        ("--require separate=app,sched --keys no", "meets `separate=app,sched"),
+        ("--require separate=app,sched --keys no --hardening none", "meets `separate=app,sched"),
         ("--mechanisms mpk", "unknown mechanism"),
         ("--mechanisms mpk-shared-stack --keys no", "--keys is `no`"),
         ("--keys no --set compartment.system.isolation=mpk-shared-stack", "keeps `mpk-shared"),
@@ -38,5 +38,10 @@ fn without_keys_only_vms_are_left_and_infallible_gates_get_none() {
     };
     assert_eq!(mechanisms("--part network --keys yes").len(), 3);
     assert_eq!(mechanisms("--part network --keys no"), ["network: ept"]);
-    assert_eq!(mechanisms("--part console --keys no"), [""; 0]);
+
+    let desk = Desk::new();
+    let app = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/apps/honest");
+    desk.write("caisson.toml", format!("app.path = {app:?}"));
+    let report = desk.caisson("explore --list --json --hardening none --part server --keys no");
+    assert!(report.expect(0, &[]).json()["refused"].to_string().contains("is `infallible`"));
 }

@@ -187,3 +187,11 @@ extern "C" fn __asan_unpoison_memory_region(start: u64, bytes: u64) {
         SHADOW.fill(start - start % GRANULE_BYTES, start + bytes, 0);
     }
 }
+
+/// The compiler brackets each constructor with these two, to check the order in which C++ initialises
+/// statics. Those of C and Rust have their values from the start.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_before_dynamic_init(_module: u64) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn __asan_after_dynamic_init() {}

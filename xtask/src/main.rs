@@ -31,6 +31,8 @@ enum Verb {
     Run(Box<verbs::run::Arguments>),
     /// Validate a profile and print its layout, without compiling
     Check(verbs::check::Arguments),
+    /// Derive compartments from specifications, and print them as a profile
+    Plan(verbs::plan::Arguments),
     /// Show what a linked image really allows, and what it trusts
     Audit(verbs::audit::Arguments),
     /// Write the C headers of the gates that a profile's C may call, for an editor
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Verb::Build(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Run(arguments) => arguments.execute(setup),
         Verb::Check(arguments) => arguments.execute().map(|()| 0),
+        Verb::Plan(arguments) => arguments.execute().map(|()| 0),
         Verb::Audit(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Headers(arguments) => arguments.execute().map(|()| 0),
         Verb::Crates(arguments) => arguments.execute().map(|()| 0),

@@ -35,6 +35,7 @@ mod restart;
 mod scan;
 mod scheduler;
 mod shared_files;
+mod specifications;
 mod sqlite;
 mod walls;
 mod xen;

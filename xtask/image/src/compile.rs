@@ -17,6 +17,9 @@ use crate::tools::{TARGET, Tools, run};
 const RUSTFLAGS: [&str; 4] =
     ["--cfg=caisson", "-Crelocation-model=pie", "-Cforce-frame-pointers=yes", "-Crelro-level=off"];
 
+/// The file in a unit's folder where Cargo says what it compiled.
+pub const ARTIFACTS: &str = "artifacts.json";
+
 pub struct Compiler<'a> {
     pub root: &'a Path,
     pub store: &'a Store,
@@ -71,7 +74,8 @@ impl Compiler<'_> {
         cargo
             .env("CARGO_TERM_QUIET", "false")
             .stdin(Stdio::null())
-            .stdout(Stdio::null())
+            .arg("--message-format=json-render-diagnostics")
+            .stdout(fs::File::create(folder.join(ARTIFACTS))?)
             .stderr(Stdio::piped());
         let mut cargo = cargo.spawn().context("cannot run cargo")?;
         let mut complaints = String::new();

@@ -6,7 +6,9 @@
 #![forbid(unsafe_code)]
 
 mod assertions;
+mod bitcode;
 mod calls;
+mod claims;
 mod compile;
 mod conditions;
 mod embed;
@@ -52,6 +54,7 @@ pub struct Image {
 /// Builds whatever has changed. Any number of processes may do so at once.
 pub fn build(request: &Request) -> Result<Image> {
     let Request { root, plan, progress, .. } = *request;
+    plan.profile.components().try_for_each(spec::verify::manifest)?;
     let folder = root.join("target/caisson");
     let requests: Vec<_> = plan.images().iter().map(|plan| Request { plan, ..*request }).collect();
     let c_code = requests.iter().map(|request| {
@@ -91,7 +94,9 @@ fn objects(
         let fuzzer = (plan.fuzzed && is_app).then(|| fuzz::driver(plan, &objects)).transpose()?;
         let unit = generate::unit::compartment(root, plan, compartment, fuzzer.as_deref());
         let unit = native::complete(request, compartment, c_code.as_ref(), unit)?;
-        objects.push(compiler.object(&unit, c_code.as_ref())?);
+        let object = compiler.object(&unit, c_code.as_ref())?;
+        claims::check(root, plan, compartment, &object)?;
+        objects.push(object);
     }
     objects.reverse();
     embed::attach(plan, compiler, &mut objects)?;

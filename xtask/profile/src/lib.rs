@@ -48,6 +48,7 @@ pub use port::{Port, Protocol};
 pub use resolve::find_infallible_gates;
 pub use size::{SizeRange, format_size, parse_size};
 pub use vm::Vm;
+pub use words::unknown;
 
 /// Reads a profile for the checkout at `root`.
 ///

@@ -30,7 +30,7 @@ fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
 }
 
 /// Refuses `word`, which should have been one of `valid`.
-pub(crate) fn unknown(what: &str, word: &str, valid: &[&str]) -> Error {
+pub fn unknown(what: &str, word: &str, valid: &[&str]) -> Error {
     let error = Error::new(format!("unknown {what} {}", quoted(word)));
     choices(suggest(error, word, valid), valid)
 }

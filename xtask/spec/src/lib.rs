@@ -5,9 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod breach;
+mod colouring;
 mod hardening;
+pub mod planner;
 mod sharing;
 mod survey;
+pub mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -128,7 +131,9 @@ impl Specs {
 
 /// The requirements that `profile` breaks. Nothing is derived if no component has any.
 pub fn breaches(root: &Path, profile: &Profile) -> Result<Vec<Breach>, Error> {
-    if profile.components().all(|it| it.claims.requires == Requirements::default()) {
+    // A further VM brings a scheduler, whether or not the profile has one.
+    let is_easy = |it: &Component| it.claims.requires == Requirements::default();
+    if profile.components().all(is_easy) && profile.vms().len() == 1 {
         return Ok(Vec::new());
     }
     Ok(Specs::of(root, profile)?.broken(profile))

@@ -37,7 +37,7 @@ pub(crate) fn domain(profile: &Profile, compartment: &Compartment, vm: &str) -> 
 
 /// One running copy of a component, with its hardening applied.
 pub(crate) struct Tenant<'a> {
-    name: &'a str,
+    pub name: &'a str,
     pub spec: Spec,
     domain: Domain,
     is_app: bool,

@@ -47,6 +47,7 @@ impl Arguments {
     fn build(&self, setup: bool) -> Result<Vec<PathBuf>, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
+        spec::enforce(crate::root(), &profile)?;
         host::require(&build::needs(&profile), setup)?;
         build::images(&plan, false)
     }

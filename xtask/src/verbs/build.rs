@@ -40,6 +40,7 @@ impl Arguments {
     fn build(&self, setup: bool) -> Result<Report, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
+        spec::enforce(crate::root(), &profile)?;
         host::require(&needs(&profile), setup)?;
         let Image { paths, objects } = built(&plan, false)?;
         let names = plan.compartments.into_iter().map(|compartment| compartment.name);

@@ -1,13 +1,14 @@
-//! `check`: validates a profile and prints its layout.
+//! `check`: validates a profile, prints its layout, and warns of the requirements that it breaks.
 
 use std::fmt;
 
 use image::Plan;
 use profile::Profile;
 use serde::Serialize;
+use spec::Breach;
 
 use crate::failure::Failure;
-use crate::output::Format;
+use crate::output::{Format, diagnostic};
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub struct Arguments {
 struct Report {
     profile: Profile,
     plan: Plan,
+    /// The requirements that the layout breaks.
+    breaches: Vec<Breach>,
+    warnings: Vec<String>,
 }
 
 impl Arguments {
@@ -31,7 +35,24 @@ impl Arguments {
 
     fn check(&self) -> Result<Report, Failure> {
         let profile = self.selection.load()?;
-        Ok(Report { plan: Plan::new(&profile)?, profile })
+        let plan = Plan::new(&profile)?;
+        spec::enforce(crate::root(), &profile)?;
+        let (breaches, warnings) = match spec::breaches(crate::root(), &profile) {
+            Ok(breaches) => {
+                let warnings = spec::summary(&breaches);
+                (breaches, warnings)
+            }
+            // The profile itself is valid even where Cargo cannot be asked.
+            Err(error) => {
+                let cause = [error.message(), error.advice().first().map_or("", String::as_str)];
+                (Vec::new(), vec![format!("requirements were not checked: {}", cause.join(": "))])
+            }
+        };
+        warnings.iter().for_each(|warning| diagnostic(format_args!("warning: {warning}")));
+        if !breaches.is_empty() {
+            diagnostic(format_args!("help: {}", spec::ADVICE));
+        }
+        Ok(Report { profile, plan, breaches, warnings })
     }
 }
 

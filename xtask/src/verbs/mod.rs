@@ -9,5 +9,6 @@ pub mod doctor;
 pub mod explore;
 pub mod fuzz;
 pub mod headers;
+pub mod plan;
 pub mod run;
 pub mod test;

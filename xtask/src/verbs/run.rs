@@ -91,6 +91,7 @@ impl Arguments {
     fn prepare(&self, setup: bool) -> Result<Options, Failure> {
         let profile = self.selection.load()?;
         let plan = Plan::new(&profile)?;
+        spec::enforce(crate::root(), &profile)?;
         for injection in &self.injections {
             profile.require_compartment(&injection.compartment)?;
         }

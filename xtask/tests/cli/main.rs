@@ -2,6 +2,7 @@
 
 mod explore;
 mod mounts;
+mod plan;
 mod profiles;
 mod run;
 mod tools;

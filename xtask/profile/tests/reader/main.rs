@@ -9,6 +9,7 @@ mod keys;
 mod mounts;
 mod own_code;
 mod recovery;
+mod writer;
 
 use std::fs;
 use std::path::PathBuf;

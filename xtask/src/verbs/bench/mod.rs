@@ -8,6 +8,7 @@ mod guest;
 mod host_program;
 mod iperf;
 mod machine;
+mod plan;
 mod process;
 mod redis;
 mod restart;
@@ -46,10 +47,11 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 10] = [
+const BENCHMARKS: [Benchmark; 11] = [
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
+    plan::BENCHMARK,
     redis::PROFILES,
     redis::LAYOUTS,
     redis::HARDENING,

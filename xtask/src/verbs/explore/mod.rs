@@ -61,7 +61,9 @@ impl Arguments {
         let mut workshop = Workshop::new(&bench, &profile, &space, folder)?;
         let wants_fastest = !self.require.is_empty();
         let mut question = Question { budget: self.budget, eligible, wants_fastest };
-        question.eligible[BASELINE] &= workshop.baseline_holds_assertions()?;
+        if question.eligible[BASELINE] {
+            question.eligible[BASELINE] = workshop.baseline_holds_assertions()?;
+        }
         let outcome = explore::search(&space.configurations, &question, &mut workshop)?;
         let report = Report::new(setting, &space, Some(&outcome));
         workshop.finish().write_report(&report)?;

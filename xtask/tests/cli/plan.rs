@@ -263,3 +263,22 @@ fn check_says_so_when_it_cannot_derive_a_specification() {
         .expect(0, &["requirements were not checked", "`tame`", "cannot run cargo"]);
     desk.caisson("check --set spec.strict=true").expect(2, &["cannot derive"]);
 }
+
+#[test]
+fn no_wall_keeps_a_supervisor_or_its_neighbours_from_the_application() {
+    let supervisor = format!("{WILD}\n[package.metadata.caisson]\nrights = ['supervise']");
+    let desk = Desk::with_components(&[("overseer", &supervisor), ("wild", WILD)]);
+    let dependencies = "overseer.path = '../overseer'\nwild.path = '../wild'";
+    desk.add_crate("top", dependencies, &format!("{SAFE}\nrequires.calls = 'api'"));
+    for (members, offenders) in
+        [("'overseer','wild'", "`overseer` and `wild`"), ("'overseer'", "`overseer`")]
+    {
+        let options = format!(
+            "--set compartment.a={{components=[{members}],isolation='mpk-switched-stack'}}"
+        );
+        let warning =
+            format!("`top` requires `calls = \"api\"`, and {offenders} may call anything");
+        assert_eq!(desk.warnings(&options), json!([warning]));
+    }
+    assert_eq!(desk.layout(""), "system: overseer +cfi | wild*: wild");
+}

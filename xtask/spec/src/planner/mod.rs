@@ -124,7 +124,7 @@ pub fn plan(request: &Request) -> Result<Outcome, Error> {
     if let Err(error) = problem.judge(&layout.profile) {
         return Err(error.help(match least {
             Some(option) => format!("`{option}` gives a layout that meets every requirement"),
-            None => "no choice of hardening that was tried helps: change the profile's own placements or settings".into(),
+            None => "no hardening that was tried helps: change the profile's own layout".into(),
         }));
     }
     let mut choices = trials.choices;
@@ -195,9 +195,7 @@ impl Trials<'_> {
             kept.remove(name);
             let trial = self.attempt(&kept);
             let (before, after) = (&self.choices[best], &self.choices[trial]);
-            if before.refusal.is_some() && after.refusal.is_none()
-                || after.refusal.is_none() && will_do(before, after)
-            {
+            if after.refusal.is_none() && (before.refusal.is_some() || will_do(before, after)) {
                 best = trial;
             } else {
                 kept.insert(name.clone());

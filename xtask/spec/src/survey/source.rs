@@ -333,11 +333,13 @@ fn exports_code(tokens: &[TokenTree]) -> bool {
                 && is_punct(&pair[1], '!')
                 && !is_word(&pair[0], "macro_rules")
         });
+        // Within one of these, a macro gives only a type or a value.
+        let is_expansion = is_call && !["static", "const", "fn"].into_iter().any(has);
         let is_public =
             has("pub") && ["fn", "mod", "use", "trait", "type", "static"].into_iter().any(has);
         is_public && !is_marked("gate")
             || has("impl") && has_methods()
             || is_marked("macro_export")
-            || is_call && !has("pub") && !has("static") && !has("const") && !has("fn")
+            || is_expansion
     })
 }

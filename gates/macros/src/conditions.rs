@@ -61,11 +61,11 @@ impl Postconditions {
         if written.is_empty() {
             return Self::default();
         }
-        let is_mentioned = |(name, _): &(Ident, _)| {
+        let is_mentioned = |(name, _): &&(Ident, _)| {
             written.iter().any(|(_, condition)| mentions(condition.to_token_stream(), name))
         };
         let (names, types): (Vec<_>, Vec<_>) =
-            gate.parameters.iter().cloned().filter(is_mentioned).unzip();
+            gate.parameters.iter().filter(is_mentioned).cloned().unzip();
         let kept: Vec<_> = names
             .iter()
             .map(|name| local(&format!("kept_{}", quote!(#name)).replace('#', "_")))

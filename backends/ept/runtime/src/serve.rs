@@ -90,7 +90,7 @@ fn reply_by_ring(end: End, caller: u16, reply: Reply, has_yielded: bool) -> Resu
 
 /// Copies a call into the running thread's slot.
 #[inline(always)]
-fn receive(mut waiter: Waiter) -> Result<Call, Lost> {
+fn receive(waiter: Waiter) -> Result<Call, Lost> {
     let end = waiter.end;
     end.state().in_transit.set(true);
     loop {

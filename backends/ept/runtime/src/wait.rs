@@ -1,5 +1,7 @@
 //! Waits for the other end of a channel: a short spin, then sleep, and never past its timeout.
 
+use core::cell::Cell;
+
 use gates::wire::Trampoline;
 use monitor::peer;
 use sched::Bells;
@@ -42,23 +44,23 @@ impl Spin {
 }
 
 /// The waits of one call, or of one reply.
-#[derive(Clone, Copy)]
 pub struct Waiter {
     pub end: End,
     /// The call has blocked, so other threads may run.
     pub yields: bool,
-    began_ns: u64,
-    reprieved: bool,
+    began_ns: Cell<u64>,
+    reprieved: Cell<bool>,
 }
 
 impl Waiter {
     #[inline(always)]
     pub fn new(end: End) -> Self {
-        Self { end, yields: false, began_ns: peer::watch_ns(), reprieved: false }
+        Self { end, yields: false, began_ns: peer::watch_ns().into(), reprieved: false.into() }
     }
 
     fn is_overdue(&self) -> bool {
-        (1..=peer::watch_ns() - self.began_ns).contains(&link(self.end.channel.link).timeout_ns)
+        (1..=peer::watch_ns() - self.began_ns.get())
+            .contains(&link(self.end.channel.link).timeout_ns)
     }
 
     fn check_live(&self) -> Result<(), Lost> {
@@ -77,12 +79,16 @@ impl Waiter {
         self.check_live()
     }
 
-    /// [`Self::check`] after a message that is not the last. One that is found late may have lain
-    /// there while this thread could not look, so the peer gets its time once more for the rest.
-    pub fn check_sender(&mut self) -> Result<(), Lost> {
-        if self.is_overdue() && !core::mem::replace(&mut self.reprieved, true) {
-            self.began_ns = peer::watch_ns();
+    /// For when this thread may have kept the peer waiting: if the time is up, it is given once more.
+    fn reprieve(&self) {
+        if self.is_overdue() && !self.reprieved.replace(true) {
+            self.began_ns.set(peer::watch_ns());
         }
+    }
+
+    /// [`Self::check`] after a message that is not the last, and that may have lain there for long.
+    pub fn check_sender(&self) -> Result<(), Lost> {
+        self.reprieve();
         self.check()
     }
 
@@ -91,7 +97,7 @@ impl Waiter {
         if self.end.push(body, thread, data) {
             return Ok(());
         }
-        self.linger(&mut move || self.end.push(body, thread, data))
+        self.linger(&mut move || self.end.push(body, thread, data)).inspect(|()| self.reprieve())
     }
 
     /// Returns as soon as `done` has said yes. It is asked only while the session lasts.
@@ -104,20 +110,21 @@ impl Waiter {
     fn linger(&self, done: &mut dyn FnMut() -> bool) -> Result<(), Lost> {
         let (end, rank) = (&self.end, self.end.channel.rank);
         let (mut spin, mut nudged) = (Spin::default(), false);
+        let served = |any: bool| any.then(|| self.reprieve()).is_some();
         loop {
             self.check_live()?;
             if look_for(|| done().then_some(())).is_some() {
                 return Ok(());
             }
             self.check()?;
-            if !self.yields && (serve::tend(rank) || !spin.is_over()) {
+            if !self.yields && (served(serve::tend(rank)) || !spin.is_over()) {
                 continue;
             }
             // The thread that was watching at the other end may have blocked in a call since.
             if !core::mem::replace(&mut nudged, true) {
                 end.notify();
             }
-            if !self.yields && tend_neighbours(rank) {
+            if !self.yields && served(tend_neighbours(rank)) {
                 continue;
             }
             self.check_live()?;

@@ -11,7 +11,7 @@ use crate::{REDIS, load, root};
 fn read_back(profile: &Profile) -> Profile {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(format!("{}.toml", profile.name));
-    fs::write(&path, profile_text(root(), profile, &profile.compartments)).unwrap();
+    fs::write(&path, profile_text(profile.clone(), &profile.compartments).unwrap()).unwrap();
     load(path.to_str().unwrap(), &[])
 }
 

@@ -34,7 +34,7 @@ pub fn measure(arguments: &Arguments, other: &str, setup: bool) -> Result<Report
     let bench = arguments.bench(&profile, setup)?;
     let scratch = tempfile::tempdir().map_err(Failure::during("make a temporary folder"))?;
     let path = scratch.path().join("baseline.toml");
-    folder::write(&path, &lab::baseline_text(&space))?;
+    folder::write(&path, &lab::baseline_text(&space)?)?;
 
     let progress = Progress::new();
     progress.step(&format!("Building the baseline and {other}"));

@@ -74,9 +74,9 @@ fn is_input(command: &str, word: &str) -> bool {
 
 /// The profile of a space's baseline. It is only a yardstick, so it need meet no assertion or
 /// specification.
-pub fn baseline_text(space: &Space) -> String {
+pub fn baseline_text(space: &Space) -> Result<String, profile::Error> {
     let profile = Profile { assertions: Vec::new(), strict: false, ..space.profile(BASELINE) };
-    profile_text(crate::root(), &profile, &[])
+    profile.to_toml()
 }
 
 struct Built {
@@ -115,13 +115,13 @@ impl<'a> Workshop<'a> {
         folder: Folder,
     ) -> Result<Self, Failure> {
         for (index, it) in space.configurations.iter().enumerate() {
-            let text = profile_text(crate::root(), &space.profile(index), &original.compartments);
+            let text = profile_text(space.profile(index), &original.compartments)?;
             folder::write(&folder.profile(&it.name), &format!("# {}\n{text}", it.description()))?;
         }
         let (progress, path) = (Progress::new(), folder.profile("baseline"));
         let count = space.configurations.len();
         progress.step(&format!("Building the baseline of {count} configurations"));
-        folder::write(&path, &baseline_text(space))?;
+        folder::write(&path, &baseline_text(space)?)?;
         let baseline = Built::new(&path, &bench.identity());
         let baseline = baseline.map_err(Failure::during("build the baseline"))?;
         let built = HashMap::new();

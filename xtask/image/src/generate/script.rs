@@ -135,11 +135,15 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
     let from_gates = |name: &str| vec![format!("KEEP({GATES_OBJECT}(\"{name}\"))")];
     match part {
         Part::Code => {
-            let rules = vec![
+            let mut rules = vec![
                 from(".text .text.*"),
                 format!("KEEP({})", from(".init")),
                 format!("KEEP({})", from(".fini")),
             ];
+            // A check reads the four bytes before its target, even if that is first and has no hash.
+            if plan.compartments.iter().any(|it| it.name == group && it.has(Hardening::Cfi)) {
+                rules.insert(0, "LONG(0xcccccccc)".into());
+            }
             vec![section("text", false, rules)]
         }
         Part::Constants => {

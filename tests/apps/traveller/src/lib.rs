@@ -40,7 +40,7 @@ pub fn main() -> i32 {
             ("handles", _) => handles(),
             ("bells", _) => bells(),
             ("own-secret", seed) => far::keep_secret(seed),
-            ("far-secret", seed) => far::plant(seed).expect("far is up"),
+            ("far-secret", seed) => far::plant(seed).map(|()| far::keep(seed)).expect("far is up"),
             ("stay", _) => stay(),
             _ => panic!("no such action: {action}"),
         }

@@ -32,7 +32,7 @@ pub fn end_thread() -> ! {
 
 /// Leaves the square of `seed` in the calling compartment's heap. It is in no image and no argument.
 pub fn keep_secret(seed: u64) {
-    black_box(Box::leak(Box::new(seed.wrapping_mul(seed))));
+    keep(seed.wrapping_mul(seed));
 }
 
 /// Keeps the calling VM's CPU.
@@ -41,8 +41,14 @@ pub fn spin(duration_ns: u64) {
     while monitor::now_ns() < deadline_ns {}
 }
 
+/// Leaves `word` in the calling compartment's heap.
+pub fn keep(word: u64) {
+    black_box(Box::leak(Box::new(word)));
+}
+
 #[gate]
 pub fn plant(seed: u64) -> Result<(), Fault> {
+    keep(seed);
     keep_secret(seed);
     Ok(())
 }

@@ -123,7 +123,7 @@ fn holds(dump: &[u8], word: u64) -> bool {
 
 fn a_secret_in_one_vms_heap_is_in_no_other_vms_memory(platform: Platform) {
     const SEEDS: [u64; 2] = [0x5ec2_e7c0_de00_a115, 0xfa2a_5ec2_e7c0_de03];
-    // For each process, whether it holds the application's secret, `far`'s, and what passed between them.
+    // For each process, whether it holds the application's secret, `far`'s, and a word that both keep.
     let holdings = |isolations: &[(&str, &str)]| {
         let [own, far] = SEEDS;
         let [keep, send] = [format!("own-secret={own}"), format!("far-secret={far}")];

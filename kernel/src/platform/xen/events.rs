@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use abi::layout::PAGE_BYTES;
 use spin::Once;
 
+use super::rings::Duplex;
 use super::clock::{SystemTime, WallClock};
 use super::hypercall::{self, Domain, Family, Parameter, SELF};
 use super::physical::{self, Space};
@@ -153,6 +154,18 @@ impl Port {
             let mut poll = [&raw const self.0 as u64, 1, deadline_ns.unwrap_or(0)];
             // SAFETY: Xen only reads these. A failure makes this a busy wait.
             let _ = unsafe { hypercall::operate(Family::Scheduler, SCHEDOP_POLL, &mut poll) };
+        }
+    }
+
+    /// Puts all of `bytes` in the `ring` that this port serves. The last event is left to the caller.
+    pub fn send_all(self, ring: &mut Duplex, mut bytes: &[u8]) {
+        loop {
+            bytes = &bytes[ring.send(bytes)..];
+            if bytes.is_empty() {
+                return;
+            }
+            self.notify();
+            self.sleep_until(None, || ring.room() != 0);
         }
     }
 }

@@ -114,15 +114,8 @@ fn request(kind: u32, payload: &str) -> Option<Vec<u8>> {
 }
 
 impl Store {
-    fn send(&mut self, mut bytes: &[u8]) {
-        loop {
-            bytes = &bytes[self.ring.send(bytes)..];
-            if bytes.is_empty() {
-                return;
-            }
-            self.port.notify();
-            self.port.sleep_until(None, || self.ring.room() != 0);
-        }
+    fn send(&mut self, bytes: &[u8]) {
+        self.port.send_all(&mut self.ring, bytes);
     }
 
     fn receive(&mut self, buffer: &mut [u8]) {

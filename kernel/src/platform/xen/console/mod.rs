@@ -155,15 +155,8 @@ pub fn finish() {
 
 impl Console {
     /// Leaves the last event to the caller, as the daemon takes only 150 a second.
-    fn queue(&mut self, mut bytes: &[u8]) {
-        loop {
-            bytes = &bytes[self.ring.send(bytes)..];
-            if bytes.is_empty() {
-                return;
-            }
-            self.port.notify();
-            self.port.sleep_until(None, || self.ring.room() != 0);
-        }
+    fn queue(&mut self, bytes: &[u8]) {
+        self.port.send_all(&mut self.ring, bytes);
     }
 
     /// `xl console` makes its terminal raw, so a new line needs a carriage return.

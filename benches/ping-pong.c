@@ -11,6 +11,8 @@
 #include <string.h>
 #include <x86intrin.h>
 
+#include "time-stamp.h"
+
 /* Some CPUs fetch cache lines in pairs, so each word has two to itself. */
 enum { TRIPS = 2000, PLACES = 64, SPACING_BYTES = 128 };
 
@@ -52,13 +54,6 @@ static void *answer(void *cpu) {
         }
     }
     return NULL;
-}
-
-static uint64_t time_stamp(void) {
-    _mm_lfence();
-    uint64_t cycles = __rdtsc();
-    _mm_lfence();
-    return cycles;
 }
 
 static uint64_t time_trips(void) {

@@ -12,7 +12,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <x86intrin.h>
+
+#include "time-stamp.h"
 
 /* The first pass refills the caches and predictors, and the last is the sample. */
 enum { TRIPS = 500, PASSES = 2 };
@@ -46,13 +47,6 @@ static void *partner(void *unused) {
         give_turn(MAIN);
     }
     return unused;
-}
-
-static uint64_t time_stamp(void) {
-    _mm_lfence();
-    uint64_t cycles = __rdtsc();
-    _mm_lfence();
-    return cycles;
 }
 
 static uint64_t time_trips(void) {

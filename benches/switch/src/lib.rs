@@ -5,13 +5,10 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-extern crate alloc;
-
-use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use gates::{Fault, Sink};
+use gates::Fault;
 use sched::{Bells, Error, FOREVER};
 
 /// The first pass refills the caches and predictors, and the last is the sample.
@@ -22,7 +19,7 @@ const PONG: Bells = Bells::from_bits(1 << 17);
 static IS_PARTNERS_TURN: AtomicBool = AtomicBool::new(false);
 
 pub fn main() -> i32 {
-    while let Some(line) = read_line() {
+    while let Some(line) = cases::read_line() {
         let (name, sample) = match &line[..] {
             b"yield" => ("yield", time::<false>()),
             b"block" => ("block", time::<true>()),
@@ -67,19 +64,4 @@ extern "C" fn partner<const BLOCKS: bool>(_: u64) -> ! {
 #[inline(always)]
 fn give_way<const BLOCKS: bool>(rung: Bells, awaited: Bells) -> Result<(), Error> {
     if BLOCKS { sched::ring_and_wait(rung, awaited, FOREVER).map(drop) } else { sched::yield_now() }
-}
-
-/// `None` at the end of the input.
-fn read_line() -> Option<Vec<u8>> {
-    let (mut line, mut byte) = (Vec::new(), [0]);
-    loop {
-        match console::read(&mut Sink::new(&mut byte)) {
-            Ok(1) if byte == *b"\n" => return Some(line),
-            Ok(1) => line.extend(byte),
-            Err(console::Error::WouldBlock) => {
-                sched::wait(Bells::CONSOLE_INPUT, FOREVER).ok()?;
-            }
-            _ => return None,
-        }
-    }
 }

@@ -5,13 +5,9 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-extern crate alloc;
-
-use alloc::vec::Vec;
 use core::hint::black_box;
 
-use gates::{Fault, Sink};
-use sched::{Bells, FOREVER};
+use gates::Fault;
 use timing::{SEGMENT_BYTES, cycles};
 
 type Case = (&'static str, fn() -> Result<u64, Fault>);
@@ -28,7 +24,7 @@ fn time_slice(bytes: &[u8]) -> Result<u64, Fault> {
 }
 
 pub fn main() -> i32 {
-    while let Some(line) = read_line() {
+    while let Some(line) = cases::read_line() {
         let Some((name, time)) = CASES.iter().find(|(name, _)| name.as_bytes() == line) else {
             console::eprintln!("remote: there is no case `{}`", line.escape_ascii());
             return 2;
@@ -43,19 +39,4 @@ pub fn main() -> i32 {
         }
     }
     0
-}
-
-/// `None` at the end of the input.
-fn read_line() -> Option<Vec<u8>> {
-    let (mut line, mut byte) = (Vec::new(), [0]);
-    loop {
-        match console::read(&mut Sink::new(&mut byte)) {
-            Ok(1) if byte == *b"\n" => return Some(line),
-            Ok(1) => line.extend(byte),
-            Err(console::Error::WouldBlock) => {
-                sched::wait(Bells::CONSOLE_INPUT, FOREVER).ok()?;
-            }
-            _ => return None,
-        }
-    }
 }

@@ -9,6 +9,7 @@ use backend::symbol;
 use profile::Hardening;
 
 use crate::compile::Compiler;
+use crate::generate::remote::Agreement;
 use crate::generate::{self, script};
 use crate::hardening::{self, cfi};
 use crate::plan::Plan;
@@ -23,6 +24,26 @@ pub struct Objects<'a> {
     /// For calls between VMs, if there are several.
     pub runtime: Option<PathBuf>,
     pub compartments: BTreeMap<&'a str, PathBuf>,
+}
+
+/// What the objects show. It is the same for every VM.
+struct Contents<'a> {
+    summaries: BTreeMap<&'a str, Summary>,
+    runtime: Option<(&'a PathBuf, Summary)>,
+    agreement: Agreement,
+}
+
+impl<'a> Contents<'a> {
+    fn read(system: &Plan, objects: &'a Objects) -> Result<Self> {
+        let summaries =
+            objects.compartments.iter().map(|(&name, it)| Ok((name, symbols::summarize(it)?)));
+        let summaries = summaries.collect::<Result<BTreeMap<_, _>>>()?;
+        let runtime =
+            objects.runtime.as_ref().map(|it| symbols::summarize(it).map(|summary| (it, summary)));
+        let runtime = runtime.transpose()?;
+        let agreement = calls::between_vms(system, &summaries, &objects.compartments)?;
+        Ok(Self { summaries, runtime, agreement })
+    }
 }
 
 /// Links each VM's image, unless it is up to date.
@@ -47,6 +68,8 @@ pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Resu
     let generator = PathBuf::from("/proc/self/exe");
     let inputs = units.values().chain(&objects.runtime).chain([&objects.monitor, &generator]);
     let stamps = inputs.map(|file| stamp(file)).collect::<Result<String>>()?;
+    // Nothing is read if every image is up to date.
+    let mut contents = None;
     let image = |plan: &Plan| {
         let suffix = match plan.ties.vm {
             0 => String::new(),
@@ -54,7 +77,11 @@ pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Resu
         };
         let image = folder.join(format!("{name}{suffix}.elf"));
         refresh(&image, &format!("{stamps}{:?}", system.edges), |output| {
-            Linker { request, compiler, objects, plan }.link(&folder, &suffix, output)
+            let contents = match &mut contents {
+                Some(contents) => contents,
+                unread => unread.insert(Contents::read(system, objects)?),
+            };
+            Linker { request, compiler, objects, contents, plan }.link(&folder, &suffix, output)
         })
         .context("cannot link the image")?;
         Ok(image)
@@ -66,6 +93,7 @@ struct Linker<'a> {
     request: &'a Request<'a>,
     compiler: &'a Compiler<'a>,
     objects: &'a Objects<'a>,
+    contents: &'a Contents<'a>,
     /// That of one VM of the request's.
     plan: &'a Plan,
 }
@@ -77,15 +105,10 @@ impl Linker<'_> {
             request: &Request { plan: system, stats, progress, .. },
             compiler,
             objects,
+            contents: Contents { summaries, runtime, agreement },
             plan,
         } = *self;
         progress("Linking");
-        let summaries =
-            objects.compartments.iter().map(|(&name, it)| Ok((name, symbols::summarize(it)?)));
-        let summaries = summaries.collect::<Result<BTreeMap<_, _>>>()?;
-        let runtime =
-            objects.runtime.as_ref().map(|it| symbols::summarize(it).map(|summary| (it, summary)));
-        let runtime = runtime.transpose()?;
 
         // The script names objects by compartment, so the user's paths never reach it.
         let scratch = tempfile::tempdir_in(folder)?;
@@ -115,9 +138,8 @@ impl Linker<'_> {
                 untyped.push((name, cfi::untyped_functions(object)?));
             }
         }
-        conditions::trust_unwalled(plan, &summaries, &mut calls);
-        let agreement = calls::between_vms(system, &summaries, &objects.compartments)?;
-        let mut assembly = generate::assembly(plan, &agreement, &calls, &floats, stats);
+        conditions::trust_unwalled(plan, summaries, &mut calls);
+        let mut assembly = generate::assembly(plan, agreement, &calls, &floats, stats);
         assembly.extend(untyped.iter().map(|(name, functions)| cfi::reserve(name, functions)));
         fs::write(folder.join(format!("gates{suffix}.S")), &assembly)?;
         assemble(compiler, scratch, &assembly)?;

@@ -54,6 +54,9 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::Resume if first == 0 => Rights::empty(),
         Call::Map | Call::Protect | Call::Unmap | Call::Discard => Rights::SUPERVISE,
         Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
+        Call::NewSpace | Call::ReleaseSpace | Call::CreateThreadIn => Rights::SUPERVISE,
+        Call::CopySpace | Call::Show | Call::NewObject | Call::CopyObject => Rights::SUPERVISE,
+        Call::DiscardObject | Call::FreezeObject | Call::ReleaseObject => Rights::SUPERVISE,
         Call::ConsoleRead | Call::ConsoleWrite => Rights::CONSOLE,
         Call::Entropy => Rights::ENTROPY,
         Call::Folder => Rights::HOST_FILES,
@@ -133,6 +136,14 @@ fn dispatch(
             return threads::resume(replacement).map(Outcome::Leave);
         }
         Call::SetTls => done(threads::set_app_fs_base(a)?),
+
+        Call::NewSpace | Call::ReleaseSpace | Call::CreateThreadIn | Call::CopySpace => {
+            return Err(Error::Absent);
+        }
+        Call::Show | Call::NewObject | Call::CopyObject => return Err(Error::Absent),
+        Call::DiscardObject | Call::FreezeObject | Call::ReleaseObject => {
+            return Err(Error::Absent);
+        }
 
         Call::ConsoleRead if b == 0 => 0,
         Call::ConsoleRead => Machine::console_read(borrow_mut(caller, a, b)?)? as u64,

@@ -41,6 +41,16 @@ numbered! {
         Notify,
         AwaitPeer,
         GiveUp,
+        NewSpace,
+        ReleaseSpace,
+        CreateThreadIn,
+        CopySpace,
+        NewObject,
+        CopyObject,
+        DiscardObject,
+        FreezeObject,
+        ReleaseObject,
+        Show,
     }
 }
 
@@ -82,7 +92,7 @@ bitflags! {
         const SIGNALS = 1 << 8;
     }
 
-    /// How memory may be used. Writable and executable at once is refused.
+    /// How memory may be used. Writable and executable at once needs `insecure-writable-code`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     #[repr(transparent)]
     pub struct Protection: u64 {
@@ -143,4 +153,14 @@ pub struct Descriptor {
 pub struct Memory {
     pub total_bytes: u64,
     pub free_bytes: u64,
+}
+
+/// Which pages of a memory object to map, and how.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct View {
+    pub object: u64,
+    pub offset: u64,
+    /// The bits of a [`Protection`].
+    pub protection: u64,
 }

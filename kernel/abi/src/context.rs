@@ -22,6 +22,11 @@ numbered! {
         /// For the scheduler only: the compartment that this thread began in has been restarted, and
         /// may run again at the time given as the trap's detail.
         Orphaned,
+        /// A process other than the first has run into a wall or a hardening check, which the monitor
+        /// has reported. It has to end.
+        Violation,
+        /// A process other than the first has taken more memory than there is. It has to end.
+        OutOfMemory,
     }
 }
 

@@ -23,6 +23,11 @@ pub const APP_SPACE: Range<u64> = 0x1_0000..0x400_0000_0000;
 pub const IMAGE_PHYSICAL_BASE: u64 = 0x10_0000;
 
 pub const MAX_THREADS: usize = 1024;
+/// Address spaces. Each process has one, unless it shares its parent's.
+pub const MAX_SPACES: usize = MAX_THREADS;
+/// Memory objects, and the most that one holds.
+pub const MAX_OBJECTS: usize = 8192;
+pub const MAX_OBJECT_BYTES: u64 = 1 << 40;
 pub const MAX_COMPARTMENTS: usize = 64;
 pub const MAX_VMS: usize = 8;
 

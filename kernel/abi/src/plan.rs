@@ -288,4 +288,19 @@ pub struct App {
     pub tls_bytes: u64,
     pub tls_align: u64,
     pub main_stack_bytes: u64,
+    /// In an image that loads Linux programs, where its [`Exports`] are. Otherwise [`NONE`].
+    pub exports: u64,
+    /// Not zero with `insecure-writable-code`.
+    pub writable_code: u64,
+}
+
+/// What the application's compartment offers the programs that are loaded into it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Exports {
+    /// The routines that stand in for a rewritten `syscall` and a rewritten `XRSTOR`.
+    pub system_call: u64,
+    pub restore_vectors: u64,
+    /// The ELF header of the vDSO.
+    pub vdso: u64,
 }

@@ -59,6 +59,38 @@ pub enum Exit {
     App(&'static Context),
 }
 
+/// Address spaces and memory objects, which [`crate::spaces`] and [`crate::objects`] number.
+///
+/// Space 0 exists at boot. Spaces differ in [`crate::spaces::private_ranges`], and may differ in the
+/// stacks of the threads that the plan did not start, which are used only from a thread's own space.
+/// The memory methods of [`Platform`] act on the current space.
+pub trait Spaces {
+    /// Makes `child` a copy of the current space. Without `with_memory`, its
+    /// [`abi::layout::APP_SPACE`] is empty. On failure nothing has changed.
+    fn fork(child: usize, with_memory: bool) -> Result<(), Error>;
+    /// Goes on in another space. With `ending`, the one that is left ends.
+    fn enter(from: usize, to: usize, ending: bool);
+
+    /// An object is zeros, and takes memory as it is written.
+    fn create_object(object: usize, bytes: u64) -> Result<(), Error>;
+    /// The buffers are the monitor's or a compartment's, and may be lazily backed.
+    fn read_object(object: usize, offset: u64, room: &mut [u8]) -> Result<(), Error>;
+    fn write_object(object: usize, offset: u64, data: &[u8]) -> Result<(), Error>;
+    /// Frees whole pages, which then read as zero in every mapping too.
+    fn discard_object(object: usize, offsets: Range<u64>) -> Result<(), Error>;
+    /// The number is free again at once. The pages last until their last mapping goes.
+    fn release_object(object: usize);
+    /// Replaces a range with an object's pages from `offset` on. Unless `shared`, a page is copied
+    /// when it is written, however it became writable, and the object no longer changes.
+    fn show(
+        range: Range<u64>,
+        protection: Protection,
+        key: u64,
+        source: (usize, u64),
+        shared: bool,
+    ) -> Result<(), Error>;
+}
+
 /// A kind of machine. Ranges are page-aligned, and the caller has checked whose they are.
 pub trait Platform {
     /// The public page, at an address where the monitor can write it.
@@ -80,7 +112,8 @@ pub trait Platform {
     /// Frees the memory behind a range and leaves it mapped.
     fn discard(range: Range<u64>) -> Result<(), Error>;
     fn memory() -> Memory;
-    /// Whether the monitor can read this address of the application's without a fault.
+    /// Whether the monitor can read this address of the application's without a fault that ends the
+    /// run.
     fn is_readable(address: u64) -> bool;
 
     /// A steady clock in nanoseconds, against which the time-stamp counter is calibrated.

@@ -2,20 +2,73 @@
 //!
 //! Addresses and lengths are multiples of the page size, within [`APP_SPACE`].
 
-use abi::call::Call;
+use abi::call::{Call, View};
 pub use abi::call::{Error, Protection};
 pub use abi::context::{Context, Registers, Trap};
 pub use abi::layout::APP_SPACE;
 
+use crate::object::Object;
 use crate::raw::{call, diverge};
 
-/// One process's view of [`APP_SPACE`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One process's view of [`APP_SPACE`], and its copy of the linked application's statics.
+///
+/// A thread stays in one space, and only there can it follow the application's pointers. The calls
+/// below work on any space, and cost two changes of space on one that is not the caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Space(u64);
 
 impl Space {
     /// The address space that exists at boot.
     pub const INITIAL: Self = Self(0);
+
+    /// A copy of this space, whose private pages are copied as either side writes them.
+    pub fn fork(self) -> Result<Self, Error> {
+        call(Call::NewSpace, [self.0, 1]).map(|number| Self(number as u64))
+    }
+
+    /// Like [`Self::fork`], with nothing mapped in [`APP_SPACE`].
+    pub fn fork_empty(self) -> Result<Self, Error> {
+        call(Call::NewSpace, [self.0, 0]).map(|number| Self(number as u64))
+    }
+
+    /// Gives up the handle. The space ends with its last thread. [`Self::INITIAL`] is refused.
+    pub fn release(self) -> Result<(), Error> {
+        call(Call::ReleaseSpace, [self.0]).map(drop)
+    }
+
+    /// Like [`crate::thread::create`], for a thread of this space.
+    pub fn create_thread(
+        self,
+        function: extern "C" fn(u64) -> !,
+        argument: u64,
+    ) -> Result<usize, Error> {
+        call(Call::CreateThreadIn, [function as usize as u64, argument, self.0])
+    }
+
+    /// Copies from this space, where the range must be readable, to the caller's own memory.
+    pub fn read(self, address: u64, room: &mut [u8]) -> Result<(), Error> {
+        let (own, bytes) = (room.as_mut_ptr() as u64, room.len() as u64);
+        call(Call::CopySpace, [self.0, address, own, bytes, 0]).map(drop)
+    }
+
+    /// Copies to this space, where the range must be writable.
+    pub fn write(self, address: u64, data: &[u8]) -> Result<(), Error> {
+        call(Call::CopySpace, [self.0, address, data.as_ptr() as u64, data.len() as u64, 1])
+            .map(drop)
+    }
+
+    /// Replaces a range with the pages of `object` from `offset` on, which has to have that many.
+    pub fn show(
+        self,
+        address: u64,
+        bytes: u64,
+        protection: Protection,
+        object: &Object,
+        offset: u64,
+    ) -> Result<(), Error> {
+        let view = View { object: object.0, offset, protection: protection.bits() };
+        call(Call::Show, [self.0, address, bytes, &raw const view as u64]).map(drop)
+    }
 
     /// Replaces a range with zero pages, which take memory only once touched. Unless `overcommit`
     /// is set, a writable range larger than the free memory is [`Error::OutOfMemory`].
@@ -30,6 +83,9 @@ impl Space {
     }
 
     /// Changes the protection of a range that is wholly mapped.
+    ///
+    /// Behind walls, pages become private copies as they become executable. One that has the bytes of
+    /// `WRPKRU` or `XRSTOR` is then run an instruction at a time, and those two are invalid there.
     pub fn protect(self, address: u64, bytes: u64, protection: Protection) -> Result<(), Error> {
         call(Call::Protect, [self.0, address, bytes, protection.bits()]).map(drop)
     }
@@ -39,7 +95,7 @@ impl Space {
         call(Call::Unmap, [self.0, address, bytes]).map(drop)
     }
 
-    /// Frees the memory behind a mapped range, which then reads as zero.
+    /// Frees the memory behind a range from [`Self::map`], which then reads as zero.
     pub fn discard(self, address: u64, bytes: u64) -> Result<(), Error> {
         call(Call::Discard, [self.0, address, bytes]).map(drop)
     }

@@ -9,6 +9,7 @@ pub mod app;
 pub mod device;
 pub mod finding;
 pub mod folder;
+pub mod object;
 pub mod peer;
 mod raw;
 pub mod thread;

@@ -95,9 +95,12 @@ fn describe(fault: Trap) -> (Signal, u32, &'static str) {
         Trap::DivideError => (Signal::ARITHMETIC, linux::FPE_INTDIV, "division error"),
         Trap::FloatingPoint => (Signal::ARITHMETIC, linux::FPE_FLTINV, "floating-point exception"),
         Trap::Breakpoint => (Signal::BREAKPOINT, linux::SI_KERNEL, "breakpoint"),
-        Trap::Protection | Trap::Tick | Trap::SystemCall | Trap::Orphaned => {
-            (Signal::SEGMENTATION, linux::SI_KERNEL, "protection fault")
-        }
+        Trap::Violation
+        | Trap::OutOfMemory
+        | Trap::Protection
+        | Trap::Tick
+        | Trap::SystemCall
+        | Trap::Orphaned => (Signal::SEGMENTATION, linux::SI_KERNEL, "protection fault"),
     }
 }
 

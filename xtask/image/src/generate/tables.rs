@@ -89,6 +89,8 @@ fn app(plan: &Plan) -> Words {
         parts,
         tls,
         hex(plan.compartments[0].stack_bytes),
+        hex(NONE),
+        word(0),
     ]
     .concat()
 }

@@ -11,19 +11,19 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::names::name_of;
 use super::run_plain;
-use super::table::{CALLS, Run};
+use super::table::{Run, all};
 use crate::errno::{EBADF, EFAULT, ENOSYS, Result};
 use crate::memory::Pointer;
 use crate::thread::Thread;
 use crate::thread::testing::{MEMORY_BYTES, threads};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/system-calls.md");
-const MARKER: &str = "<!-- The rest is generated from crates/os/posix/src/calls/table.rs. -->\n";
+const MARKER: &str = "<!-- The rest is generated from crates/os/posix/src/calls/table/. -->\n";
 
 fn generated_part() -> String {
-    let mut text =
-        format!("\n{} calls are implemented. Those marked * always trap.\n", CALLS.len());
-    for calls in CALLS.chunk_by(|a, b| a.topic_and_note.0 == b.topic_and_note.0) {
+    let all: std::vec::Vec<_> = all().collect();
+    let mut text = format!("\n{} calls are implemented. Those marked * always trap.\n", all.len());
+    for calls in all.chunk_by(|a, b| a.topic_and_note.0 == b.topic_and_note.0) {
         let topic = calls[0].topic_and_note.0;
         write!(
             text,
@@ -103,7 +103,7 @@ fn no_arguments_make_a_call_panic() {
         linux::AT_FDCWD as u64,
     ];
     let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
-    let calls = CALLS.iter().filter(|it| !LEFT_OUT.contains(&it.number));
+    let calls = all().filter(|it| !LEFT_OUT.contains(&it.number));
     let mut succeeded = BTreeSet::new();
     for _ in 0..100 {
         let ([thread], base) = threads();
@@ -133,7 +133,7 @@ fn no_arguments_make_a_call_panic() {
         }
     }
     assert!(
-        succeeded.len() > CALLS.len() / 2,
+        succeeded.len() > all().count() / 2,
         "only {} calls got past their checks",
         succeeded.len()
     );

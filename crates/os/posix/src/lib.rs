@@ -22,9 +22,13 @@ mod file;
 mod futex;
 mod global;
 mod housekeeper;
+#[allow(dead_code)]
+mod ipc;
 mod layouts;
 mod memory;
 mod process;
+#[allow(dead_code)]
+mod sandbox;
 mod signal;
 mod sleep;
 mod socket;

@@ -1,0 +1,6 @@
+//! System V message queues, semaphores and shared memory (sysvipc(7)).
+
+use crate::process::Process;
+
+/// Undoes what a process has done to semaphores with `SEM_UNDO`.
+pub fn on_exit(_process: &Process) {}

@@ -45,7 +45,8 @@ fn launch(app: &App, process: &Rc<Process>, input: &Rc<Watchers>) -> Result<()> 
     process.install(ConsoleOutput::new(console::Stream::Output), O_WRONLY)?;
     process.install(ConsoleOutput::new(console::Stream::Error), O_WRONLY)?;
 
-    let mut memory = process.memory.borrow_mut();
+    let memory = process.memory().ok_or(EIO)?;
+    let mut memory = memory.borrow_mut();
     for (span, protection) in [
         (app.code, Protection::READ | Protection::EXECUTE),
         (app.constants, Protection::READ),

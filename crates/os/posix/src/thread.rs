@@ -30,6 +30,8 @@ static THREADS: Global<[Option<Rc<Thread>>; MAX_THREADS]> =
 pub struct Thread {
     pub id: i32,
     pub process: Rc<Process>,
+    /// Its process's, which a thread keeps for life.
+    pub address_space: Rc<RefCell<AddressSpace>>,
     pub waker: Rc<Waker>,
     pub signals: ThreadSignals,
     pub credentials: RefCell<Credentials>,
@@ -48,7 +50,11 @@ pub struct Thread {
 impl Thread {
     fn new(process: &Rc<Process>, index: usize) -> Rc<Self> {
         let thread = Rc::new(Self {
-            id: process.free_thread_id(),
+            id: match process.thread_count() {
+                0 => process.id,
+                _ => crate::process::free_id(false).unwrap_or(i32::MAX),
+            },
+            address_space: process.memory().expect("a process that has ended gets no threads"),
             process: process.clone(),
             waker: Rc::new(Waker::new(index)),
             signals: ThreadSignals::default(),
@@ -99,7 +105,7 @@ impl Thread {
     /// The process's memory. It must be given back before the thread sleeps or yields.
     #[inline]
     pub fn memory(&self) -> RefMut<'_, AddressSpace> {
-        self.process.memory.borrow_mut()
+        self.address_space.borrow_mut()
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! Opening files, and making and removing names.
 
-use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use gates::Sink;
@@ -8,20 +7,15 @@ use linux_raw_sys::general as linux;
 use vfs::OpenFlags;
 
 use crate::errno::{EEXIST, EINVAL, ENOENT, ENOTDIR, EOPNOTSUPP, Result, require};
-use crate::file::{Node, OpenFile, Special};
-use crate::memory::{Pointer, views};
+pub use crate::file::Location;
+use crate::file::OpenFile;
+use crate::memory::Pointer;
 use crate::thread::Thread;
 
 pub type PathPointer = Pointer<u8>;
 
 /// Stands for the working directory where a descriptor is expected.
 pub const HERE: i32 = linux::AT_FDCWD;
-
-/// A path, and the directory that it starts from. That stays open until the thread next sleeps.
-pub struct Location {
-    pub base: Option<vfs::File>,
-    pub path: Vec<u8>,
-}
 
 pub fn read_path(thread: &Thread, pointer: PathPointer) -> Result<Vec<u8>> {
     let memory = thread.memory();
@@ -40,26 +34,7 @@ impl Location {
     }
 
     pub fn of(thread: &Thread, directory: i32, path: Vec<u8>) -> Result<Self> {
-        let base = match directory {
-            _ if path.starts_with(b"/") => None,
-            HERE => thread.process.directory.borrow().clone(),
-            _ => Some(thread.file(directory)?),
-        };
-        let handle =
-            |file: Rc<OpenFile>| file.downcast::<Node>().map(|node| node.file).ok_or(ENOTDIR);
-        Ok(Self { base: base.map(handle).transpose()?, path })
-    }
-
-    pub fn special(&self) -> Option<Special> {
-        Special::find(self.base, &self.path)
-    }
-
-    pub fn open(&self, flags: OpenFlags, mode: u32) -> Result<Node> {
-        let node = vfs::open(self.base, &self.path, flags, mode)?.into();
-        if flags.contains(OpenFlags::TRUNCATE) && !flags.contains(OpenFlags::PATH) {
-            views::cut(&node, 0)?;
-        }
-        Ok(node)
+        Self::resolve(&thread.process, directory, path)
     }
 }
 

@@ -5,9 +5,11 @@ mod console;
 mod counter;
 mod descriptors;
 mod epoll;
+mod location;
 mod node;
 mod pipe;
 mod special;
+mod view;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -20,9 +22,12 @@ pub use counter::EventCounter;
 pub use descriptors::{Descriptors, Slot};
 pub use epoll::Epoll;
 use linux_raw_sys::general as linux;
+pub use location::Location;
 pub use node::{Node, lock_waiters, stat_of};
 pub use pipe::PipeEnd;
 pub use special::{Special, fill_random};
+#[allow(unused_imports)]
+pub use view::View;
 
 use crate::errno::{EBADF, EINVAL, ENOTTY, ESPIPE, Result, require, require_headroom};
 use crate::layouts::Stat;

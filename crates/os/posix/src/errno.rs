@@ -17,6 +17,7 @@ macro_rules! errors {
 }
 
 errors! {
+    EPROTOTYPE ETOOMANYREFS EIDRM ENOMSG E2BIG
     EPERM ENOENT ESRCH EINTR EIO EBADF EAGAIN ENOMEM EACCES EFAULT EEXIST ENODEV ENOTDIR EISDIR
     EINVAL ENFILE EMFILE ENOTTY ENOSPC ESPIPE EPIPE ERANGE ENAMETOOLONG ENOSYS ELOOP ENOTSOCK
     EDESTADDRREQ EMSGSIZE ENOPROTOOPT EPROTONOSUPPORT ESOCKTNOSUPPORT EOPNOTSUPP EAFNOSUPPORT
@@ -55,9 +56,14 @@ pub fn require(condition: bool, error: Errno) -> Result<()> {
 /// Fails unless the heap has room for a few small objects. `Rc` and `BTreeMap` cannot report a failed
 /// allocation, so a call that adds to them for as long as the application likes asks this first.
 pub fn require_headroom() -> Result<()> {
+    require_room(0)
+}
+
+/// Fails unless the heap would still have its headroom after `bytes` were taken from it.
+pub fn require_room(bytes: usize) -> Result<()> {
     const HEADROOM_BYTES: usize = 16 << 10;
     let mut probe = Vec::<u8>::new();
-    probe.try_reserve_exact(HEADROOM_BYTES)?;
+    probe.try_reserve_exact(bytes.saturating_add(HEADROOM_BYTES))?;
     core::hint::black_box(&mut probe);
     Ok(())
 }

@@ -6,13 +6,15 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::boot::Setting;
 use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream};
 use abi::hardening::Finding;
-use abi::layout::{PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
+use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
 use abi::plan::{Compartment, NONE};
 
-use crate::memory::{self, app_protection, app_range, borrow, borrow_mut};
+use crate::memory::{self, borrow, borrow_mut, change_app_range};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::Text;
-use crate::{events, faults, hardening, peers, plan, report, settings, threads};
+use crate::{
+    code, events, faults, hardening, objects, peers, plan, report, settings, spaces, threads,
+};
 
 /// The longest text that a compartment may log or panic with.
 const MAX_LINE_BYTES: u64 = 512;
@@ -53,7 +55,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::Switch | Call::Wait | Call::Revive | Call::Announce => Rights::SCHEDULE,
         Call::Resume if first == 0 => Rights::empty(),
         Call::Map | Call::Protect | Call::Unmap | Call::Discard => Rights::SUPERVISE,
-        Call::ReadContext | Call::Resume | Call::SetTls => Rights::SUPERVISE,
+        Call::ReadContext | Call::Resume | Call::SetTls | Call::Tls => Rights::SUPERVISE,
         Call::NewSpace | Call::ReleaseSpace | Call::CreateThreadIn => Rights::SUPERVISE,
         Call::CopySpace | Call::Show | Call::NewObject | Call::CopyObject => Rights::SUPERVISE,
         Call::DiscardObject | Call::FreezeObject | Call::ReleaseObject => Rights::SUPERVISE,
@@ -67,6 +69,28 @@ fn rights_for(call: Call, first: u64) -> Rights {
     }
 }
 
+/// Whether the application asks for what one process must not do to the others. A loaded program
+/// has no use for the monitor at all, but it can jump to the stub of the code that serves it.
+fn is_beyond_process(caller: &Compartment, call: Call) -> bool {
+    let app = &plan().app;
+    let is_one_of_many = || app.exports != NONE || spaces::current() != spaces::INITIAL;
+    caller.index == app.compartment
+        && spaces::can_fork()
+        && match call {
+            Call::Panic | Call::GrowHeap | Call::Relay | Call::Callback => false,
+            Call::Notify | Call::AwaitPeer | Call::GiveUp | Call::Log => app.exports != NONE,
+            _ => is_one_of_many(),
+        }
+}
+
+/// A line to log or to panic with. The application's may lie in pages that it has not mapped.
+fn line(caller: &Compartment, address: u64, bytes: u64) -> Result<Text<'_>, Error> {
+    let text = borrow(caller, address, bytes)?;
+    let mapped = |at: u64| !APP_SPACE.contains(&at) || Machine::is_readable(at);
+    let whole = bytes == 0 || mapped(address) && mapped(address + bytes - 1);
+    whole.then_some(Text(text)).ok_or(Error::Denied)
+}
+
 fn dispatch(
     caller: &'static Compartment,
     frame: &CallFrame,
@@ -74,11 +98,11 @@ fn dispatch(
 ) -> Result<Outcome, Error> {
     let &[number, a, b, c, d, e] = words;
     let call = Call::from_number(number).ok_or(Error::Invalid)?;
-    if !caller.rights.contains(rights_for(call, a)) {
+    if !caller.rights.contains(rights_for(call, a)) || is_beyond_process(caller, call) {
         return Err(Error::Denied);
     }
     let done = |()| 0;
-    let line = || borrow(caller, a, b.min(MAX_LINE_BYTES)).map(Text);
+    let line = || line(caller, a, b.min(MAX_LINE_BYTES));
     let value = match call {
         Call::Exit => report::exit(caller, a as u8, b != 0),
         Call::Panic => {
@@ -105,14 +129,31 @@ fn dispatch(
             borrow_mut(caller, a, 1).map(|room| room[0] = Machine::memory()).map(done)?
         }
         Call::Relay => done(memory::relay(caller, a, b, c, d != 0)?),
-        Call::Map => done(memory::map_for_app(app_range(a, b, c)?, app_protection(d)?, e != 0)?),
+        Call::Map => done(change_app_range([a, b, c], |range| {
+            memory::map_for_app(range, code::protection(d)?, e != 0)
+        })?),
         Call::Protect => {
-            done(Machine::protect(app_range(a, b, c)?, app_protection(d)?, plan().app.key)?)
+            done(change_app_range([a, b, c], |range| code::protect(range, code::protection(d)?))?)
         }
-        Call::Unmap => done(memory::unmap_for_app(app_range(a, b, c)?)?),
-        Call::Discard => done(Machine::discard(app_range(a, b, c)?)?),
+        Call::Unmap => done(change_app_range([a, b, c], memory::unmap_for_app)?),
+        Call::Discard => done(change_app_range([a, b, c], Machine::discard)?),
 
-        Call::CreateThread => threads::create(caller, a, b)? as u64,
+        Call::NewSpace => spaces::within(spaces::find(a)?, || spaces::fork(b != 0))? as u64,
+        Call::ReleaseSpace => done(spaces::release(spaces::find(a)?)?),
+        Call::CopySpace => done(spaces::copy(caller, (spaces::find(a)?, b), (c, d), e != 0)?),
+        Call::NewObject => objects::create(a)? as u64,
+        Call::CopyObject if e == 0 => done(objects::read(a, b, borrow_mut(caller, c, d)?)?),
+        Call::CopyObject => done(objects::write(a, b, borrow(caller, c, d)?)?),
+        Call::DiscardObject => done(objects::discard(a, b, c)?),
+        Call::FreezeObject => done(objects::freeze(a)?),
+        Call::ReleaseObject => done(objects::release(a)?),
+        Call::Show => {
+            let view = borrow(caller, d, 1)?[0];
+            done(change_app_range([a, b, c], |range| objects::show(range, view))?)
+        }
+
+        Call::CreateThread => threads::create(caller, a, b, spaces::INITIAL)? as u64,
+        Call::CreateThreadIn => threads::create(caller, a, b, spaces::find(c)?)? as u64,
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
         Call::Callback => done(threads::with_callbacks(|it| it.count(caller, a, b != 0))?),
@@ -135,15 +176,8 @@ fn dispatch(
             hardening::abandon_frames(caller, frame.rsp);
             return threads::resume(replacement).map(Outcome::Leave);
         }
+        Call::Tls => threads::app_fs_base(),
         Call::SetTls => done(threads::set_app_fs_base(a)?),
-
-        Call::NewSpace | Call::ReleaseSpace | Call::CreateThreadIn | Call::CopySpace => {
-            return Err(Error::Absent);
-        }
-        Call::Show | Call::NewObject | Call::CopyObject => return Err(Error::Absent),
-        Call::DiscardObject | Call::FreezeObject | Call::ReleaseObject => {
-            return Err(Error::Absent);
-        }
 
         Call::ConsoleRead if b == 0 => 0,
         Call::ConsoleRead => Machine::console_read(borrow_mut(caller, a, b)?)? as u64,

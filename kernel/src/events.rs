@@ -8,7 +8,7 @@ use crate::chain::Set;
 use crate::platform::{Machine, Platform};
 use crate::traps::Event;
 use crate::watchdog::{self, Verdict};
-use crate::{clock, compartment, faults, peers, plan, report, restart};
+use crate::{clock, compartment, faults, peers, plan, report, restart, spaces, traps};
 
 const SIGTERM: u8 = 15;
 
@@ -62,6 +62,7 @@ pub fn wait(deadline_ns: u64, awaited: u64) -> u64 {
         timeout_ns = timeout_ns.min(patrol(before_ns, Set::default).unwrap_or(0));
     }
     if public.pending_bells.load(Relaxed) == 0 && timeout_ns != 0 {
+        spaces::leave_if_unused();
         let limit_ns = (timeout_ns != u64::MAX).then_some(timeout_ns);
         if peers::any() {
             peers::idle(awaited, limit_ns)
@@ -73,7 +74,7 @@ pub fn wait(deadline_ns: u64, awaited: u64) -> u64 {
         watchdog::advance(idle_ns.min(timeout_ns));
         watchdog::note_yield();
     }
-    public.slice_over.store(0, Relaxed);
+    traps::begin_slice();
     let bells = public.pending_bells.swap(0, Relaxed);
     if !peers::any() {
         return bells;

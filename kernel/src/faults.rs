@@ -3,6 +3,7 @@
 use core::fmt::{self, Display};
 
 use abi::boot::{STATUS_FAULT, report as key};
+use abi::context::{Registers, Trap};
 use abi::hardening::{Attempt, Finding, Shadow};
 use abi::layout::{APP_SPACE, STACK_GUARD_BYTES};
 use abi::plan::{Compartment, RegionKind};
@@ -226,16 +227,31 @@ fn carry_on(restarted: Set) -> Exit {
     })
 }
 
+/// Has the supervisor end the running process, if the blame is that process's and it is not the first.
+///
+/// The supervisor is suspected beside it when it has invented a call. The supervisor can end any
+/// process as it likes, so taking the application for the culprit gives nothing away.
+fn end_process(suspects: Set, cause: Cause, message: impl Display) -> Option<Exit> {
+    let (app, supervisor) = (plan().app.compartment, plan().trap.compartment);
+    let alone = suspects.members().all(|it| [app, supervisor].contains(&it.index));
+    if !suspects.contains(compartment(app)) || !alone || !threads::is_expendable() {
+        return None;
+    }
+    report::survive(cause, names(suspects), format_args!("{message}; ending that process"));
+    record(key::PROCESS_ENDED, "");
+    Some(threads::trap(Trap::Violation, 0, &Registers::default(), |_| ()))
+}
+
 /// One of `suspects`, or else the monitor, has met `event` on the running thread.
 pub fn faulted(suspects: Set, event: Event, place: Place) -> Exit {
     let message = describe(suspects, event, Some(place.rip));
     record_backtrace(threads::current(), place);
-    carry_on(restart_or_halt(
-        suspects,
-        matches!(event, Event::Overrun { .. }),
-        ending(event),
-        message,
-    ))
+    let (overran, ending) = (matches!(event, Event::Overrun { .. }), ending(event));
+    // An injected fault is meant for the whole compartment.
+    let own = !matches!(event, Event::Injected { .. });
+    own.then(|| end_process(suspects, ending.0, &message))
+        .flatten()
+        .unwrap_or_else(|| carry_on(restart_or_halt(suspects, overran, ending, message)))
 }
 
 /// The watchdog has found against a compartment that is not the one running.
@@ -272,7 +288,10 @@ fn gave_up(
 ) -> Exit {
     record(key::THREAD, threads::current());
     record_backtrace(threads::current(), Place { rip: frame.rip, rbp: frame.rbp });
-    carry_on(restart_or_halt(Set::EMPTY.with(culprit), false, (cause, STATUS_FAULT), message))
+    let suspects = Set::EMPTY.with(culprit);
+    end_process(suspects, cause, &message).unwrap_or_else(|| {
+        carry_on(restart_or_halt(suspects, false, (cause, STATUS_FAULT), message))
+    })
 }
 
 pub fn panicked(culprit: &'static Compartment, text: impl Display, frame: &CallFrame) -> Exit {

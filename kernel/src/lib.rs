@@ -12,6 +12,7 @@ mod callbacks;
 mod calls;
 mod chain;
 mod clock;
+mod code;
 mod context;
 mod cpu;
 mod events;
@@ -20,12 +21,15 @@ mod folders;
 mod hardening;
 mod heap;
 mod memory;
+mod objects;
 mod peers;
 mod platform;
 mod report;
 mod restart;
 mod settings;
+mod spaces;
 mod stacks;
+mod stepping;
 mod threads;
 mod traps;
 mod watchdog;
@@ -56,6 +60,7 @@ fn start(settings: &'static [u8]) -> ! {
     settings::keep(settings);
     cpu::publish_features();
     clock::start();
+    spaces::start();
     memory::reserve_arena();
     hardening::start();
     draw_secrets(|_| true);
@@ -83,10 +88,17 @@ fn draw_secrets(wanted: impl Fn(&str) -> bool) {
         plan().secrets.iter().filter(|secret| secret.copies.iter().any(held)).collect();
     let mut values = alloc::vec![0u64; secrets.len()];
     Machine::entropy(zerocopy::IntoBytes::as_mut_bytes(&mut values[..]));
-    Machine::with_all_keys(|| {
-        for (secret, value) in secrets.iter().zip(values) {
+    let copies =
+        || secrets.iter().zip(&values).flat_map(|(it, value)| it.copies.map(|at| (at, *value)));
+    let write = || {
+        Machine::with_all_keys(|| {
             // SAFETY: the plan points at words of gate state, and no compartment is running.
-            secret.copies.iter().for_each(|copy| unsafe { copy.write_volatile(value) });
-        }
-    });
+            copies().for_each(|(at, value)| unsafe { at.write_volatile(value) })
+        });
+    };
+    if copies().any(|(at, _)| spaces::is_private(at as u64)) {
+        spaces::within_each(write)
+    } else {
+        write()
+    }
 }

@@ -7,11 +7,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::call::{Error, Protection};
 use abi::layout::{APP_SPACE, EXCHANGE_SLOT_BYTES, MAX_COMPARTMENTS, PAGE_BYTES};
 use abi::plan::{Compartment, MONITOR_KEY, Region, RegionKind};
+use spin::Mutex;
 use zerocopy::FromBytes;
 
 use crate::platform::{Machine, Platform};
 use crate::stacks::exchange_slot;
-use crate::{hardening, plan, report, threads};
+use crate::{code, hardening, plan, report, spaces, threads};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
 
@@ -19,7 +20,7 @@ pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
 const ACCESS_DISABLED: u64 = 1;
 const WRITE_DISABLED: u64 = 2;
 
-static HEAP_BYTES: [AtomicU64; MAX_COMPARTMENTS] = [const { AtomicU64::new(0) }; MAX_COMPARTMENTS];
+static HEAP_BYTES: Mutex<[u64; MAX_COMPARTMENTS]> = Mutex::new([0; MAX_COMPARTMENTS]);
 
 /// What the application may map before the platform is asked again how much is free.
 static ALLOWANCE_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -73,8 +74,12 @@ fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<
         }
         region.key
     };
+    if has_key(caller, key, write) { Ok(()) } else { Err(Error::Denied) }
+}
+
+pub fn has_key(holder: &Compartment, key: u64, write: bool) -> bool {
     let forbidden = if write { ACCESS_DISABLED | WRITE_DISABLED } else { ACCESS_DISABLED };
-    if caller.pkru >> (2 * key) & forbidden == 0 { Ok(()) } else { Err(Error::Denied) }
+    holder.pkru >> (2 * key) & forbidden == 0
 }
 
 fn locate<T>(
@@ -110,29 +115,47 @@ pub fn borrow_mut<'call, T: FromBytes>(
     Ok(unsafe { &mut *locate(caller, address, count, true)? })
 }
 
+/// Lends how far a heap has grown. The application has one in each space.
+fn with_heap_bytes<T>(owner: &Compartment, visit: impl FnOnce(&mut u64) -> T) -> T {
+    if spaces::can_fork() && owner.index == plan().app.compartment {
+        spaces::with_current(|space| visit(&mut space.heap_bytes))
+    } else {
+        visit(&mut HEAP_BYTES.lock()[owner.index as usize])
+    }
+}
+
+/// What the heaps that all spaces share have taken.
+#[cfg(feature = "linux")]
+pub fn common_heap_bytes() -> u64 {
+    HEAP_BYTES.lock().iter().sum()
+}
+
 fn open_heap(owner: &Compartment) -> Range<u64> {
-    owner.heap.start..owner.heap.start + HEAP_BYTES[owner.index as usize].load(Relaxed)
+    owner.heap.start..owner.heap.start + with_heap_bytes(owner, |bytes| *bytes)
 }
 
 /// Gives a heap's memory back to the machine.
 pub fn release_heap(owner: &Compartment) {
-    let open = open_heap(owner);
-    if let Some(region) = region_of(open.start).filter(|_| !open.is_empty()) {
-        Machine::discard(open.clone()).expect("a heap that is mapped can be emptied");
+    let (open, whole) = (open_heap(owner), owner.heap.range());
+    if let Some(region) = region_of(whole.start) {
+        // A platform may have opened all of it, to have the same mappings in every space.
+        let opened = Machine::protect(whole.clone(), READ_WRITE, region.key).is_ok();
+        Machine::discard(if opened { whole.clone() } else { open })
+            .expect("a heap that is mapped can be emptied");
         // If the host has no room for another mapping, the heap stays open, and empty.
-        let _ = Machine::protect(open, Protection::empty(), region.key);
+        let _ = Machine::protect(whole, Protection::empty(), region.key);
     }
-    HEAP_BYTES[owner.index as usize].store(0, Relaxed);
+    with_heap_bytes(owner, |bytes| *bytes = 0);
 }
 
 pub fn grow_heap(caller: &Compartment, bytes: u64) -> Result<u64, Error> {
-    let (grown, start) = (&HEAP_BYTES[caller.index as usize], open_heap(caller).end);
+    let start = open_heap(caller).end;
     if bytes == 0 || !bytes.is_multiple_of(PAGE_BYTES) {
         return Err(Error::Invalid);
     }
     if bytes > caller.heap.end - start
         || caller.heap_halved != 0
-            && grown.load(Relaxed) + bytes > Machine::memory().total_bytes / 2
+            && start - caller.heap.start + bytes > Machine::memory().total_bytes / 2
     {
         return Err(Error::OutOfMemory);
     }
@@ -142,7 +165,7 @@ pub fn grow_heap(caller: &Compartment, bytes: u64) -> Result<u64, Error> {
         Machine::map(range, Protection::empty(), key)?;
         return Err(error);
     }
-    grown.fetch_add(bytes, Relaxed);
+    with_heap_bytes(caller, |grown| *grown += bytes);
     Ok(start)
 }
 
@@ -172,46 +195,52 @@ pub fn relay(
     Ok(())
 }
 
-/// Checks a range of the application's address space.
-pub fn app_range(space: u64, address: u64, bytes: u64) -> Result<Range<u64>, Error> {
-    if space != 0 || bytes == 0 || !(address | bytes).is_multiple_of(PAGE_BYTES) {
+/// Checks a range of the application's address space, and runs `change` on it in that space.
+pub fn change_app_range(
+    [space, address, bytes]: [u64; 3],
+    change: impl FnOnce(Range<u64>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if bytes == 0 || !(address | bytes).is_multiple_of(PAGE_BYTES) {
         return Err(Error::Invalid);
     }
-    let inside = APP_SPACE.contains(&address) && bytes <= APP_SPACE.end - address;
-    inside.then(|| address..address + bytes).ok_or(Error::Denied)
-}
-
-/// Checks a protection for the application's memory. Code could hold a WRPKRU, so behind walls the
-/// only code is what the build linked.
-pub fn app_protection(bits: u64) -> Result<Protection, Error> {
-    let protection = Protection::from_bits(bits).ok_or(Error::Invalid)?;
-    let executable = protection.contains(Protection::EXECUTE);
-    if executable && (plan().keys != 0 || protection.contains(Protection::WRITE)) {
+    if !APP_SPACE.contains(&address) || bytes > APP_SPACE.end - address {
         return Err(Error::Denied);
     }
-    Ok(protection)
+    spaces::within(spaces::find(space)?, || change(address..address + bytes))
 }
 
+/// Fails unless the machine has that much free for the application.
+pub fn draw_allowance(bytes: u64) -> Result<(), Error> {
+    let left = ALLOWANCE_BYTES.load(Relaxed).checked_sub(bytes).or_else(|| {
+        // Half is kept back, as heaps and stacks grow without drawing on the allowance.
+        Machine::memory().free_bytes.checked_sub(bytes).map(|left| left / 2)
+    });
+    ALLOWANCE_BYTES.store(left.ok_or(Error::OutOfMemory)?, Relaxed);
+    Ok(())
+}
+
+/// Pages of zeros need no scan, and no unwanted sequence has a zero in it.
 pub fn map_for_app(
     range: Range<u64>,
     protection: Protection,
     overcommit: bool,
 ) -> Result<(), Error> {
     if protection.contains(Protection::WRITE) && !overcommit {
-        let bytes = range.end - range.start;
-        let left = ALLOWANCE_BYTES.load(Relaxed).checked_sub(bytes).or_else(|| {
-            // Half is kept back, as heaps and stacks grow without drawing on the allowance.
-            Machine::memory().free_bytes.checked_sub(bytes).map(|left| left / 2)
-        });
-        ALLOWANCE_BYTES.store(left.ok_or(Error::OutOfMemory)?, Relaxed);
+        draw_allowance(range.end - range.start)?;
     }
     Machine::map(range.clone(), protection, plan().app.key)?;
-    hardening::clear_app_range(range);
+    note_replaced(range);
     Ok(())
 }
 
 pub fn unmap_for_app(range: Range<u64>) -> Result<(), Error> {
     Machine::unmap(range.clone())?;
-    hardening::clear_app_range(range);
+    note_replaced(range);
     Ok(())
+}
+
+/// Forgets what was known of pages of the application's that have been mapped afresh or unmapped.
+pub fn note_replaced(range: Range<u64>) {
+    code::forget(&range);
+    hardening::clear_app_range(range);
 }

@@ -15,7 +15,7 @@ use crate::callbacks::Counts;
 use crate::chain::Origin;
 use crate::cpu::{self, Controls};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
-use crate::{compartment, context, plan, report, stacks};
+use crate::{compartment, context, plan, report, spaces, stacks, stepping};
 
 /// What the System V ABI lets a function keep below its stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
@@ -34,6 +34,8 @@ struct Thread {
     arguments: Option<[u64; 2]>,
     /// The compartment that made it. `None` for one of the plan's.
     creator: Option<u64>,
+    /// `None` for one of the plan's, which runs in whichever space is current.
+    space: Option<usize>,
     /// How long the machine had idled when its creator crashed, if that was before it ran.
     orphaned_idle_ns: Option<u64>,
     origin: Origin,
@@ -70,11 +72,14 @@ pub fn evict(crashed: &'static Compartment) {
     for (index, slot) in THREADS.lock().iter_mut().enumerate() {
         let Some(thread) = slot else { continue };
         let unstarted = thread.arguments.is_some() && index != current();
-        if !unstarted {
-            thread.origin.sever(crashed);
-        }
-        stacks::wipe(crashed, index);
-        stacks::reclaim_exchange(crashed, index, thread.origin.severed.contains(crashed));
+        let space = thread.space();
+        spaces::within(space, || {
+            if !unstarted {
+                thread.origin.sever(crashed);
+            }
+            stacks::wipe(crashed, index);
+            stacks::reclaim_exchange(crashed, index, thread.origin.severed.contains(crashed));
+        });
         if !unstarted || thread.creator != Some(crashed.index) {
             continue;
         }
@@ -88,13 +93,19 @@ pub fn evict(crashed: &'static Compartment) {
             thread.orphaned_idle_ns = Some(idle_ns);
         } else if thread.orphaned_idle_ns != Some(idle_ns) {
             // Its memory stays mapped if this fails, and is mapped afresh for the next thread.
-            let _ = stacks::close(index);
+            let _ = spaces::within(space, || stacks::close(index));
+            spaces::remove_thread(space);
             *slot = None;
         }
     }
 }
 
 impl Thread {
+    /// A space in which its stacks can be reached.
+    fn space(&self) -> usize {
+        self.space.unwrap_or_else(spaces::current)
+    }
+
     /// Has a thread that has not run begin at `entry`.
     fn aim(&mut self, index: usize, entry: &Entry, arguments: [u64; 2]) {
         self.compartment = compartment(entry.compartment);
@@ -103,6 +114,12 @@ impl Thread {
         self.fs_base = stacks::fs_base(own, index);
         self.callbacks.clear();
         (self.arguments, self.origin) = (Some(arguments), Origin::new(index, self.compartment));
+    }
+
+    /// For the running thread.
+    fn back_to_app(&self) -> Exit {
+        // SAFETY: the running thread outlives the exit, and nothing else touches its context until then.
+        Exit::App(unsafe { &*core::ptr::from_ref(&*self.app) })
     }
 
     /// The way into a thread that is suspended, or has not run.
@@ -122,8 +139,16 @@ impl Thread {
     }
 }
 
+/// Shows `visit` each thread's origin, in that thread's space.
 pub fn each_origin(mut visit: impl FnMut(&mut Origin)) {
-    THREADS.lock().iter_mut().flatten().for_each(|thread| visit(&mut thread.origin));
+    for thread in THREADS.lock().iter_mut().flatten() {
+        spaces::within(thread.space(), || visit(&mut thread.origin));
+    }
+}
+
+/// Whether the running thread belongs to a process that can end while the run goes on.
+pub fn is_expendable() -> bool {
+    with_current(|thread| thread.space.is_some_and(|space| space != spaces::INITIAL))
 }
 
 pub fn with_origin<T>(visit: impl FnOnce(&mut Origin) -> T) -> T {
@@ -178,6 +203,7 @@ fn make(
         frame: CallFrame::default(),
         arguments: None,
         creator,
+        space: creator.map(|_| spaces::current()),
         orphaned_idle_ns: None,
         origin: Origin::new(index, compartment),
         callbacks,
@@ -194,7 +220,12 @@ fn make(
 }
 
 /// Makes a thread that will call `function(argument)` in `creator`, whose code that must be.
-pub fn create(creator: &Compartment, function: u64, argument: u64) -> Result<usize, Error> {
+pub fn create(
+    creator: &Compartment,
+    function: u64,
+    argument: u64,
+    space: usize,
+) -> Result<usize, Error> {
     let limit = match function {
         _ if creator.code.contains(function) => MAX_CREATED_THREADS,
         _ if creator.rpc_code.contains(function) => MAX_WORKERS,
@@ -210,7 +241,9 @@ pub fn create(creator: &Compartment, function: u64, argument: u64) -> Result<usi
     let mut indices = plan().starts.len()..MAX_THREADS;
     let index = indices.find(|&index| threads[index].is_none()).ok_or(Error::OutOfMemory)?;
     let entry = Entry { compartment: creator.index, address: function };
-    threads[index] = Some(make(index, &entry, argument, Some(creator.index))?);
+    let made = spaces::within(space, || make(index, &entry, argument, Some(creator.index)))?;
+    threads[index] = Some(made);
+    spaces::add_thread(space);
     Ok(index)
 }
 
@@ -246,8 +279,11 @@ pub fn switch(
         }
         _ => {
             stacks::close(previous)?;
-            *old = None;
+            old.take().and_then(|old| old.space).inspect(|&space| spaces::remove_thread(space));
         }
+    }
+    if let Some(space) = new.space {
+        spaces::enter(space);
     }
     if new.fs_base != fs_base {
         cpu::set_fs_base(new.fs_base);
@@ -301,8 +337,28 @@ pub fn trap(
     }
 }
 
+/// Returns the way back into the application at `registers`, with no word to its handler.
+pub fn step(
+    registers: &Registers,
+    save_vector: impl FnOnce(&mut [u8; VECTOR_BYTES]),
+    one_instruction: bool,
+) -> Exit {
+    with_current(|thread| {
+        thread.app.registers = *registers;
+        save_vector(&mut thread.app.vector);
+        context::sanitize(&mut thread.app);
+        thread.app.registers.rflags |= if one_instruction { stepping::TRAP_FLAG } else { 0 };
+        thread.back_to_app()
+    })
+}
+
 pub fn read_context(context: &mut Context) {
     with_current(|thread| context.as_mut_bytes().copy_from_slice(thread.app.as_bytes()));
+}
+
+/// The upper half, which the application can load and not use, would pass for an error.
+pub fn app_fs_base() -> u64 {
+    with_current(|thread| thread.app_fs_base) % context::CANONICAL_END
 }
 
 pub fn set_app_fs_base(base: u64) -> Result<(), Error> {
@@ -330,7 +386,6 @@ pub fn resume(replacement: Option<&Context>) -> Result<Exit, Error> {
             });
         }
         cpu::set_fs_base(thread.app_fs_base);
-        // SAFETY: the running thread outlives the exit, and nothing else touches its context until then.
-        Ok(Exit::App(unsafe { &*core::ptr::from_ref(&*thread.app) }))
+        Ok(thread.back_to_app())
     })
 }

@@ -1,6 +1,7 @@
 //! Decides what becomes of an interrupt or a fault: nothing, a trap for the application's handler,
 //! or the end of the run.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::context::{Registers, Trap, VECTOR_BYTES};
@@ -11,7 +12,14 @@ use abi::plan::{MONITOR_KEY, NONE, Region, RegionKind};
 use crate::chain::Set;
 use crate::faults::Place;
 use crate::platform::{Exit, Machine, Platform, TICK_NS};
+use crate::stepping::{self, Outcome};
 use crate::{calls, clock, compartment, events, faults, memory, plan, restart, threads, watchdog};
+
+/// A process that this many ticks find outside its own code, with no call to the scheduler between
+/// them, has made a loop there.
+const MAX_TICKS_AWAY: u64 = 250;
+
+static TICKS_AWAY: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -53,7 +61,7 @@ pub enum Event {
 
 /// Whether this is the application at work in its own code. Where code is shared with no wall, only
 /// the instruction's address tells the application from the components beside it.
-fn in_app(pkru: u64, rip: u64) -> bool {
+pub fn in_app(pkru: u64, rip: u64) -> bool {
     let app = compartment(plan().app.compartment);
     let foreign = || memory::region_of(rip).is_some_and(|region| region.kind == RegionKind::Code);
     pkru == app.pkru && (app.code.contains(rip) || !foreign())
@@ -76,6 +84,21 @@ pub fn count_tick() {
     watchdog::advance(TICK_NS);
 }
 
+pub fn begin_slice() {
+    Machine::public().slice_over.store(0, Relaxed);
+    TICKS_AWAY.store(0, Relaxed);
+}
+
+/// Whether a process has kept the CPU by running code that is not its own, where it is not preempted.
+fn is_hiding(pkru: u64) -> bool {
+    let app = compartment(plan().app.compartment);
+    app.switched != 0
+        && pkru == app.pkru
+        && app.links == 0
+        && threads::is_expendable()
+        && TICKS_AWAY.fetch_add(1, Relaxed) >= MAX_TICKS_AWAY
+}
+
 /// Handles a tick that interrupted a compartment. Returns the event to [`raise`], if it must stop.
 pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
     count_tick();
@@ -93,7 +116,10 @@ pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
     {
         return Some(event);
     }
-    (plan().trap.compartment != NONE && in_app(pkru, rip)).then_some(Event::Tick)
+    if in_app(pkru, rip) {
+        return (plan().trap.compartment != NONE).then_some(Event::Tick);
+    }
+    is_hiding(pkru).then_some(Event::Protection)
 }
 
 /// The trap by which `posix` turns an event into a signal, unless the event is a wall's business.
@@ -109,6 +135,7 @@ fn as_trap(event: Event) -> Option<(Trap, u64)> {
         Event::Tick => (Trap::Tick, 0),
         _ if plan().supervised == 0 => return None,
         Event::Memory { address, .. } if own(address) => (Trap::Memory, address),
+        Event::OutOfMemory { .. } if threads::is_expendable() => (Trap::OutOfMemory, 0),
         Event::Memory { .. }
         | Event::OutOfMemory { .. }
         | Event::Overrun { .. }
@@ -131,9 +158,20 @@ pub fn raise(
     registers: &Registers,
     save_vector: impl FnOnce(&mut [u8; VECTOR_BYTES]),
 ) -> Exit {
-    let Registers { rip, rbp, .. } = *registers;
+    let mut registers = *registers;
+    let Registers { rip, rbp, .. } = registers;
+    let app_pkru = compartment(plan().app.compartment).pkru;
+    let pkru = if stepping::is_under_way() { app_pkru } else { pkru };
+    let stepped = plan().supervised != 0 && pkru == app_pkru;
+    let event = match stepped.then(|| stepping::advance(event, &mut registers)) {
+        Some(Outcome::Resume { stepping }) => {
+            return threads::step(&registers, save_vector, stepping);
+        }
+        Some(Outcome::Raise(event)) => event,
+        None => event,
+    };
     if let Some((trap, detail)) = as_trap(event).filter(|_| in_app(pkru, rip)) {
-        return threads::trap(trap, detail, registers, save_vector);
+        return threads::trap(trap, detail, &registers, save_vector);
     }
     if let Some(exit) = returned_to_restarted(event, pkru, rip) {
         return exit;

@@ -68,6 +68,8 @@ numbered! {
         /// On `linux`, the first of three descriptors for each of the plan's links: the shared
         /// memory, an eventfd that wakes the peer, and one by which the peer wakes this VM.
         Links,
+        /// On `linux`, the descriptor of the [`meter`].
+        Meter,
     }
 }
 
@@ -87,8 +89,18 @@ impl Setting {
             Self::Fuzz => "fuzz",
             Self::Mount => "mount",
             Self::Links => "links",
+            Self::Meter => "meter",
         }
     }
+}
+
+/// On `linux`, how a monitor learns what memory its processes take, which it cannot read in `/proc`.
+///
+/// The socket keeps message boundaries. A question is a threshold in bytes and then process ids, and
+/// the answer is their anonymous memory in bytes, all as native 64-bit words. Below the threshold
+/// the answer may count a page once for each process that has it.
+pub mod meter {
+    pub const MAX_QUESTION_WORDS: usize = 1 + crate::layout::MAX_SPACES;
 }
 
 /// Keys of the requests that a launcher sends on `qemu`.
@@ -129,6 +141,8 @@ pub mod report {
     pub const FRAME: &str = "frame";
     /// Ends the records of a fault after which the run goes on: the compartment that was restarted.
     pub const RESTARTED: &str = "restarted";
+    /// Ends the records of a fault that cost the application one of its processes. The value is empty.
+    pub const PROCESS_ENDED: &str = "process-ended";
     /// The number of a VM that has overrun its `call-timeout`, and that this one now takes for dead.
     pub const OVERRUN: &str = "overrun";
     /// With `--stats`, for each gate in use: `CALLER CALLEE GATE COUNT`.

@@ -51,6 +51,7 @@ numbered! {
         FreezeObject,
         ReleaseObject,
         Show,
+        Tls,
     }
 }
 

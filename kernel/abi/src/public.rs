@@ -36,6 +36,8 @@ pub struct Public {
     /// For each link, a number that both VMs know and that changes when either reboots. Zero while
     /// the peer is down.
     pub sessions: [AtomicU64; MAX_VMS],
+    /// How many times the system has been restored from a checkpoint.
+    pub restores: AtomicU64,
 }
 
 /// The monotonic clock, as a line through the time-stamp counter.

@@ -68,7 +68,8 @@ pub trait Spaces {
     /// Makes `child` a copy of the current space. Without `with_memory`, its
     /// [`abi::layout::APP_SPACE`] is empty. On failure nothing has changed.
     fn fork(child: usize, with_memory: bool) -> Result<(), Error>;
-    /// Goes on in another space. With `ending`, the one that is left ends.
+    /// Goes on in another space, with the same FS base and floating-point controls. With `ending`,
+    /// the one that is left ends.
     fn enter(from: usize, to: usize, ending: bool);
 
     /// An object is zeros, and takes memory as it is written.

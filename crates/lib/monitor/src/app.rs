@@ -121,3 +121,8 @@ pub fn resume_with(context: &Context) -> ! {
 pub fn set_tls(base: u64) -> Result<(), Error> {
     call(Call::SetTls, [base]).map(drop)
 }
+
+/// The FS base that the application had when this thread trapped, or has been given since.
+pub fn tls() -> Result<u64, Error> {
+    call(Call::Tls, []).map(|base| base as u64)
+}

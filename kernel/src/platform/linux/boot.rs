@@ -15,9 +15,9 @@ use linux_raw_sys::general::{__NR_pkey_alloc, __NR_read, __NR_uname};
 use linux_raw_sys::system::new_utsname;
 
 use super::doorway::{STACK, STACK_BYTES};
-use super::{host, io, links, memory, seal, signals, tap};
+use super::{host, io, links, memory, processes, seal, signals, tap, usage};
 use crate::memory::READ_WRITE;
-use crate::{heap, plan, report, settings};
+use crate::{heap, plan, report, settings, spaces};
 
 /// Room for the settings and for every thread. Pages that are never touched cost nothing.
 const HEAP_BYTES: usize = 8 << 20;
@@ -35,14 +35,25 @@ global_asm!(
     ".pushsection .text._start, \"ax\"",
     ".globl _start",
     "_start:",
+    "call {prepare}",
     "mov rdi, rsp",
     "lea rsp, [rip + {stack} + {stack_bytes}]",
     "call {boot}",
     ".popsection",
     stack = sym STACK,
     stack_bytes = const STACK_BYTES,
+    prepare = sym prepare,
     boot = sym boot,
 );
+
+/// # Safety
+///
+/// It must run first, on the stack that Linux started the process with.
+unsafe extern "C" fn prepare() {
+    let heap = &raw const HEAP as u64;
+    // SAFETY: the caller vouches for the stack.
+    unsafe { memory::share_statics(heap..heap + HEAP_BYTES as u64) };
+}
 
 /// # Safety
 ///
@@ -61,11 +72,14 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     settings::keep(settings);
     tap::attach();
     io::start();
-    memory::start();
+    usage::start();
     if plan().keys != 0 {
         assign_keys();
     }
     links::start();
+    if spaces::can_fork() {
+        processes::start();
+    }
     // SAFETY: the caller vouches for the stack.
     remove_vdso(unsafe { auxiliary_value(host_stack, AT_SYSINFO_EHDR) });
     signals::start();

@@ -8,13 +8,13 @@ use abi::call::{Error, bell};
 use abi::layout::MAX_VMS;
 use linux_raw_sys::errno::{EAGAIN, EFAULT, EINTR};
 use linux_raw_sys::general::{
-    __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait2, __NR_poll, __NR_read, __NR_signalfd4,
+    __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait2, __NR_eventfd2, __NR_poll, __NR_read, __NR_signalfd4,
     __NR_write, __kernel_timespec, EPOLL_CTL_ADD, EPOLLET, EPOLLIN, O_NONBLOCK, POLLIN, POLLOUT,
     SIGINT, SIGTERM, epoll_event, pollfd,
 };
 
 use super::{host, signals, tap};
-use crate::events;
+use crate::{events, spaces};
 
 const INPUT_FD: i32 = 0;
 const SIGNALFD_RECORD_BYTES: usize = 128;
@@ -24,6 +24,8 @@ pub const STOP_SIGNALS: u64 = signals::mask(SIGTERM) | signals::mask(SIGINT);
 
 static EPOLL_FD: AtomicU64 = AtomicU64::new(0);
 static SIGNAL_FD: AtomicU64 = AtomicU64::new(0);
+/// An eventfd by which the first process tells whichever is running that it has been sent one.
+static RELAY_FD: AtomicU64 = AtomicU64::new(0);
 
 /// Has `fd` end a wait whenever it gets more to read, and ring `bell` then.
 pub fn watch(fd: u64, bell: u64) -> Result<u64, u32> {
@@ -49,6 +51,12 @@ pub fn start() {
         SIGNAL_FD.store(host::require("signalfd", opened), Relaxed);
     }
     host::require("epoll", watch(SIGNAL_FD.load(Relaxed), bell::TERMINATE));
+    if spaces::can_fork() {
+        // SAFETY: the call takes no memory.
+        let relay = host::require("eventfd", unsafe { host::call(__NR_eventfd2, [0, 0]) });
+        RELAY_FD.store(relay, Relaxed);
+        host::require("epoll", watch(relay, bell::TERMINATE));
+    }
     if tap::attached() {
         host::require("the TAP device", watch(TAP_FD as u64, bell::NET_DEVICE));
     }
@@ -62,7 +70,7 @@ pub fn wait(timeout_ns: Option<u64>) {
         tv_nsec: (ns % 1_000_000_000) as i64,
     });
     let timeout = timeout.as_ref().map_or(0, |timeout| &raw const *timeout as u64);
-    let mut ready = [epoll_event { events: 0, data: 0 }; 3 + MAX_VMS];
+    let mut ready = [epoll_event { events: 0, data: 0 }; 4 + MAX_VMS];
     let arguments =
         [EPOLL_FD.load(Relaxed), ready.as_mut_ptr() as u64, ready.len() as u64, timeout];
     // SAFETY: the call reads the timeout and writes at most the array. A tick may cut it short.
@@ -70,9 +78,27 @@ pub fn wait(timeout_ns: Option<u64>) {
     let bells = ready[..count as usize].iter().fold(0, |bells, event| bells | event.data);
     events::ring(bells & !bell::TERMINATE);
     if bells & bell::TERMINATE != 0 {
-        while read(SIGNAL_FD.load(Relaxed) as i32, &mut [0; SIGNALFD_RECORD_BYTES]).is_ok() {}
+        take_signals();
         events::terminate();
     }
+}
+
+fn take_signals() {
+    while read(SIGNAL_FD.load(Relaxed) as i32, &mut [0; SIGNALFD_RECORD_BYTES]).is_ok() {}
+}
+
+/// For the first process while another runs: waits up to `timeout_ms` for `fd`, and says if it is ready.
+pub fn relay_signals_until(fd: i32, timeout_ms: i32) -> bool {
+    let mut requests =
+        [fd, SIGNAL_FD.load(Relaxed) as i32].map(|fd| pollfd { fd, events: POLLIN as i16, revents: 0 });
+    // SAFETY: the call reads and writes the two requests.
+    let _ = unsafe { host::call(__NR_poll, [requests.as_mut_ptr() as u64, 2, timeout_ms as u64]) };
+    if requests[1].revents != 0 {
+        take_signals();
+        // The counter is never read: each write is an edge.
+        let _ = write(RELAY_FD.load(Relaxed) as i32, &1u64.to_ne_bytes());
+    }
+    requests[0].revents != 0
 }
 
 /// Whether `fd` is ready within `timeout_ms`. The standard streams are shared with other processes,

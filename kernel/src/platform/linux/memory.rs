@@ -1,65 +1,122 @@
-//! Mappings, and the limit on how much of the host's memory they may take.
+//! Mappings, and which of them the processes of one system share.
+//!
+//! In an image that can fork, the monitor and the components keep their memory in shared mappings.
+//! Those are made or changed only until the first fork. It opens what could yet have been opened,
+//! so that no later change has to be repeated in every process.
 
 use core::ops::Range;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::boot::Setting;
-use abi::call::{Error, Memory, Protection};
-use abi::layout::PAGE_BYTES;
+use abi::call::{Error, Protection};
+use abi::hardening::Shadow;
+use abi::layout::{APP_SPACE, ARENA_END, PAGE_BYTES};
+use abi::plan::RegionKind;
 use linux_raw_sys::errno::ENOMEM;
 use linux_raw_sys::general::{
-    __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_open, __NR_pkey_mprotect,
-    __NR_pread64, MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED,
-    MAP_NORESERVE, MAP_PRIVATE, O_RDONLY, PROT_EXEC, PROT_READ, PROT_WRITE,
+    __NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap, __NR_munmap, __NR_pkey_mprotect,
+    MADV_DOFORK, MADV_DONTFORK, MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
+    MADV_REMOVE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, MREMAP_FIXED,
+    MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
-use super::host;
-use crate::{plan, settings};
+use super::{host, usage};
+use crate::memory::{READ_WRITE, region_of};
+use crate::{plan, spaces};
 
-const DEFAULT_BYTES: u64 = 256 << 20;
+static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
-static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
-static STATM_FD: AtomicU64 = AtomicU64::new(0);
-
-pub fn start() {
-    TOTAL_BYTES.store(settings::number(Setting::Memory).unwrap_or(DEFAULT_BYTES), Relaxed);
-    // SAFETY: the call reads a C string.
-    let opened =
-        unsafe { host::call(__NR_open, [c"/proc/self/statm".as_ptr() as u64, O_RDONLY.into()]) };
-    STATM_FD.store(host::require("/proc/self/statm", opened), Relaxed);
+/// What a fork does with a mapping.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Copied,
+    Shared,
+    /// A thread's own, which only its process has any use for.
+    Dropped,
 }
 
-fn resident_bytes() -> u64 {
-    let mut text = [0u8; 128];
-    // SAFETY: the call writes at most the array.
-    let read = unsafe {
-        host::call(
-            __NR_pread64,
-            [STATM_FD.load(Relaxed), text.as_mut_ptr() as u64, text.len() as u64],
-        )
+fn scope(address: u64, protection: Protection) -> Scope {
+    if !(APP_SPACE.end..ARENA_END).contains(&address) || !spaces::can_fork() {
+        return Scope::Copied;
+    }
+    let roams = || {
+        let last = plan().starts.len() - 1;
+        plan().stacks.iter().any(|it| (it.of(0).start..it.of(last).end).contains(&address))
     };
-    let text = str::from_utf8(&text[..host::require("/proc/self/statm", read) as usize])
-        .unwrap_or_default();
-    text.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * PAGE_BYTES
+    match (region_of(address).map(|region| region.kind), spaces::is_private(address)) {
+        (Some(RegionKind::Stack), false) if roams() => Scope::Shared,
+        (Some(RegionKind::Stack), _) | (Some(RegionKind::Exchange), true) => Scope::Dropped,
+        (_, true) => Scope::Copied,
+        // Reading a shared page takes memory, and nobody writes these.
+        _ if Shadow::BOTH.contains(&address) && protection == Protection::READ => Scope::Copied,
+        _ => Scope::Shared,
+    }
 }
 
-/// The application is not offered the last of the memory, which the components may need.
-pub fn usage() -> Memory {
-    let total_bytes = TOTAL_BYTES.load(Relaxed);
-    let reserve_bytes = (total_bytes / 16).clamp(1 << 20, 16 << 20);
-    Memory { total_bytes, free_bytes: total_bytes.saturating_sub(reserve_bytes + resident_bytes()) }
+/// Moves the statics that all processes will use to shared mappings. `unused` is all zeros.
+///
+/// # Safety
+///
+/// The stack must not be among them, and no signal may have a handler.
+pub unsafe fn share_statics(unused: Range<u64>) {
+    use RegionKind::{GateState, Public, Statics};
+    let regions = plan().regions.iter().filter(|it| matches!(it.kind, Statics | GateState | Public));
+    for region in regions.filter(|it| scope(it.span.start, READ_WRITE) == Scope::Shared) {
+        let (start, bytes) = (region.span.start, region.span.bytes());
+        let owner = plan().compartments.iter().find(|it| it.statics == region.span);
+        let initialised = start..owner.map_or(region.span.end, |it| it.data_end);
+        let (kind, place) = (MAP_SHARED | MAP_ANONYMOUS, MREMAP_MAYMOVE | MREMAP_FIXED);
+        // SAFETY: the copy replaces the region with the same bytes, and nothing writes it meanwhile.
+        unsafe {
+            let made = host::call(__NR_mmap, [0, bytes, flags(READ_WRITE), kind.into(), u64::MAX]);
+            let copy = host::require("shared memory", made);
+            for page in initialised.step_by(PAGE_BYTES as usize) {
+                type Page = [u8; PAGE_BYTES as usize];
+                let is_unused = unused.start <= page && page + PAGE_BYTES <= unused.end;
+                if region.kind == Statics && !is_unused && *(page as *const Page) != [0; _] {
+                    ((copy + (page - start)) as *mut Page).copy_from(page as *const Page, 1);
+                }
+            }
+            let moved = host::call(__NR_mremap, [copy, bytes, bytes, place.into(), start]);
+            host::require("shared memory", moved);
+        }
+    }
 }
 
-/// Whether pages that were mapped on credit have been touched beyond the limit.
-pub fn overdrawn() -> bool {
-    resident_bytes() > TOTAL_BYTES.load(Relaxed)
+pub fn has_forked() -> bool {
+    HAS_FORKED.load(Relaxed)
+}
+
+/// Runs `fork`, after which the new process has the mappings that it should.
+pub fn for_fork<T>(with_memory: bool, fork: impl FnOnce() -> T) -> Result<T, Error> {
+    if !has_forked() {
+        let opening = |kind| matches!(kind, RegionKind::Heap | RegionKind::Exchange);
+        for region in plan().regions.iter().filter(|region| opening(region.kind)) {
+            if scope(region.span.start, READ_WRITE) == Scope::Shared {
+                protect(region.span.range(), READ_WRITE, region.key)?;
+            }
+        }
+        HAS_FORKED.store(true, Relaxed);
+    }
+    if with_memory {
+        return Ok(fork());
+    }
+    // Linux gives the advice to all that is mapped, and then complains of the holes.
+    let advise = |advice: u32| _ = change(__NR_madvise, APP_SPACE, [advice.into(), 0, 0]);
+    advise(MADV_DONTFORK);
+    let result = fork();
+    advise(MADV_DOFORK);
+    Ok(result)
 }
 
 /// Applies a call to a range that holds none of the monitor's own memory, or only changes its key.
 fn change(number: u32, range: Range<u64>, [a, b, c]: [u64; 3]) -> Result<(), Error> {
     // SAFETY: the monitor holds no reference into a range whose contents or protection change.
-    match unsafe { host::call(number, [range.start, range.end - range.start, a, b, c]) } {
+    outcome(unsafe { host::call(number, [range.start, range.end - range.start, a, b, c]) })
+}
+
+fn outcome(result: Result<u64, u32>) -> Result<(), Error> {
+    match result {
         Ok(_) => Ok(()),
         Err(ENOMEM) => Err(Error::OutOfMemory),
         Err(_) => Err(Error::Invalid),
@@ -75,17 +132,54 @@ fn flags(protection: Protection) -> u64 {
 }
 
 pub fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
-    let kind = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    let scope = scope(range.start, protection);
+    let sharing = match scope {
+        Scope::Shared if has_forked() => return discard(range),
+        // A reservation would only be one more thing for each fork to copy.
+        Scope::Dropped if protection.is_empty() => return unmap(range),
+        Scope::Shared => MAP_SHARED,
+        Scope::Copied | Scope::Dropped => MAP_PRIVATE,
+    };
+    let kind = sharing | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
     change(__NR_mmap, range.clone(), [flags(protection), kind.into(), u64::MAX])?;
+    if scope == Scope::Dropped {
+        change(__NR_madvise, range.clone(), [MADV_DONTFORK.into(), 0, 0])
+            .inspect_err(|_| remove(range.clone()))?;
+    }
+    give_key(range, protection, key)
+}
+
+/// Replaces a range of the application's with part of a file.
+pub fn map_file(
+    range: Range<u64>,
+    protection: Protection,
+    key: u64,
+    (fd, offset): (u64, u64),
+    shared: bool,
+) -> Result<(), Error> {
+    let kind = MAP_FIXED | MAP_NORESERVE | if shared { MAP_SHARED } else { MAP_PRIVATE };
+    let arguments = [range.start, range.end - range.start, flags(protection), kind.into(), fd, offset];
+    // SAFETY: the monitor keeps nothing in the application's memory.
+    outcome(unsafe { host::map_file(arguments) })?;
+    give_key(range, protection, key)
+}
+
+/// A new mapping must not be left under key 0, which every compartment can read.
+fn give_key(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
     if plan().keys == 0 {
         return Ok(());
     }
-    // A range must not be left under key 0, which every compartment can read.
-    protect(range.clone(), protection, key)
-        .inspect_err(|_| unmap(range).expect("a whole mapping can be removed"))
+    protect(range.clone(), protection, key).inspect_err(|_| remove(range))
+}
+
+fn remove(mapping: Range<u64>) {
+    unmap(mapping).expect("a whole mapping can be removed");
 }
 
 pub fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
+    if has_forked() && scope(range.start, protection) == Scope::Shared {
+        return Ok(());
+    }
     change(
         if plan().keys == 0 { __NR_mprotect } else { __NR_pkey_mprotect },
         range,
@@ -94,7 +188,7 @@ pub fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<()
 }
 
 pub fn populate(range: Range<u64>) -> Result<(), Error> {
-    if resident_bytes() + (range.end - range.start) > TOTAL_BYTES.load(Relaxed) {
+    if !usage::has_room_for(range.end - range.start) {
         return Err(Error::OutOfMemory);
     }
     change(__NR_madvise, range, [MADV_POPULATE_WRITE.into(), 0, 0])
@@ -105,7 +199,8 @@ pub fn unmap(range: Range<u64>) -> Result<(), Error> {
 }
 
 pub fn discard(range: Range<u64>) -> Result<(), Error> {
-    change(__NR_madvise, range, [MADV_DONTNEED.into(), 0, 0])
+    let shared = scope(range.start, READ_WRITE) == Scope::Shared;
+    change(__NR_madvise, range, [if shared { MADV_REMOVE } else { MADV_DONTNEED }.into(), 0, 0])
 }
 
 pub fn is_readable(address: u64) -> bool {

@@ -1,5 +1,6 @@
 //! The `linux` platform: the monitor as the only part of a static process that can reach the host.
 
+mod affinity;
 mod boot;
 mod doorway;
 mod folders;
@@ -7,9 +8,12 @@ mod host;
 mod io;
 mod links;
 mod memory;
+mod objects;
+mod processes;
 mod seal;
 mod signals;
 mod tap;
+mod usage;
 
 use core::ops::Range;
 
@@ -18,11 +22,11 @@ use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
 use abi::folder::{Operation, Request};
 use abi::public::Public;
 use linux_raw_sys::general::{
-    __NR_clock_gettime, __NR_exit_group, __NR_getrandom, __kernel_timespec, CLOCK_MONOTONIC,
+    __NR_clock_gettime, __NR_getrandom, __kernel_timespec, CLOCK_MONOTONIC,
     CLOCK_REALTIME,
 };
 
-use super::{Exit, Platform};
+use super::{Exit, Platform, Spaces};
 use crate::report;
 
 pub struct Linux;
@@ -75,7 +79,7 @@ impl Platform for Linux {
     }
 
     fn memory() -> Memory {
-        memory::usage()
+        usage::memory()
     }
 
     fn is_readable(address: u64) -> bool {
@@ -154,9 +158,47 @@ impl Platform for Linux {
     }
 
     fn halt(status: u8) -> ! {
-        loop {
-            // SAFETY: the call takes no memory.
-            let _ = unsafe { host::call(__NR_exit_group, [status.into()]) };
-        }
+        processes::halt(status)
+    }
+}
+
+impl Spaces for Linux {
+    fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
+        processes::fork(child, with_memory)
+    }
+
+    fn enter(from: usize, to: usize, ending: bool) {
+        processes::enter(from, to, ending);
+    }
+
+    fn create_object(object: usize, bytes: u64) -> Result<(), Error> {
+        objects::create(object, bytes)
+    }
+
+    fn read_object(object: usize, offset: u64, room: &mut [u8]) -> Result<(), Error> {
+        objects::read(object, offset, room)
+    }
+
+    fn write_object(object: usize, offset: u64, data: &[u8]) -> Result<(), Error> {
+        objects::write(object, offset, data)
+    }
+
+    fn discard_object(object: usize, offsets: Range<u64>) -> Result<(), Error> {
+        objects::discard(object, offsets)
+    }
+
+    fn release_object(object: usize) {
+        objects::release(object);
+    }
+
+    fn show(
+        range: Range<u64>,
+        protection: Protection,
+        key: u64,
+        (object, offset): (usize, u64),
+        shared: bool,
+    ) -> Result<(), Error> {
+        let fd = objects::descriptor_to_map(object, shared);
+        memory::map_file(range, protection, key, (fd, offset), shared)
     }
 }

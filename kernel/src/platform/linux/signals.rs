@@ -16,7 +16,7 @@ use abi::plan::{Compartment, Plan};
 use linux_raw_sys::general::{
     __NR_getpid, __NR_kill, __NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn,
     __NR_setitimer, __NR_sigaltstack, BUS_ADRALN, FPE_INTDIV, ITIMER_PROF, SA_ONSTACK, SA_RESTART,
-    SA_RESTORER, SA_SIGINFO, SEGV_PKUERR, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPROF,
+    SA_RESTORER, SA_SIGINFO, SEGV_PKUERR, SIG_SETMASK, SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGPIPE, SIGPROF,
     SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
@@ -24,11 +24,12 @@ use spin::Mutex;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::doorway::BUSY;
-use super::{host, io, memory};
+use super::usage::{self, Debt};
+use super::{Linux, affinity, host, io};
 use crate::context::FIXED_FLAGS;
-use crate::platform::{Exit, TICK_NS};
+use crate::platform::{Exit, Platform, TICK_NS};
 use crate::traps::{self, Access, Event};
-use crate::{compartment, faults, plan, report};
+use crate::{clock, compartment, faults, plan, report, threads};
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -47,8 +48,8 @@ const PAGE_FAULT_WRITE: u64 = 1 << 1;
 const PAGE_FAULT_FETCH: u64 = 1 << 4;
 const ALIGNMENT_CHECK_FLAG: u64 = 1 << 18;
 
-/// How often a tick checks that the process is within its memory.
-const TICKS_PER_MEMORY_CHECK: u64 = 16;
+/// When the host's events were last collected for a tick.
+static LAST_TICK_NS: AtomicU64 = AtomicU64::new(0);
 
 /// `struct ucontext`, from Linux's `arch/x86/include/uapi/asm/sigcontext.h`.
 #[derive(Clone, Copy, FromBytes)]
@@ -123,7 +124,8 @@ pub fn start() {
     let action =
         [entry, u64::from(SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_RESTORER), entry, u64::MAX];
     let blocked = io::STOP_SIGNALS | mask(SIGPIPE) | mask(SIGXFSZ);
-    let timer = [0, TICK_NS / 1000, 0, TICK_NS / 1000];
+    // So that the host reaps the processes of spaces that have ended.
+    let ignore = [1u64, 0, 0, 0];
     // SAFETY: each call reads one of the structures above, laid out as Linux defines it.
     unsafe {
         host::require("sigaltstack", host::call(__NR_sigaltstack, [stack.as_ptr() as u64]));
@@ -134,16 +136,39 @@ pub fn start() {
             );
         }
         host::require(
-            "sigprocmask",
-            host::call(__NR_rt_sigprocmask, [SIG_SETMASK.into(), &raw const blocked as u64, 0, 8]),
+            "sigaction",
+            host::call(__NR_rt_sigaction, [SIGCHLD.into(), ignore.as_ptr() as u64, 0, 8]),
         );
+        replace_mask(blocked);
         let process = host::require("getpid", host::call(__NR_getpid, []));
         host::require("kill", host::call(__NR_kill, [process, SIGPROF.into()]));
-        // This timer counts CPU time, so an idle process takes no ticks.
-        host::require(
-            "setitimer",
-            host::call(__NR_setitimer, [ITIMER_PROF.into(), timer.as_ptr() as u64]),
-        );
+    }
+    host::require("setitimer", start_ticks());
+}
+
+/// The timer counts this process's CPU time, so an idle one takes no ticks.
+pub fn start_ticks() -> Result<u64, u32> {
+    let timer = [0, TICK_NS / 1000, 0, TICK_NS / 1000];
+    // SAFETY: the call reads an `itimerval`.
+    unsafe { host::call(__NR_setitimer, [ITIMER_PROF.into(), timer.as_ptr() as u64]) }
+}
+
+/// Blocks exactly these signals, and returns those that were blocked.
+pub fn replace_mask(blocked: u64) -> u64 {
+    let mut old = 0u64;
+    let arguments = [SIG_SETMASK.into(), &raw const blocked as u64, &raw mut old as u64, 8];
+    // SAFETY: the call reads one set and writes another. With valid ones it cannot fail.
+    let _ = unsafe { host::call(__NR_rt_sigprocmask, arguments) };
+    old
+}
+
+/// Processes that each end before their first tick must not keep the host's events out.
+pub fn make_up_for_tick() {
+    let now_ns = clock::now_ns();
+    if now_ns.saturating_sub(LAST_TICK_NS.load(Relaxed)) > 2 * TICK_NS {
+        LAST_TICK_NS.store(now_ns, Relaxed);
+        Linux::public().slice_over.store(1, Relaxed);
+        io::wait(Some(0));
     }
 }
 
@@ -221,19 +246,24 @@ fn keep_template(frame: &Frame) {
 
 /// Collects the host's events, and says what stops the interrupted code, if anything does.
 fn tick(frame: &Frame) -> Option<Event> {
-    static TICKS: AtomicU64 = AtomicU64::new(0);
-    if TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_MEMORY_CHECK) && memory::overdrawn() {
+    let (Registers { rip, rsp, .. }, debt) = (frame.context.registers, usage::check());
+    if debt != Debt::Tolerated {
         // Linux does not say whose pages they are. A compartment that is at work and can be restarted
-        // gets the chance to give them back.
-        let Registers { rip, rsp, .. } = frame.context.registers;
-        if faults::running(frame.pkru(), rip)
-            .is_some_and(|it| it.restartable() && it.code.contains(rip))
+        // gets the chance to give them back, and so does a process that the run can do without.
+        let restartable = |it: &Compartment| it.restartable() && it.code.contains(rip);
+        let expendable = threads::is_expendable();
+        if faults::running(frame.pkru(), rip).is_some_and(restartable) && debt == Debt::Due
+            || expendable && traps::in_app(frame.pkru(), rip)
         {
             return Some(Event::OutOfMemory { address: rsp });
         }
-        let event = Event::OutOfMemory { address: APP_SPACE.start };
-        faults::halt(Some(compartment(plan().app.compartment)), event, rip);
+        if debt == Debt::Due || !expendable {
+            let event = Event::OutOfMemory { address: APP_SPACE.start };
+            faults::halt(Some(compartment(plan().app.compartment)), event, rip);
+        }
     }
+    LAST_TICK_NS.store(clock::now_ns(), Relaxed);
+    affinity::unpin();
     io::wait(Some(0));
     traps::tick(frame.pkru(), frame.context.registers.rip)
 }

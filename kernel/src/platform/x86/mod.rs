@@ -77,3 +77,39 @@ macro_rules! processor_methods {
 }
 
 pub(super) use processor_methods;
+
+impl super::Spaces for super::Machine {
+    fn fork(_: usize, _: bool) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+
+    fn enter(_: usize, _: usize, _: bool) {}
+
+    fn create_object(_: usize, _: u64) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+
+    fn read_object(_: usize, _: u64, _: &mut [u8]) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+
+    fn write_object(_: usize, _: u64, _: &[u8]) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+
+    fn discard_object(_: usize, _: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+
+    fn release_object(_: usize) {}
+
+    fn show(
+        _: core::ops::Range<u64>,
+        _: abi::call::Protection,
+        _: u64,
+        _: (usize, u64),
+        _: bool,
+    ) -> Result<(), abi::call::Error> {
+        Err(abi::call::Error::Absent)
+    }
+}

@@ -42,7 +42,10 @@ impl Table {
     /// A group or a session keeps its id after its leader has gone.
     fn is_taken(&self, id: i32) -> bool {
         self.threads.contains_key(&id)
-            || self.processes.values().any(|it| [it.id, it.group.get(), it.session.get()].contains(&id))
+            || self
+                .processes
+                .values()
+                .any(|it| [it.id, it.group.get(), it.session.get()].contains(&id))
     }
 }
 

@@ -49,6 +49,11 @@ impl Platform {
     pub fn has_network(self) -> bool {
         self == Self::Qemu || launch::private_link_support().map_err(|why| not_run(&why)).is_ok()
     }
+
+    /// Whether the `binary` profile can run here. If not, says aloud that the test is not run.
+    pub fn runs_binaries(self) -> bool {
+        self.has_keys() && self.has_network()
+    }
 }
 
 /// Says that the calling test is passing without having run.

@@ -17,6 +17,7 @@
 //! }
 //! ```
 
+mod compiled;
 mod guest;
 mod host;
 mod link;
@@ -24,6 +25,7 @@ pub mod redis;
 mod run;
 mod turn;
 
+pub use compiled::Compiled;
 pub use guest::{Finished, Guest};
 pub use host::{Platform, connect, folder, free_port, not_run, output, root, tool, wait_until};
 pub use link::Link;

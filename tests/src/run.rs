@@ -55,6 +55,12 @@ impl Run {
         Self::profile(&format!("app.sources = [\"{{tests}}/programs/{file}\"]"), platform)
     }
 
+    /// An unmodified program of the host's, on the shipped `binary` profile. That has walls and a
+    /// network: see [`Platform::runs_binaries`].
+    pub fn binary(program: impl AsRef<OsStr>, platform: Platform) -> Self {
+        Self::shipped("binary", platform).options([OsStr::new("--binary"), program.as_ref()])
+    }
+
     /// Moves the run to the `xen` platform, nested in QEMU even on a Xen host. It is not a
     /// [`Platform`], as each run first boots a dom0.
     pub fn on_xen(mut self) -> Self {

@@ -1,6 +1,7 @@
 //! The `caisson` command, which `cargo xtask` runs.
 #![forbid(unsafe_code)]
 
+mod binary;
 mod failure;
 mod host;
 mod output;

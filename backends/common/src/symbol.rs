@@ -22,6 +22,9 @@ pub const TRAP: &str = "caisson.trap.";
 pub const MONITOR: &str = "caisson.monitor";
 pub const OWN_ROW: &str = "caisson.self";
 
+/// The `abi::plan::Exports` of an application into which programs are loaded.
+pub const EXPORTS: &str = "caisson.exports";
+
 /// Something of which each compartment has its own. A name has no `_`, so none is ambiguous.
 pub fn within(compartment: &str, what: &str) -> String {
     format!("caisson.in.{}.{what}", compartment.replace('-', "_"))

@@ -70,6 +70,8 @@ numbered! {
         Links,
         /// On `linux`, the descriptor of the [`meter`].
         Meter,
+        /// A symbolic link that the guest starts with: its path, a newline and its target.
+        Symlink,
     }
 }
 
@@ -90,6 +92,7 @@ impl Setting {
             Self::Mount => "mount",
             Self::Links => "links",
             Self::Meter => "meter",
+            Self::Symlink => "symlink",
         }
     }
 }

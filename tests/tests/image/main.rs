@@ -22,6 +22,7 @@ mod hardening;
 mod iperf;
 mod launcher;
 mod layout;
+mod linux_abi;
 mod memory;
 mod network;
 mod nginx;

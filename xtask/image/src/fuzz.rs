@@ -65,6 +65,7 @@ pub fn driver(plan: &Plan, objects: &[PathBuf]) -> Result<String> {
     }
     gates.sort();
 
+    anyhow::ensure!(!plan.profile.has_loader(), "an unmodified program cannot hold the fuzzer");
     let mut targets = String::new();
     for gate in &gates {
         let component = gate.split('.').next().unwrap_or_default();

@@ -48,6 +48,8 @@ pub struct Component {
     pub main: Option<String>,
     /// A C application's recipe.
     pub upstream: Option<String>,
+    /// It is an application with no program of its own, into which `posix` loads Linux programs.
+    pub loads_programs: bool,
     /// The C that its Rust calls.
     pub c_library: Option<CLibrary>,
     /// The folders of the checkout's packages that it or its dependencies ask for by version.

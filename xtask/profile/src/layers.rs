@@ -147,7 +147,7 @@ fn inherit(parent: &mut Node, mut child: Node) {
         if APP_SOURCES.iter().any(|key| app.get(key).is_some()) {
             inherited.retain(|key, _| !APP_SOURCES.contains(&key.as_str()));
         }
-        if app.get("component").or(app.get("path")).is_some() {
+        if ["component", "path", "binary"].iter().any(|key| app.get(key).is_some()) {
             inherited.remove("cflags");
             inherited.remove("calls");
         }

@@ -40,8 +40,8 @@ pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
 pub use model::{
-    APP, Address, Allocator, App, Compartment, Device, Hardening, Insecure, Isolation, Machine,
-    Network, OnFault, Platform, Profile, Reach, SYSTEM,
+    APP, Address, Allocator, App, BINARY, Compartment, Device, Hardening, Insecure, Isolation,
+    Machine, Network, OnFault, Platform, Profile, Reach, SYSTEM,
 };
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};

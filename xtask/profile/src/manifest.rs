@@ -108,7 +108,8 @@ impl Reader {
         if let Some(metadata) = metadata {
             declare(&mut component, metadata)?;
         }
-        if component.kind == Kind::App && component.upstream.is_none() {
+        if component.kind == Kind::App && component.upstream.is_none() && !component.loads_programs
+        {
             component.main.get_or_insert_with(|| "main".to_owned());
         }
         let dependencies = self.dependencies(folder, &document)?;
@@ -221,6 +222,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "traffic",
         "main",
         "upstream",
+        "loads-programs",
         "tls",
         "no-restart",
         "handles",
@@ -252,6 +254,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;
     component.upstream = metadata.read("upstream", crate_name)?.map(str::to_owned);
+    component.loads_programs = metadata.read("loads-programs", Node::boolean)?.unwrap_or_default();
     component.c_library = crate::c_code::library(metadata)?;
     if let (Some(key), Some(_)) = (metadata.get("upstream"), &component.c_library) {
         return Err(key.key_at.error("a recipe takes no `sources` or `tarball`"));

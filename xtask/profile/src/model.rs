@@ -16,6 +16,8 @@ use crate::{Assertion, Catalog, Component, Destination, Error, Mount, Origins, P
 pub const APP: &str = "app";
 /// The name of the compartment that holds every component that the profile does not place.
 pub const SYSTEM: &str = "system";
+/// The application that runs unmodified Linux programs.
+pub const BINARY: &str = "binary";
 
 /// A validated profile, with its ancestors and overrides merged in and its paths made absolute.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -81,9 +83,15 @@ impl Profile {
         }
     }
 
-    /// Whether the application is a C program.
+    /// Whether the application is a C program, or stands for programs that behave as one does.
     pub fn app_is_c(&self) -> bool {
-        self.catalog.components.get(&self.app.component).is_some_and(|app| app.upstream.is_some())
+        let app = self.catalog.components.get(&self.app.component);
+        app.is_some_and(|app| app.upstream.is_some() || app.loads_programs)
+    }
+
+    /// Whether the image runs unmodified Linux programs.
+    pub fn has_loader(&self) -> bool {
+        self.catalog.components.get(&self.app.component).is_some_and(|app| app.loads_programs)
     }
 
     /// The components that are in the image.
@@ -111,6 +119,9 @@ pub struct App {
     pub cflags: Vec<String>,
     /// The components whose gates those files may call.
     pub calls: Vec<String>,
+    /// The Linux program to run, when `component` is `binary`. Its symbolic links are not followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binary: Option<PathBuf>,
     /// The arguments after the program's name.
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -224,6 +235,7 @@ pub struct Insecure {
     pub keep_registers: bool,
     pub shared_exchange: bool,
     pub skip_conditions: bool,
+    pub writable_code: bool,
 }
 
 /// An enum that a profile spells as one of a few words.

@@ -86,17 +86,27 @@ pub(crate) struct WrittenMount<'a> {
     kind: MountKind,
     folder: &'a Node,
     writable: bool,
+    optional: bool,
 }
 
 impl WrittenMount<'_> {
-    pub fn resolve(&self) -> Result<Mount, Error> {
-        let folder = self.folder.path()?;
+    /// `None` if it is optional, and its folder is not there.
+    pub fn resolve(&self) -> Result<Option<Mount>, Error> {
+        let folder = match self.folder.path() {
+            Err(_) if self.optional => return Ok(None),
+            found => found?,
+        };
         if !folder.is_dir() {
             return Err(self
                 .folder
                 .error(format!("{} is not a folder", quoted(self.folder.text()?))));
         }
-        Ok(Mount { guest: self.guest.clone(), kind: self.kind, folder, writable: self.writable })
+        Ok(Some(Mount {
+            guest: self.guest.clone(),
+            kind: self.kind,
+            folder,
+            writable: self.writable,
+        }))
     }
 }
 
@@ -106,7 +116,7 @@ fn guest_of(table: &Node) -> Result<String, Error> {
 }
 
 fn one(table: &Node) -> Result<WrittenMount<'_>, Error> {
-    table.only_keys(&["guest", "host", "embed", "writable"])?;
+    table.only_keys(&["guest", "host", "embed", "writable", "optional"])?;
     let (kind, folder) = match (table.get("host"), table.get("embed")) {
         (Some(folder), None) => (MountKind::Host, folder),
         (None, Some(folder)) => (MountKind::Embed, folder),
@@ -115,7 +125,8 @@ fn one(table: &Node) -> Result<WrittenMount<'_>, Error> {
     };
     folder.text()?;
     let writable = table.read("writable", Node::boolean)?.unwrap_or_default();
-    Ok(WrittenMount { guest: guest_of(table)?, kind, folder, writable })
+    let optional = table.read("optional", Node::boolean)?.unwrap_or_default();
+    Ok(WrittenMount { guest: guest_of(table)?, kind, folder, writable, optional })
 }
 
 pub(crate) fn read(list: &Node) -> Result<Vec<WrittenMount<'_>>, Error> {

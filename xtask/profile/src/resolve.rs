@@ -1,7 +1,7 @@
 //! Looks up what a merged document names, and checks its keys against one another.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::catalog::{Builder, component_name};
@@ -10,8 +10,8 @@ use crate::mount::WrittenMount;
 use crate::schema::Written;
 use crate::words::{self, quoted};
 use crate::{
-    APP, Address, App, Catalog, Error, Isolation, Kind, Network, OnFault, Origins, Profile, c_code,
-    infallible, placement,
+    APP, Address, App, BINARY, Catalog, Error, Isolation, Kind, Network, OnFault, Origins, Profile,
+    c_code, infallible, placement,
 };
 
 /// The application that runs a profile's own C files.
@@ -21,7 +21,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
     let written = Written::read(&document)?;
     let Some(source) = written.app.source else {
         let error = document.get("app").unwrap_or(&document).error("no application is named");
-        return Err(error.help("set `component`, `path` or `sources` under [app]"));
+        return Err(error.help("set `component`, `path`, `sources` or `binary` under [app]"));
     };
     let (mut catalog, component) = catalog(root, source, &written.components)?;
     let calls = match (&*source.key, written.app.calls) {
@@ -56,12 +56,21 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         (_, None) => (Vec::new(), None),
     };
     let mounts = written.mounts.iter().map(WrittenMount::resolve);
-    let mut mounts = mounts.collect::<Result<Vec<_>, _>>()?;
+    let mut mounts = mounts.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
     mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
+    let binary = (&*source.key == "binary").then(|| program(source)).transpose()?;
     let (args, env) = (written.app.args, written.app.env);
     let mut profile = Profile {
         name,
-        app: App { component, sources, cflags: cflags.unwrap_or_default(), calls, args, env },
+        app: App {
+            component,
+            sources,
+            cflags: cflags.unwrap_or_default(),
+            calls,
+            binary,
+            args,
+            env,
+        },
         machine: written.machine,
         network: written.network,
         allow: written.allow,
@@ -75,6 +84,7 @@ pub(crate) fn profile(root: &Path, name: String, document: Node) -> Result<Profi
         origins: Origins(Some(Arc::new(document.clone()))),
     };
     check_app_heap(&profile, &document)?;
+    check_loader(&profile)?;
     check_network(&profile)?;
     check_mounts(&profile)?;
     find_infallible_gates(&mut profile)?;
@@ -97,6 +107,7 @@ fn catalog(root: &Path, source: &Node, own: &[&Node]) -> Result<(Catalog, String
     let name = match &*source.key {
         "path" => add(source, Kind::App)?,
         "sources" => C_PROGRAM.to_owned(),
+        "binary" => BINARY.to_owned(),
         _ => component_name(source.text()?),
     };
     let catalog = builder.finish().map_err(|error| error.or_at(&source.at))?;
@@ -165,12 +176,37 @@ pub fn find_infallible_gates(profile: &mut Profile) -> Result<(), Error> {
 fn check_app_heap(profile: &Profile, document: &Node) -> Result<(), Error> {
     let app = document.get("compartment").and_then(|compartments| compartments.get(APP));
     match app.and_then(|app| app.get("heap").or(app.get("allocator"))) {
+        Some(setting) if profile.has_loader() => Err(setting
+            .key_at
+            .error(format!("`{}` does not apply to an unmodified program", setting.key))
+            .help("its malloc draws on the machine's memory: set `memory` under [machine]")),
         Some(setting) if profile.app_is_c() => Err(setting
             .key_at
             .error(format!("`{}` does not apply to a C application", setting.key))
             .help("musl's malloc draws on the machine's memory: set `memory` under [machine]")),
         _ => Ok(()),
     }
+}
+
+/// A program may go by the name of the link through which it is run, so none is followed.
+fn program(source: &Node) -> Result<PathBuf, Error> {
+    match source.path()?.is_file() {
+        true => Ok(source.at.source.folder.join(source.text()?)),
+        false => Err(source.error(format!("{} is not a file", quoted(source.text()?)))),
+    }
+}
+
+fn check_loader(profile: &Profile) -> Result<(), Error> {
+    if profile.insecure.writable_code && !profile.has_loader() {
+        let message = "`insecure-writable-code` applies only to an unmodified program";
+        return Err(profile.error_at(&["app", "insecure-writable-code"], message));
+    }
+    if profile.has_loader() && !profile.compartments[0].hardening.is_empty() {
+        let message = "an unmodified program is not compiled here, so `app` cannot be hardened";
+        let error = profile.error_at(&["compartment", APP, "hardening"], message);
+        return Err(error.help("remove the key, or give --set 'compartment.app.hardening=[]'"));
+    }
+    Ok(())
 }
 
 fn check_mounts(profile: &Profile) -> Result<(), Error> {

@@ -17,7 +17,7 @@ use crate::{Compartment, Destination, Error, Hardening, Insecure, Machine, Netwo
 const VERSION: i64 = 1;
 
 /// The keys of `[app]` that each say what the application is.
-pub(crate) const APP_SOURCES: [&str; 3] = ["component", "path", "sources"];
+pub(crate) const APP_SOURCES: [&str; 4] = ["component", "path", "sources", "binary"];
 
 /// The keys of one table.
 struct Keys {
@@ -49,8 +49,18 @@ const ASSERT: Keys =
 const SPEC: Keys = Keys { home: "under [spec]", valid: &["strict"], unsupported: &[] };
 const APP: Keys = Keys {
     home: "under [app]",
-    valid: &["component", "path", "sources", "cflags", "calls", "args", "env"],
-    unsupported: &["binary"],
+    valid: &[
+        "component",
+        "path",
+        "sources",
+        "binary",
+        "cflags",
+        "calls",
+        "args",
+        "env",
+        "insecure-writable-code",
+    ],
+    unsupported: &[],
 };
 const MACHINE: Keys = Keys {
     home: "under [machine]",
@@ -132,6 +142,7 @@ pub(crate) struct WrittenApp<'a> {
     pub calls: Option<&'a Node>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    pub writable_code: bool,
 }
 
 pub(crate) struct WrittenCompartment<'a> {
@@ -154,6 +165,7 @@ impl<'a> Written<'a> {
         let each = |key| document.read(key, Node::entries).map(Option::unwrap_or_default);
         let app = document.read("app", app)?.unwrap_or_default();
         let (machine, insecure) = document.read("machine", machine)?.unwrap_or_default();
+        let insecure = Insecure { writable_code: app.writable_code, ..insecure };
         let (network, allow) = document.read("network", network)?.unwrap_or_default();
         Ok(Self {
             app,
@@ -186,9 +198,9 @@ fn app(table: &Node) -> Result<WrittenApp<'_>, Error> {
     if let (Some(first), Some(second)) = (source, sources.next()) {
         let message = format!("`{}` and `{}` both name the application", first.key, second.key);
         let error = second.key_at.error(message).related(&first.key_at, "first named here");
-        return Err(error.help("keep one of `component`, `path` and `sources`"));
+        return Err(error.help("keep one of `component`, `path`, `sources` and `binary`"));
     }
-    for key in ["component", "path"] {
+    for key in ["component", "path", "binary"] {
         table.read(key, Node::text)?;
     }
     for key in ["sources", "cflags", "calls"] {
@@ -200,6 +212,7 @@ fn app(table: &Node) -> Result<WrittenApp<'_>, Error> {
         calls: table.get("calls"),
         args: table.read("args", texts)?.unwrap_or_default(),
         env: table.read("env", environment)?.unwrap_or_default(),
+        writable_code: table.read("insecure-writable-code", Node::boolean)?.unwrap_or_default(),
     })
 }
 
@@ -227,6 +240,7 @@ fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
         keep_registers: flag("insecure-keep-registers")?,
         shared_exchange: flag("insecure-shared-exchange")?,
         skip_conditions: flag("insecure-skip-conditions")?,
+        ..Insecure::default()
     };
     Ok((machine, insecure))
 }

@@ -73,6 +73,8 @@ impl Profile {
         let (app, mut lines) = (&self.app, Lines::default());
         if written("app").is_some_and(|table| table.get("path").is_some()) {
             lines.text("path", Some(folder(&app.component)?));
+        } else if let Some(binary) = &app.binary {
+            lines.text("binary", Some(path(binary)?));
         } else if app.sources.is_empty() {
             lines.text("component", Some(&app.component));
         }
@@ -81,6 +83,7 @@ impl Profile {
         lines.list("cflags", &app.cflags);
         lines.list("calls", &app.calls);
         lines.list("args", &app.args);
+        lines.raw("insecure-writable-code", self.insecure.writable_code.then_some(true));
         for (name, value) in &app.env {
             lines.text(&format!("env.{}", name.to_toml_key()), Some(value));
         }
@@ -98,8 +101,13 @@ impl Profile {
         machine.text("platform", Some(self.machine.platform));
         machine.text("memory", Some(format_size(self.machine.memory_bytes)));
         machine.list("ports", &self.machine.ports);
-        let Insecure { allow_wrpkru, keep_registers, shared_exchange, skip_conditions } =
-            self.insecure;
+        let Insecure {
+            allow_wrpkru,
+            keep_registers,
+            shared_exchange,
+            skip_conditions,
+            writable_code: _,
+        } = self.insecure;
         machine.raw("insecure-allow-wrpkru", allow_wrpkru.then_some(true));
         machine.raw("insecure-keep-registers", keep_registers.then_some(true));
         machine.raw("insecure-shared-exchange", shared_exchange.then_some(true));

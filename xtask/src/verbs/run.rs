@@ -12,6 +12,7 @@ use launch::{Accelerator, Injection, Options, Outcome};
 use profile::{Address, Mount, Platform, Port, Profile, limits};
 
 use super::build;
+use crate::binary;
 use crate::failure::Failure;
 use crate::host::{self, Need};
 use crate::output::diagnostic;
@@ -37,6 +38,9 @@ pub struct Arguments {
     #[arg(long = "mount", value_name = "HOST:GUEST[:rw]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Mount::from_argument(&text)))]
     mounts: Vec<Mount>,
+    /// Run this unmodified Linux program as the application; a bare name is looked up on PATH
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
     /// Set a variable in the application's environment
     #[arg(long, value_name = "NAME=VALUE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
@@ -89,7 +93,8 @@ impl Arguments {
 
     /// Builds the images, once all that is quick to check has passed.
     fn prepare(&self, setup: bool) -> Result<Options, Failure> {
-        let profile = self.selection.load()?;
+        let swap = self.binary.as_ref().map(|_| format!("app.component={}", profile::BINARY));
+        let profile = self.selection.load_with(swap.as_slice())?;
         let plan = Plan::new(&profile)?;
         spec::enforce(crate::root(), &profile)?;
         for injection in &self.injections {
@@ -141,6 +146,7 @@ impl Arguments {
         }
         options.environment.extend_from_slice(&self.env);
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
+        binary::install(&mut options, profile, self.binary.as_deref())?;
         Ok(options)
     }
 
@@ -172,7 +178,7 @@ fn variable(assignment: OsString) -> Result<(OsString, OsString), &'static str> 
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     match text.strip_suffix('s').unwrap_or(text).parse() {
         Ok(seconds) if seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS => {
             Ok(Duration::from_secs_f64(seconds))

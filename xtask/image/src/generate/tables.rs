@@ -19,6 +19,7 @@ pub fn tables(plan: &Plan, agreement: &Agreement, counted: &[Counter]) -> String
         ("insecure-keep-registers", insecure.keep_registers),
         ("insecure-shared-exchange", insecure.shared_exchange),
         ("insecure-skip-conditions", insecure.skip_conditions),
+        ("insecure-writable-code", insecure.writable_code),
     ];
     let warnings = warnings
         .iter()
@@ -89,8 +90,12 @@ fn app(plan: &Plan) -> Words {
         parts,
         tls,
         hex(plan.compartments[0].stack_bytes),
-        hex(NONE),
-        word(0),
+        if plan.profile.has_loader() && plan.ties.vm == 0 {
+            word(symbol::EXPORTS)
+        } else {
+            hex(NONE)
+        },
+        word(u8::from(plan.profile.insecure.writable_code)),
     ]
     .concat()
 }

@@ -14,6 +14,9 @@ use crate::hardening;
 use crate::plan::{Compartment, Plan, SCHEDULER};
 use crate::store::digest;
 
+/// The component whose feature `loader` is on in an image that runs unmodified programs.
+const LOADER_COMPONENT: &str = "posix";
+
 pub struct Unit {
     /// What progress and errors call it.
     pub label: String,
@@ -180,11 +183,13 @@ pub fn compartment(
     }
     for member in members.iter().map(|name| plan.component(name)) {
         let name = member.crate_name();
+        let loads = plan.profile.has_loader() && member.name == LOADER_COMPONENT;
+        exports.extend(member.loads_programs.then(|| symbol::EXPORTS.to_owned()));
         dependencies.extend([dependency(
             &format!("member_{name}"),
             &member.package,
             &member.folder,
-            &[],
+            if loads { &["loader"] } else { &[] },
         )]);
         source += &entries(member, if fuzzer.is_some() { "fuzz();\n    " } else { "" });
         exports.extend([

@@ -78,7 +78,7 @@ impl Compartment {
         let has_c = members().any(Component::has_c);
         // Rust keeps the stack protector's canary in the thread block.
         let needs_tls = has_c
-            || members().any(|member| member.tls)
+            || members().any(|member| member.tls || member.loads_programs)
             || chosen.hardening.contains(&Hardening::StackProtector);
         let own_rights = if is_app { Rights::APPLICATION } else { Rights::empty() };
         Self {

@@ -121,10 +121,8 @@ fn a_bad_value_is_refused_at_its_line() {
 #[test]
 fn what_this_version_lacks_is_refused_as_such() {
     let checkout = Checkout::new();
-    for line in ["app.binary = 'prog'", "component.netdev.provider = 'virtio'"] {
-        let text = format!("app.component = 'server'\n{line}\n");
-        checkout.refuses(&text, 2, "is not supported by this version");
-    }
+    let text = "app.component = 'server'\ncomponent.netdev.provider = 'virtio'\n";
+    checkout.refuses(text, 2, "is not supported by this version");
 }
 
 #[test]

@@ -1,12 +1,16 @@
 //! The system calls, and the dispatch from a number to one of them.
 
+mod control;
 mod descriptors;
 mod directories;
 mod futexes;
 mod handler;
 mod identity;
+#[allow(dead_code)]
+mod interfaces;
 mod locks;
 mod mappings;
+mod messages;
 mod names;
 mod options;
 mod paths;

@@ -3,21 +3,26 @@
 use core::cell::Cell;
 
 use linux_raw_sys::net as linux;
-use net::{LINGER_OFF, SocketOption};
+use net::{LINGER_OFF, Role, SocketOption};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::sockets::as_socket;
-use crate::errno::{EDOM, EINVAL, ENOPROTOOPT, Errno, Result, require};
-use crate::file::OpenFile;
+use crate::errno::{EDOM, EINVAL, ENOPROTOOPT, EOPNOTSUPP, Errno, Result, require};
+use crate::file::{Object, OpenFile};
 use crate::layouts::{Linger, Timeval};
 use crate::memory::Pointer;
-use crate::socket::{InetSocket, Socket};
+use crate::socket::{InetSocket, Kind, Sender, Socket, UnixSocket};
 use crate::thread::Thread;
+use crate::watch::Events;
 
 const SOCKET: u32 = linux::SOL_SOCKET;
 const IP: u32 = linux::IPPROTO_IP as u32;
 const TCP: u32 = linux::IPPROTO_TCP as u32;
 const UDP: u32 = linux::IPPROTO_UDP as u32;
+
+const NO_PEER: Sender = Sender { process: 0, user: u32::MAX, group: u32::MAX };
+/// The size of glibc's `struct tcp_info`.
+const TCP_INFO_BYTES: usize = 104;
 
 /// How an option that the socket keeps is written.
 enum Form<'a> {
@@ -27,17 +32,25 @@ enum Form<'a> {
     Cork(&'a InetSocket),
     Flag(&'a Cell<bool>),
     Timeout(&'a Cell<u64>),
+    PassCredentials(&'a UnixSocket),
+    Hint(&'a Cell<u32>),
 }
 
 fn form_of(file: &OpenFile, level: u32, name: u32) -> Result<Form<'_>> {
     let (socket, inet) = (as_socket(file)?, file.downcast::<InetSocket>().ok_or(ENOPROTOOPT));
+    require(level == SOCKET || inet.is_ok(), EOPNOTSUPP)?;
     Ok(match (level, name) {
+        (SOCKET, linux::SO_PASSCRED) => Form::PassCredentials(file.downcast().ok_or(EOPNOTSUPP)?),
         (SOCKET, linux::SO_REUSEADDR) => Form::Switch(SocketOption::ReuseAddress),
         (SOCKET, linux::SO_REUSEPORT) => Form::Flag(&inet?.shares_port),
         (SOCKET, linux::SO_BROADCAST) => Form::Switch(SocketOption::Broadcast),
         (SOCKET, linux::SO_KEEPALIVE) => Form::Switch(SocketOption::KeepAlive),
-        (SOCKET, linux::SO_RCVBUF) => Form::Number(SocketOption::ReceiveBufferBytes),
-        (SOCKET, linux::SO_SNDBUF) => Form::Number(SocketOption::SendBufferBytes),
+        (SOCKET, linux::SO_RCVBUF | linux::SO_RCVBUFFORCE) => {
+            Form::Number(SocketOption::ReceiveBufferBytes)
+        }
+        (SOCKET, linux::SO_SNDBUF | linux::SO_SNDBUFFORCE) => {
+            Form::Number(SocketOption::SendBufferBytes)
+        }
         (SOCKET, linux::SO_LINGER) => Form::Linger,
         (SOCKET, linux::SO_RCVTIMEO_OLD | linux::SO_RCVTIMEO_NEW) => {
             Form::Timeout(&socket.timeouts().receive_ns)
@@ -51,7 +64,8 @@ fn form_of(file: &OpenFile, level: u32, name: u32) -> Result<Form<'_>> {
         (TCP, linux::TCP_KEEPIDLE) => Form::Number(SocketOption::KeepAliveIdleSeconds),
         (TCP, linux::TCP_KEEPINTVL) => Form::Number(SocketOption::KeepAliveIntervalSeconds),
         (TCP, linux::TCP_KEEPCNT) => Form::Number(SocketOption::KeepAliveCount),
-        _ => return Err(ENOPROTOOPT),
+        (TCP, _) if !socket.is_stream() => return Err(ENOPROTOOPT),
+        _ => Form::Hint(inet?.hints.find(level, name).ok_or(ENOPROTOOPT)?),
     })
 }
 
@@ -75,6 +89,8 @@ pub fn setsockopt(
         Form::Switch(option) => socket.set_option(option, is_on()?.into()),
         Form::Cork(socket) => socket.set_corked(is_on()?),
         Form::Flag(flag) => is_on().map(|is_on| flag.set(is_on)),
+        Form::PassCredentials(socket) => is_on().map(|is_on| socket.set_passes_credentials(is_on)),
+        Form::Hint(hint) => read_value(thread, value, bytes).map(|value| hint.set(value)),
         Form::Number(option) => socket.set_option(option, read_value(thread, value, bytes)?),
         Form::Linger => {
             let Linger { enabled, seconds } = read_value(thread, value, bytes)?;
@@ -86,6 +102,24 @@ pub fn setsockopt(
             timeout_ns.set(read_value::<Timeval>(thread, value, bytes)?.to_ns().map_err(|_| EDOM)?);
             Ok(())
         }
+    }
+}
+
+/// `tcpi_state`, as far as readiness tells it.
+fn tcp_state(socket: &InetSocket) -> u8 {
+    const ESTABLISHED: u8 = 1;
+    const SYN_SENT: u8 = 2;
+    const CLOSE: u8 = 7;
+    const CLOSE_WAIT: u8 = 8;
+    const LISTEN: u8 = 10;
+    let events = socket.readiness();
+    match socket.role() {
+        Role::Listening { .. } => LISTEN,
+        Role::Idle => CLOSE,
+        _ if events.contains(Events::HANG_UP) => CLOSE,
+        _ if events.contains(Events::READ_CLOSED) => CLOSE_WAIT,
+        _ if socket.peer_address().is_err() => SYN_SENT,
+        _ => ESTABLISHED,
     }
 }
 
@@ -106,17 +140,30 @@ pub fn getsockopt(
         thread.write(length, &(value.len() as i32))
     };
     let number = match (level, name) {
-        (SOCKET, linux::SO_ERROR) => {
-            inet.and_then(InetSocket::take_error).map_or(0, Errno::number) as u32
+        (SOCKET, linux::SO_ERROR) => socket.take_error().map_or(0, Errno::number) as u32,
+        (SOCKET, linux::SO_PEERCRED) => {
+            let peer = file.downcast().and_then(UnixSocket::peer_identity);
+            return answer(peer.unwrap_or(NO_PEER).as_bytes());
+        }
+        (SOCKET, linux::SO_RCVLOWAT | linux::SO_SNDLOWAT) => 1,
+        (TCP, linux::TCP_INFO) if let Some(inet) = inet.filter(|it| it.is_stream()) => {
+            let mut information = [0; TCP_INFO_BYTES];
+            information[0] = tcp_state(inet);
+            return answer(&information);
         }
         (SOCKET, linux::SO_ACCEPTCONN) => socket.option(SocketOption::Listening)?,
-        (SOCKET, linux::SO_TYPE) if socket.is_stream() => linux::SOCK_STREAM,
-        (SOCKET, linux::SO_TYPE) => linux::SOCK_DGRAM,
+        (SOCKET, linux::SO_TYPE) => match socket.kind() {
+            Kind::Stream => linux::SOCK_STREAM,
+            Kind::Datagram => linux::SOCK_DGRAM,
+            Kind::Packets => linux::SOCK_SEQPACKET,
+        },
         (SOCKET, linux::SO_DOMAIN) => inet.map_or(linux::AF_UNIX, |_| linux::AF_INET),
         (SOCKET, linux::SO_PROTOCOL) => inet.map_or(0, |it| if it.is_stream() { TCP } else { UDP }),
         _ => match form_of(&file, level, name)? {
             Form::Cork(socket) => socket.is_corked().into(),
             Form::Flag(flag) => flag.get().into(),
+            Form::PassCredentials(socket) => socket.passes_credentials().into(),
+            Form::Hint(hint) => hint.get(),
             Form::Switch(option) | Form::Number(option) => socket.option(option)?,
             Form::Linger => {
                 let linger = match socket.option(SocketOption::LingerSeconds)? {

@@ -3,4 +3,6 @@
 use crate::process::Process;
 
 /// Undoes what a process has done to semaphores with `SEM_UNDO`.
-pub fn on_exit(_process: &Process) {}
+pub fn on_exit(_process: &Process) {
+    crate::socket::collect_cycles();
+}

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::errno::{ENOSYS, Result};
+use crate::file::View;
 use crate::process::Process;
 use crate::thread::Thread;
 
@@ -14,6 +15,7 @@ pub struct SandboxId(pub u64);
 #[derive(Default)]
 pub struct Sandbox {
     pub id: SandboxId,
+    pub view: View,
 }
 
 /// Moves the thread's process into a new sandbox, which `rules` describe. The caller must have no

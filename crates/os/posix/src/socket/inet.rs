@@ -13,7 +13,7 @@ use net::{
 
 use super::link::Link;
 use super::shared::SharedPort;
-use super::{Address, Socket, Timeouts, network, recovery};
+use super::{Address, Hints, Kind, Socket, Timeouts, network, recovery};
 use crate::errno::{
     EADDRINUSE, EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require,
     require_headroom,
@@ -33,6 +33,7 @@ pub struct InetSocket {
     corked_no_delay: Cell<Option<u32>>,
     protocol: Protocol,
     timeouts: Timeouts,
+    pub hints: Hints,
     /// Whether a handshake has started whose end `connect` has not reported.
     is_connecting: Cell<bool>,
 }
@@ -53,6 +54,7 @@ impl InetSocket {
             corked_no_delay: Cell::new(None),
             protocol: blueprint.protocol,
             timeouts,
+            hints: Hints::default(),
             is_connecting: Cell::new(false),
         })
     }
@@ -119,9 +121,14 @@ impl InetSocket {
             .map_err(|it| self.link().failed(it, Events::READABLE))?;
         self.link().update(accepted.listener_readiness);
         let blueprint = self.link().blueprint.get().accepted(accepted.local, accepted.peer);
-        let socket =
+        let mut socket =
             Self::new(accepted.socket, accepted.readiness, blueprint, self.timeouts.clone())?;
+        socket.hints = self.hints.clone();
         Ok((socket, accepted.peer))
+    }
+
+    pub fn role(&self) -> Role {
+        self.link().blueprint.get().role
     }
 
     pub fn is_connecting(&self) -> bool {
@@ -162,14 +169,34 @@ impl InetSocket {
         }
     }
 
-    /// Returns and clears `SO_ERROR`.
-    pub fn take_error(&self) -> Option<Errno> {
-        let error = self.link().insist(net::take_error).unwrap_or_else(Some)?;
-        Some(self.link().failed(error, Events::empty()))
+    /// Returns the length of what arrived, which for a datagram may be more than `room` took, and
+    /// the sender of a datagram.
+    pub fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)> {
+        if self.is_stream() {
+            let mut bytes = 0;
+            let received = self.link().attempt(|socket| {
+                let mut sink = Sink::new(room);
+                net::receive(socket, &mut sink, mode).inspect(|_| bytes = sink.len())
+            });
+            return self.transferred(received, Events::READABLE).map(|_| (bytes, None));
+        }
+        let received =
+            self.link().attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
+        let bytes = self.transferred(received.map(|it| it.0), Events::READABLE)?;
+        Ok((bytes, received.ok().map(|it| it.1)))
+    }
+
+    pub fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize> {
+        let sent = self.link().attempt(|socket| {
+            let Some(peer) = peer else { return net::send(socket, Source::new(data)) };
+            let sent = net::send_to(socket, Source::new(data), peer);
+            if self.is_stream() { sent } else { self.note_port(socket).and(sent) }
+        });
+        self.transferred(sent, Events::WRITABLE)
     }
 
     pub fn unsent_bytes(&self) -> Result<usize> {
-        Ok(self.link().insist(net::queued)?.unsent_bytes)
+        Socket::unsent_bytes(self)
     }
 
     /// About how much a write would take now.
@@ -222,36 +249,21 @@ fn option_error(error: NetError) -> Errno {
 }
 
 impl Socket for InetSocket {
-    fn is_stream(&self) -> bool {
-        self.protocol == Protocol::Tcp
+    fn kind(&self) -> Kind {
+        if self.protocol == Protocol::Tcp { Kind::Stream } else { Kind::Datagram }
     }
 
     fn timeouts(&self) -> &Timeouts {
         &self.timeouts
     }
 
-    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)> {
-        if self.is_stream() {
-            let mut bytes = 0;
-            let received = self.link().attempt(|socket| {
-                let mut sink = Sink::new(room);
-                net::receive(socket, &mut sink, mode).inspect(|_| bytes = sink.len())
-            });
-            return self.transferred(received, Events::READABLE).map(|_| (bytes, None));
-        }
-        let received =
-            self.link().attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
-        let bytes = self.transferred(received.map(|it| it.0), Events::READABLE)?;
-        Ok((bytes, received.ok().map(|it| it.1)))
+    fn take_error(&self) -> Option<Errno> {
+        let error = self.link().insist(net::take_error).unwrap_or_else(Some)?;
+        Some(self.link().failed(error, Events::empty()))
     }
 
-    fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize> {
-        let sent = self.link().attempt(|socket| {
-            let Some(peer) = peer else { return net::send(socket, Source::new(data)) };
-            let sent = net::send_to(socket, Source::new(data), peer);
-            if self.is_stream() { sent } else { self.note_port(socket).and(sent) }
-        });
-        self.transferred(sent, Events::WRITABLE)
+    fn unsent_bytes(&self) -> Result<usize> {
+        Ok(self.link().insist(net::queued)?.unsent_bytes)
     }
 
     fn shutdown(&self, how: Shutdown) -> Result<()> {

@@ -1,27 +1,35 @@
 //! Sockets: IPv4 ones, which `net` holds, and Unix ones, which live here.
 
+mod hints;
 mod inet;
 mod link;
 pub mod network;
-mod pair;
 pub mod recovery;
 mod shared;
 mod unix;
 
 use core::cell::Cell;
 
+pub use hints::Hints;
 pub use inet::InetSocket;
-use net::{Endpoint, Receive, Shutdown, SocketOption};
-pub use pair::PairedSocket;
-pub use unix::{Name, Place, UnixSocket};
+use net::{Endpoint, Shutdown, SocketOption};
+pub use unix::{Envelope, Name, Parcel, Place, Sender, UnixSocket, collect_cycles};
 
-use crate::errno::Result;
+use crate::errno::{Errno, Result};
 use crate::watch::Events;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     Unix(Name),
     Inet(Endpoint),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Stream,
+    Datagram,
+    /// `SOCK_SEQPACKET`: messages, over a connection.
+    Packets,
 }
 
 /// `SO_RCVTIMEO` and `SO_SNDTIMEO`. Zero is no timeout.
@@ -41,15 +49,19 @@ impl Timeouts {
 
 /// What every kind of socket does. None of it blocks.
 pub trait Socket {
-    fn is_stream(&self) -> bool;
+    fn kind(&self) -> Kind;
+
+    fn is_stream(&self) -> bool {
+        self.kind() == Kind::Stream
+    }
 
     fn timeouts(&self) -> &Timeouts;
 
-    /// Returns the length of what arrived, which for a datagram may be more than `room` took, and
-    /// the sender of a datagram.
-    fn receive(&self, room: &mut [u8], mode: Receive) -> Result<(usize, Option<Endpoint>)>;
+    /// Returns and clears `SO_ERROR`.
+    fn take_error(&self) -> Option<Errno>;
 
-    fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize>;
+    /// `SIOCOUTQ`.
+    fn unsent_bytes(&self) -> Result<usize>;
 
     fn shutdown(&self, how: Shutdown) -> Result<()>;
 

@@ -1,16 +1,15 @@
-//! The calls about sockets.
+//! The calls about sockets, and System V's ways for processes to talk.
 
 use super::*;
 
 calls! {
     "Sockets" {
         __NR_socket => plain(sockets::socket)
-            "`AF_INET` with TCP or UDP, and `AF_UNIX` with `SOCK_STREAM`. Other families are \
-             `EAFNOSUPPORT`.",
-        __NR_socketpair => plain(sockets::socketpair) "`AF_UNIX` with `SOCK_STREAM`.",
+            "`AF_INET` with TCP or UDP, and `AF_UNIX` with `SOCK_STREAM`, `SOCK_DGRAM` or \
+             `SOCK_SEQPACKET`. Other families are `EAFNOSUPPORT`.",
+        __NR_socketpair => plain(sockets::socketpair),
         __NR_bind => plain(sockets::bind)
-            "A Unix socket's path is an empty regular file, which leads to it only inside the guest. \
-             No automatic abstract names.",
+            "A Unix socket's name leads to it only from its own [sandbox](sandboxes.md).",
         __NR_listen => plain(sockets::listen),
         __NR_accept => plain(sockets::accept),
         __NR_accept4 => plain(sockets::accept4),
@@ -18,20 +17,29 @@ calls! {
         __NR_shutdown => plain(sockets::shutdown),
         __NR_getsockname => plain(sockets::getsockname),
         __NR_getpeername => plain(sockets::getpeername),
-        __NR_sendto => plain(sockets::sendto)
-            "No `MSG_OOB` or `MSG_FASTOPEN`. `MSG_MORE` changes nothing.",
-        __NR_sendmsg => plain(sockets::sendmsg) "No control messages.",
-        __NR_recvfrom => plain(sockets::recvfrom)
-            "No `MSG_OOB` or `MSG_ERRQUEUE`. `MSG_PEEK` sees 128 KiB at most, and ignores \
-             `MSG_WAITALL`.",
-        __NR_recvmsg => plain(sockets::recvmsg) "No control messages.",
+        __NR_sendto => plain(messages::sendto)
+            "No `MSG_OOB` or `MSG_FASTOPEN`. `MSG_MORE` and `MSG_DONTROUTE` change nothing. A Unix \
+             socket's message is shorter than 128 KiB.",
+        __NR_sendmsg => plain(messages::sendmsg)
+            "The control messages are `SCM_RIGHTS` and `SCM_CREDENTIALS`. At most 4,096 \
+             descriptors are in flight at once (`ETOOMANYREFS`).",
+        __NR_sendmmsg => plain(messages::sendmmsg),
+        __NR_recvfrom => plain(messages::recvfrom)
+            "No `MSG_OOB`, and `MSG_ERRQUEUE` finds nothing. `MSG_PEEK` sees 128 KiB at most, and \
+             ignores `MSG_WAITALL`.",
+        __NR_recvmsg => plain(messages::recvmsg),
+        __NR_recvmmsg => plain(messages::recvmmsg) "An error after the first message is lost.",
         __NR_setsockopt => plain(options::setsockopt)
             "`SO_REUSEADDR`, `SO_BROADCAST`, `SO_KEEPALIVE`, `SO_RCVBUF`, `SO_SNDBUF`, \
-             `SO_RCVTIMEO`, `SO_SNDTIMEO`, `SO_LINGER` (`close` never blocks), `IP_TTL`, \
-             `TCP_NODELAY`, `TCP_KEEPIDLE`, `TCP_KEEPINTVL`, `TCP_KEEPCNT`. `TCP_CORK` holds a \
-             partial segment back only while data is unacknowledged. Sockets that share an address \
-             through `SO_REUSEPORT` share one queue and one set of options, and cannot `connect`.",
+             `SO_RCVTIMEO`, `SO_SNDTIMEO`, `SO_LINGER` (`close` never blocks), `SO_PASSCRED`, \
+             `IP_TTL`, `TCP_NODELAY`, `TCP_KEEPIDLE`, `TCP_KEEPINTVL`, `TCP_KEEPCNT`. `TCP_CORK` \
+             holds a partial segment back only while data is unacknowledged. Sockets that share an \
+             address through `SO_REUSEPORT` share one queue and one set of options, and cannot \
+             `connect`. Only remembered: `SO_PRIORITY`, `SO_OOBINLINE`, `IP_TOS`, `IP_RECVERR`, \
+             `IP_MTU_DISCOVER`, `IP_BIND_ADDRESS_NO_PORT`, `TCP_QUICKACK`, `TCP_DEFER_ACCEPT`, \
+             `TCP_NOTSENT_LOWAT`.",
         __NR_getsockopt => plain(options::getsockopt)
-            "The same, and `SO_ERROR`, `SO_ACCEPTCONN`, `SO_TYPE`, `SO_DOMAIN`, `SO_PROTOCOL`.",
+            "The same, and `SO_ERROR`, `SO_ACCEPTCONN`, `SO_TYPE`, `SO_DOMAIN`, `SO_PROTOCOL`, \
+             `SO_PEERCRED`, `SO_RCVLOWAT`, `SO_SNDLOWAT`. `TCP_INFO` gives only the state.",
     }
 }

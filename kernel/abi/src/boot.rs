@@ -72,6 +72,10 @@ numbered! {
         Meter,
         /// A symbolic link that the guest starts with: its path, a newline and its target.
         Symlink,
+        /// On `linux`, the descriptor of the channel that [`crate::checkpoint`] describes.
+        Channel,
+        /// Present when that channel brings a saved system to resume.
+        Restore,
     }
 }
 
@@ -93,6 +97,8 @@ impl Setting {
             Self::Links => "links",
             Self::Meter => "meter",
             Self::Symlink => "symlink",
+            Self::Channel => "channel",
+            Self::Restore => "restore",
         }
     }
 }

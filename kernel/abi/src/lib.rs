@@ -5,6 +5,7 @@
 pub mod backoff;
 pub mod boot;
 pub mod call;
+pub mod checkpoint;
 pub mod context;
 pub mod folder;
 pub mod frame;

@@ -1,14 +1,16 @@
 //! Runs a system's images and connects them to the host.
 //!
-//! [`abi::boot`] says what passes between the two. Nothing here makes a file with a name, and each
+//! [`abi::boot`] says what passes between the two. A run makes no file with a name, and each
 //! process that it starts ends with the launcher, even one that is killed.
 
+mod checkpoint;
 mod diagnostics;
 mod error;
 mod folders;
 mod guest;
 mod links;
 mod linux;
+mod meter;
 mod network;
 mod options;
 mod outbound;
@@ -28,6 +30,10 @@ use std::io::{self, Write};
 
 use profile::Platform;
 
+use self::checkpoint::Server;
+pub use self::checkpoint::{
+    Checkpoint, Choice, Stored, check_name as check_run_name, store as store_checkpoint,
+};
 use self::error::During;
 pub use self::error::Error;
 pub use self::folders::landlock_support;
@@ -52,6 +58,15 @@ pub use self::xen::{Session, is_xen_host, run_in_nested_dom0, uses_local_xen, wr
 ///
 /// The guest gets this process's standard streams and signals, so only one can run at a time.
 pub fn run(options: &Options) -> Result<Outcome, Error> {
+    run_from(options, None)
+}
+
+/// Like [`run`], for the system in `checkpoint`. Start from [`Checkpoint::options`].
+pub fn restore(options: &Options, checkpoint: Checkpoint) -> Result<Outcome, Error> {
+    run_from(options, Some(checkpoint))
+}
+
+fn run_from(options: &Options, saved: Option<Checkpoint>) -> Result<Outcome, Error> {
     // If the launcher is killed, an earlier run's result must not pass for this one's.
     if let Some(path) = options.result.as_ref().filter(|path| path.is_file() && !path.is_symlink())
     {
@@ -59,7 +74,9 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
     }
     // They stay caught until the result is written, so one that comes as the guest ends loses nothing.
     let mut signals = None;
-    let launched = launch(options, &mut signals);
+    // `checkpoint --stop` returns when this goes.
+    let mut server = None;
+    let launched = launch(options, saved, &mut signals, &mut server);
     let outcome = match &launched {
         Ok(outcome) => outcome.clone(),
         Err(error) => Outcome::not_launched(error.status(), error.to_string()),
@@ -71,7 +88,12 @@ pub fn run(options: &Options) -> Result<Outcome, Error> {
     launched.and_then(|outcome| written.map(|()| outcome))
 }
 
-fn launch(options: &Options, signals: &mut Option<Signals>) -> Result<Outcome, Error> {
+fn launch(
+    options: &Options,
+    saved: Option<Checkpoint>,
+    signals: &mut Option<Signals>,
+    server: &mut Option<Server>,
+) -> Result<Outcome, Error> {
     preflight::check_options(options)?;
     if options.images.len() != options.vms.len().max(1) {
         let (images, vms) = (options.images.len(), options.vms.len());
@@ -79,10 +101,14 @@ fn launch(options: &Options, signals: &mut Option<Signals>) -> Result<Outcome, E
     }
     let folders = folders::open(options)?;
     let (mut network, link) = Connection::new(options)?;
+    let (started, line) = Server::start(options, &folders, saved)?;
+    *server = Some(started);
     let options = &network.complete(options);
     let mut host: Box<dyn Host> = match options.platform {
-        Platform::Qemu => Box::new(Qemu::new(options, link, &folders)?),
-        Platform::Linux => Box::new(Linux::new(options, link.and_then(Link::into_tap), &folders)?),
+        Platform::Qemu => Box::new(Qemu::new(options, link, &folders, line)?),
+        Platform::Linux => {
+            Box::new(Linux::new(options, link.and_then(Link::into_tap), &folders, line)?)
+        }
         Platform::Xen => Box::new(Xen::new(options, link)?),
     };
     // Until now a signal simply ends the launcher, so that it need not wait for a nested Xen to boot.

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -15,11 +16,13 @@ use abi::boot::{FIRST_FOLDER_FD, REPORT_FD, RULESET_FD, SETTINGS_FD, Setting, TA
 use abi::call::Rights;
 use rustix::process::{self, PTracer, Signal, WaitOptions};
 
+use crate::checkpoint::{Contact, Line};
 use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
 use crate::folders::{self, Confinement, Folder};
 use crate::guest::{Guest, Host, Printer};
 use crate::links::Links;
+use crate::meter::Meter;
 use crate::options::Options;
 use crate::process::{FIRST_PASSED_FD, Passed, Process, check};
 use crate::settings::Settings;
@@ -39,12 +42,15 @@ pub(crate) struct Linux<'a> {
     tap: Option<OwnedFd>,
     folders: &'a [Folder],
     links: Links,
+    line: Option<Line>,
 }
 
 struct Sealed {
     process: Process,
     /// Carries the standard error of a VM that is not given the launcher's own.
     copier: Option<(Arc<Diagnostics>, JoinHandle<()>)>,
+    /// Tells whoever takes checkpoints that the monitor is ready.
+    ready: Option<Sender<Contact>>,
 }
 
 impl<'a> Linux<'a> {
@@ -52,9 +58,10 @@ impl<'a> Linux<'a> {
         options: &'a Options,
         tap: Option<OwnedFd>,
         folders: &'a [Folder],
+        line: Option<Line>,
     ) -> Result<Self, Error> {
         let links = Links::new(options.images.len()).during("link the VMs")?;
-        Ok(Self { options, images: options.open_images()?, tap, folders, links })
+        Ok(Self { options, images: options.open_images()?, tap, folders, links, line })
     }
 
     /// All that VM `number` is given, in the order of [`abi::boot`].
@@ -64,6 +71,7 @@ impl<'a> Linux<'a> {
         mut settings: Settings,
         reporter: UnixStream,
         folders: &[Folder],
+        sockets: impl IntoIterator<Item = (Setting, OwnedFd)>,
     ) -> Result<Passed, Error> {
         let action = "pass a descriptor to the image";
         let tap = self.tap.as_ref().filter(|_| self.options.grants(number, Rights::NET_DEVICE));
@@ -83,6 +91,10 @@ impl<'a> Linux<'a> {
         for descriptor in ends.iter().flat_map(|end| [end.memory, end.wakes_peer, end.wakes_self]) {
             rest.push(descriptor.try_clone_to_owned().during(action)?);
         }
+        for (setting, socket) in sockets {
+            settings.push(setting, (REPORT_FD as usize + rest.len()).to_string())?;
+            rest.push(socket);
+        }
         let mut passed = Passed::default();
         for descriptor in [settings.to_file()?].into_iter().chain(rest) {
             passed.add(descriptor);
@@ -90,14 +102,17 @@ impl<'a> Linux<'a> {
         Ok(passed)
     }
 
-    /// Runs the image by its path, which is what `ps` then shows, unless a build has replaced it.
+    /// Runs the image by its path, which is what `ps` then shows, unless a build has replaced it or
+    /// it has none.
     fn command(&self, number: usize, passed: &mut Passed) -> io::Result<Command> {
         // A bare file name would be looked for on PATH.
         let path = std::path::absolute(&self.options.images[number])?;
         let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        let opened = identity(self.images[number].metadata()?);
+        let opened = self.images[number].metadata()?;
         let mut command = match fs::metadata(&path).map(identity) {
-            Ok(found) if found == opened => Command::new(&path),
+            Ok(found) if opened.nlink() != 0 && found == identity(opened.clone()) => {
+                Command::new(&path)
+            }
             _ => {
                 let descriptor = passed.add(self.images[number].try_clone()?);
                 Command::new(format!("/proc/self/fd/{descriptor}"))
@@ -112,13 +127,18 @@ impl Host for Linux<'_> {
     fn start(
         &mut self,
         number: usize,
-        settings: Settings,
+        mut settings: Settings,
     ) -> Result<(Box<dyn Guest>, UnixStream), Error> {
         let options = self.options;
         let action = || format!("run {}", options.images[number].display());
         let folders = if options.grants(number, Rights::HOST_FILES) { self.folders } else { &[] };
         let (report, reporter) = UnixStream::pair().during(action())?;
-        let mut passed = self.descriptors(number, settings, reporter, folders)?;
+        let line = self.line.take().map(|line| line.split(&mut settings));
+        let (channel, ready) = line.transpose()?.unzip();
+        let (meter, asker) = (number == 0).then(Meter::new).transpose().during(action())?.unzip();
+        let sockets = [(Setting::Meter, asker), (Setting::Channel, channel.map(Into::into))];
+        let sockets = sockets.into_iter().filter_map(|(setting, socket)| Some((setting, socket?)));
+        let mut passed = self.descriptors(number, settings, reporter, folders, sockets)?;
         let mut command = self.command(number, &mut passed).during(action())?;
         let mut diagnostics = None;
         if !options.grants(number, Rights::CONSOLE) {
@@ -133,7 +153,11 @@ impl Host for Linux<'_> {
             unsafe { command.pre_exec(trace_me) };
         }
         let confinement = (!folders.is_empty()).then(|| Confinement::new(folders));
-        let confine = move || confinement.as_ref().map_or(Ok(()), Confinement::enter);
+        let confine = move || {
+            // Each memory object and each process of the guest's takes a descriptor.
+            let _ = crate::raise_descriptor_limit();
+            confinement.as_ref().map_or(Ok(()), Confinement::enter)
+        };
         // SAFETY: `confine` makes system calls only, and does not allocate.
         let process = match unsafe { Process::spawn(command, passed, confine) } {
             Err(cause) if !folders.is_empty() => Err(Error::Missing(format!(
@@ -143,6 +167,7 @@ impl Host for Linux<'_> {
             ))),
             spawned => spawned.during(action()),
         }?;
+        meter.map_or(Ok(()), |meter| meter.serve(process.id())).during(action())?;
         if is_debugged {
             leave_stopped(&process).during("stop the image for a debugger")?;
             crate::notice(format_args!(
@@ -155,7 +180,7 @@ impl Host for Linux<'_> {
             thread::Builder::new().spawn(move || copied.copy()).map(|thread| (diagnostics, thread))
         });
         let copier = copier.transpose().during("copy the guest's output")?;
-        Ok((Box::new(Sealed { process, copier }), report))
+        Ok((Box::new(Sealed { process, copier, ready }), report))
     }
 
     /// A monitor writes its report straight into the stream.
@@ -171,6 +196,13 @@ impl AsFd for Sealed {
 }
 
 impl Guest for Sealed {
+    fn ready(&mut self, _: Option<Duration>) -> io::Result<()> {
+        if let Some(ready) = &self.ready {
+            let _ = ready.send(Contact::Linux(self.process.id()));
+        }
+        Ok(())
+    }
+
     fn printer(&self) -> Printer {
         let diagnostics = self.copier.as_ref().map(|(diagnostics, _)| diagnostics.clone());
         Box::new(move |text| match &diagnostics {

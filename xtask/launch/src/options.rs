@@ -42,6 +42,8 @@ pub struct Options {
     pub accelerator: Option<Accelerator>,
     /// Where to write the [`Outcome`](crate::Outcome) as JSON.
     pub result: Option<PathBuf>,
+    /// What `checkpoint` can find the run by.
+    pub name: Option<String>,
     pub gdb: bool,
     pub trace: bool,
     /// Prints the report's tables, which the image must have been built to give.
@@ -78,6 +80,7 @@ impl Options {
             timeout: None,
             accelerator: None,
             result: None,
+            name: None,
             gdb: false,
             trace: false,
             stats: false,

@@ -27,7 +27,7 @@ pub struct Outcome {
     /// The exit status that the tool should end with.
     pub status: u8,
     pub ended_by: EndedBy,
-    /// One of [`report::CAUSE`], or `timeout`, `killed`, `no-report` or `launch-failed`.
+    /// One of [`report::CAUSE`], or `checkpoint`, `timeout`, `killed`, `no-report` or `launch-failed`.
     pub cause: String,
     /// One line for people. It has been written to standard error if it needed to be.
     pub message: Option<String>,
@@ -56,7 +56,7 @@ pub enum EndedBy {
     /// The monitor halted the image or refused to start it.
     Monitor,
     Timeout,
-    /// The launch failed, the image died with no report, or the user had it killed.
+    /// The launch failed, the image died with no report, or the user had it killed or stopped.
     Launcher,
 }
 
@@ -156,6 +156,7 @@ impl Outcome {
         let cause = text(report::CAUSE)?;
         let ended_by = match cause.as_str() {
             "exit" | "signal" => EndedBy::Application,
+            abi::checkpoint::CAUSE => EndedBy::Launcher,
             _ => EndedBy::Monitor,
         };
         Some(Self {

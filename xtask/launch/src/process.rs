@@ -96,8 +96,13 @@ impl Process {
         let _ = process::pidfd_send_signal(&self.ended, signal);
     }
 
+    /// Also reaches the processes that it has made, which are in its group. Call it before [`Self::wait`].
     pub(crate) fn set_suspended(&self, suspended: bool) {
-        self.signal(if suspended { Signal::STOP } else { Signal::CONT });
+        // This fails only if all have ended.
+        let _ = process::kill_process_group(
+            self.id(),
+            if suspended { Signal::STOP } else { Signal::CONT },
+        );
     }
 
     pub(crate) fn wait(&mut self) -> io::Result<ExitStatus> {

@@ -34,6 +34,8 @@ pub(crate) struct Machine {
     pub diagnostics: RawFd,
     pub report: RawFd,
     pub stdio: Option<RawFd>,
+    /// A connected socket for a second virtio console, which the monitor opens for a checkpoint.
+    pub checkpoints: Option<RawFd>,
     pub network: Option<Backend>,
     pub shares: Vec<Share>,
     /// For each other VM in order, a socket that leads to an ivshmem server.
@@ -80,13 +82,14 @@ impl Machine {
             add("-chardev", &format!("socket,id={name},fd={socket}"));
             add("-serial", &format!("chardev:{name}"));
         }
-        if let Some(socket) = self.stdio {
-            add("-chardev", &format!("socket,id=stdio,fd={socket}"));
+        for (name, socket) in [("stdio", self.stdio), ("checkpoints", self.checkpoints)] {
+            let (Some(socket), ports) = (socket, STDIO_PORT + 1) else { continue };
+            add("-chardev", &format!("socket,id={name},fd={socket}"));
             add(
                 "-device",
-                &format!("virtio-serial-pci,disable-legacy=on,max_ports={}", STDIO_PORT + 1),
+                &format!("virtio-serial-pci,id={name},disable-legacy=on,max_ports={ports}"),
             );
-            add("-device", &format!("virtserialport,chardev=stdio,nr={STDIO_PORT}"));
+            add("-device", &format!("virtserialport,bus={name}.0,chardev={name},nr={STDIO_PORT}"));
         }
         add("-device", "virtio-rng-pci,disable-legacy=on");
 
@@ -166,6 +169,7 @@ mod tests {
             diagnostics: 5,
             report: 6,
             stdio: Some(7),
+            checkpoints: None,
             network: None,
             shares: Vec::new(),
             links: Vec::new(),

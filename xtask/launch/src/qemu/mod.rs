@@ -10,6 +10,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -20,6 +21,7 @@ use rustix::process::Signal;
 use rustix::stdio;
 
 use self::machine::{Backend, Machine, Share};
+use crate::checkpoint::{Contact, Line};
 use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
 use crate::folders::{Folder, prepare_for_folders};
@@ -55,6 +57,7 @@ pub(crate) struct Qemu<'a> {
     network: Option<Link>,
     folders: &'a [Folder],
     links: Links,
+    line: Option<Line>,
     /// The request stream of VM 0, once it has started.
     application: Arc<OnceLock<Arc<UnixStream>>>,
 }
@@ -66,6 +69,8 @@ struct Emulator {
     requests: Arc<UnixStream>,
     diagnostics: Arc<Diagnostics>,
     copiers: Vec<JoinHandle<()>>,
+    /// Tells whoever takes checkpoints that the monitor is ready.
+    ready: Option<Sender<Contact>>,
     _ivshmem_servers: Vec<UnixStream>,
 }
 
@@ -74,6 +79,7 @@ impl<'a> Qemu<'a> {
         options: &'a Options,
         network: Option<Link>,
         folders: &'a [Folder],
+        line: Option<Line>,
     ) -> Result<Self, Error> {
         Ok(Self {
             options,
@@ -82,6 +88,7 @@ impl<'a> Qemu<'a> {
             network,
             folders,
             links: Links::new(options.images.len()).during("link the VMs")?,
+            line,
             application: Arc::default(),
         })
     }
@@ -91,7 +98,7 @@ impl Host for Qemu<'_> {
     fn start(
         &mut self,
         number: usize,
-        settings: Settings,
+        mut settings: Settings,
     ) -> Result<(Box<dyn Guest>, UnixStream), Error> {
         let (options, passing) = (self.options, "pass a descriptor to QEMU");
         let grants = |right| options.grants(number, right);
@@ -113,6 +120,8 @@ impl Host for Qemu<'_> {
         });
         let network = self.network.as_ref().filter(|_| grants(Rights::NET_DEVICE));
         let network = network.map(Link::try_clone).transpose().during(passing)?;
+        let line = self.line.take().map(|line| line.split(&mut settings));
+        let (checkpoints, ready) = line.transpose()?.unzip();
         let machine = Machine {
             name: options.label(number),
             shares: shares.collect::<Result<_, _>>().during(passing)?,
@@ -124,6 +133,7 @@ impl Host for Qemu<'_> {
             diagnostics: diagnostics.1,
             report: report.1,
             stdio,
+            checkpoints: checkpoints.map(|channel| passed.add(channel)),
             network: network.map(|link| match link {
                 Link::Tap(tap) => Backend::Tap(passed.add(tap)),
                 Link::User { subnet, forwards } => Backend::User { subnet, forwards },
@@ -157,6 +167,7 @@ impl Host for Qemu<'_> {
             requests,
             diagnostics: diagnostics.clone(),
             copiers: Vec::new(),
+            ready,
             _ivshmem_servers: servers,
         };
 
@@ -196,6 +207,9 @@ impl Guest for Emulator {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         if let Some(boot_time) = uptime.and_then(|uptime| now.checked_sub(uptime)) {
             streams::request(&self.requests, request::BOOT_TIME, &boot_time.as_nanos().to_string());
+        }
+        if let Some(ready) = &self.ready {
+            let _ = ready.send(Contact::Qemu(self.requests.clone()));
         }
         let (Some(console), requests) = (self.stdio.clone(), self.requests.clone()) else {
             return Ok(());

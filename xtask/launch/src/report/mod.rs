@@ -102,6 +102,9 @@ impl Report {
                 *self.restarts.entry(String::from_utf8_lossy(value).into()).or_default() += 1;
                 Incident::read(&self.pending).map(&mut survived);
                 self.pending.clear();
+            } else if key == report::PROCESS_ENDED.as_bytes() {
+                Incident::read(&self.pending).map(&mut survived);
+                self.pending.clear();
             }
             self.whole_bytes = self.pending.len();
         }

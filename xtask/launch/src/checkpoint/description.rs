@@ -1,0 +1,138 @@
+//! The options of a saved run, as JSON. A field may be added, with a default, and never changed.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::net::Ipv4Addr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::str::FromStr;
+
+use profile::{Address, Mount, MountKind, Network, Platform, Profile};
+use serde::{Deserialize, Serialize};
+
+use crate::folders::Folder;
+use crate::options::{Accelerator, Options};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Description {
+    platform: String,
+    /// QEMU emulated the CPU, which then has features that the host's may lack.
+    emulated: bool,
+    memory_bytes: u64,
+    arguments: Vec<Bytes>,
+    environment: Vec<(Bytes, Bytes)>,
+    network: Option<Addresses>,
+    allow: Vec<String>,
+    ports: Vec<String>,
+    tap: Option<String>,
+    mounts: Vec<Shown>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Addresses {
+    /// `None` if the launcher chose it.
+    address: Option<String>,
+    gateway: Option<Ipv4Addr>,
+    dns: Option<Ipv4Addr>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shown {
+    host: Bytes,
+    guest: String,
+    writable: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Bytes {
+    Text(String),
+    Other(Vec<u8>),
+}
+
+impl Bytes {
+    fn of(value: impl AsRef<OsStr>) -> Self {
+        let value = value.as_ref();
+        value
+            .to_str()
+            .map_or_else(|| Self::Other(value.as_bytes().into()), |it| Self::Text(it.into()))
+    }
+
+    fn into_os(self) -> OsString {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Other(bytes) => OsString::from_vec(bytes),
+        }
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|cause| format!("its options hold `{text}`: {cause}"))
+}
+
+fn parse_all<T: FromStr<Err: Display>>(texts: &[String]) -> Result<Vec<T>, String> {
+    texts.iter().map(|text| parse(text)).collect()
+}
+
+impl Description {
+    /// `folders` are those of the mounts.
+    pub fn new(options: &Options, folders: &[Folder]) -> Self {
+        let emulated = || match options.accelerator {
+            Some(chosen) => chosen == Accelerator::Tcg,
+            None => crate::kvm_support().is_err(),
+        };
+        let mounts = options.mounts.iter().zip(folders).map(|(mount, folder)| Shown {
+            host: Bytes::of(&folder.path),
+            guest: mount.guest.clone(),
+            writable: mount.writable,
+        });
+        let variables = options.environment.iter();
+        Self {
+            platform: options.platform.to_string(),
+            emulated: options.platform == Platform::Qemu && emulated(),
+            memory_bytes: options.memory_bytes,
+            arguments: options.arguments.iter().map(Bytes::of).collect(),
+            environment: variables
+                .map(|(name, value)| (Bytes::of(name), Bytes::of(value)))
+                .collect(),
+            network: options.network.map(|Network { address, gateway, dns }| Addresses {
+                address: (address != Address::Default).then(|| address.to_string()),
+                gateway,
+                dns,
+            }),
+            allow: options.allow.iter().map(ToString::to_string).collect(),
+            ports: options.ports.iter().map(ToString::to_string).collect(),
+            tap: options.tap.clone(),
+            mounts: mounts.collect(),
+        }
+    }
+
+    /// The options, with no `images` yet.
+    pub fn parse(json: &[u8]) -> Result<Options, String> {
+        let saved: Self = serde_json::from_slice(json)
+            .map_err(|cause| format!("its options are malformed: {cause}"))?;
+        let network = saved.network.map(|Addresses { address, gateway, dns }| {
+            let address = address.map_or(Ok(Address::Default), |text| parse(&text));
+            address.map(|address| Network { address, gateway, dns })
+        });
+        let mounts = saved.mounts.into_iter().map(|Shown { host, guest, writable }| Mount {
+            guest,
+            kind: MountKind::Host,
+            folder: host.into_os().into(),
+            writable,
+        });
+        let variables = saved.environment.into_iter();
+        Ok(Options {
+            platform: parse(&saved.platform)?,
+            accelerator: saved.emulated.then_some(Accelerator::Tcg),
+            memory_bytes: saved.memory_bytes,
+            arguments: saved.arguments.into_iter().map(Bytes::into_os).collect(),
+            environment: variables.map(|(name, value)| (name.into_os(), value.into_os())).collect(),
+            network: network.transpose()?,
+            allow: parse_all(&saved.allow)?,
+            ports: parse_all(&saved.ports)?,
+            tap: saved.tap,
+            mounts: mounts.collect(),
+            ..Options::from_profile(&Profile::default())
+        })
+    }
+}

@@ -3,55 +3,71 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::ops::Range;
 
-use monitor::app::Protection;
+use super::Area;
 
-/// What an area's pages first held, which decides what may be done to them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backing {
-    Anonymous,
-    /// `MAP_SHARED | MAP_ANONYMOUS`, whose contents outlive `MADV_DONTNEED`.
-    Shared,
-    /// A private copy of part of a file.
-    File,
-    /// A copy that is kept in step with its file: see [`super::views`].
-    SharedFile,
-    /// The linked program, which the plan lays out.
-    Image,
+/// The parts of the address space in which addresses are chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Zone {
+    /// For `MAP_32BIT`.
+    Low,
+    General,
+    /// For what may come to hold code: the place for its stubs is in no zone.
+    Code,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Area {
-    pub protection: Protection,
-    pub backing: Backing,
-}
+const ZONES: [Zone; 3] = [Zone::Low, Zone::General, Zone::Code];
+
+/// The zone, size and start of a run of free addresses.
+type Gap = (Zone, u64, u64);
 
 /// Disjoint ranges. Neighbours that are alike are merged.
+#[derive(Clone)]
 pub struct Areas {
     /// From each start to its end and area.
     mapped: BTreeMap<u64, (u64, Area)>,
-    /// The size and start of each unmapped run of `placement`.
-    gaps: BTreeSet<(u64, u64)>,
-    placement: Range<u64>,
+    gaps: BTreeSet<Gap>,
+    zones: [Range<u64>; ZONES.len()],
 }
 
 impl Areas {
-    /// An empty table, which chooses addresses within `placement`.
-    pub fn new(placement: Range<u64>) -> Self {
-        let gaps = BTreeSet::from([(placement.end - placement.start, placement.start)]);
-        Self { mapped: BTreeMap::new(), gaps, placement }
+    /// An empty table. `zones` are in the order of [`Zone`].
+    pub fn new(zones: [Range<u64>; ZONES.len()]) -> Self {
+        let mut areas = Self { mapped: BTreeMap::new(), gaps: BTreeSet::new(), zones };
+        areas.update_gaps(&(0..1), BTreeSet::insert);
+        areas
     }
 
     pub fn len(&self) -> usize {
         self.mapped.len()
     }
 
-    pub fn at(&self, address: u64) -> Option<(Range<u64>, Area)> {
-        let (&start, &(end, area)) = self.mapped.range(..=address).next_back()?;
-        (address < end).then_some((start..end, area))
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Range<u64>, &Area)> {
+        self.mapped.iter().map(|(&start, (end, area))| (start..*end, area))
+    }
+
+    pub fn at(&self, address: u64) -> Option<(Range<u64>, &Area)> {
+        let (&start, (end, area)) = self.mapped.range(..=address).next_back()?;
+        (address < *end).then_some((start..*end, area))
+    }
+
+    /// The parts of areas that lie in `range`.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &Area)> {
+        let first = self.at(range.start).map_or(range.start, |(found, _)| found.start);
+        self.mapped
+            .range(first..)
+            .map(move |(&start, (end, area))| (start.max(range.start)..range.end.min(*end), area))
+            .take_while(|(part, _)| !part.is_empty())
+    }
+
+    /// Takes the first part of an area off the front of `range`, for a caller that edits as it goes.
+    pub fn take_next(&self, range: &mut Range<u64>) -> Option<(Range<u64>, Area)> {
+        let (part, area) = self.within(range.clone()).next()?;
+        range.start = part.end;
+        Some((part, area.clone()))
     }
 
     /// Whether every byte of `range` is in an area that `accept` likes.
-    pub fn all(&self, range: Range<u64>, accept: impl Fn(Area) -> bool) -> bool {
+    pub fn all(&self, range: Range<u64>, accept: impl Fn(&Area) -> bool) -> bool {
         let mut next = range.start;
         while next < range.end {
             match self.at(next) {
@@ -66,9 +82,13 @@ impl Areas {
         self.mapped.range(..range.end).next_back().is_none_or(|(_, &(end, _))| end <= range.start)
     }
 
-    /// The start of the top `bytes` of the smallest gap that has them.
-    pub fn find_free(&self, bytes: u64) -> Option<u64> {
-        self.gaps.range((bytes, 0)..).next().map(|&(size, start)| start + size - bytes)
+    /// The start of the top `bytes` of the smallest gap that has them. Code can also go elsewhere.
+    pub fn find_free(&self, zone: Zone, bytes: u64) -> Option<u64> {
+        match self.gaps.range((zone, bytes, 0)..=(zone, u64::MAX, u64::MAX)).next() {
+            Some(&(_, size, start)) => Some(start + size - bytes),
+            None if zone == Zone::Code => self.find_free(Zone::General, bytes),
+            None => None,
+        }
     }
 
     /// Makes `range`, which is not empty, hold `area` or nothing, whatever it held.
@@ -85,40 +105,41 @@ impl Areas {
         self.update_gaps(&range, BTreeSet::insert);
     }
 
-    /// Changes the protection of a range that is wholly mapped.
-    pub fn protect(&mut self, mut range: Range<u64>, protection: Protection) {
-        while !range.is_empty()
-            && let Some((found, area)) = self.at(range.start)
-        {
-            let end = found.end.min(range.end);
-            self.set(range.start..end, Some(Area { protection, ..area }));
-            range.start = end;
+    /// Applies `change` to whatever is mapped in `range`.
+    pub fn change(&mut self, mut range: Range<u64>, change: impl Fn(&mut Area)) {
+        while let Some((part, mut area)) = self.take_next(&mut range) {
+            change(&mut area);
+            self.split(part.start);
+            self.split(part.end);
+            self.mapped.insert(part.start, (part.end, area));
+            self.merge(part.start);
+            self.merge(part.end);
         }
     }
 
     fn split(&mut self, address: u64) {
-        if let Some((found, area)) = self.at(address) {
-            self.mapped.insert(found.start, (address, area));
-            self.mapped.insert(address, (found.end, area));
+        if let Some((_, (end, area))) = self.mapped.range_mut(..address).next_back()
+            && address < *end
+        {
+            let upper = (core::mem::replace(end, address), area.clone());
+            self.mapped.insert(address, upper);
         }
     }
 
     fn merge(&mut self, address: u64) {
-        if let Some(&(end, area)) = self.mapped.get(&address)
-            && let Some((_, below)) = self.mapped.range_mut(..address).next_back()
-            && *below == (address, area)
+        let mut downwards = self.mapped.range_mut(..=address).rev();
+        if let Some((&start, (end, area))) = downwards.next()
+            && let Some((_, (lower_end, lower))) = downwards.next()
+            && (start, *lower_end) == (address, address)
+            && lower == area
         {
-            below.0 = end;
+            *lower_end = *end;
             self.mapped.remove(&address);
         }
     }
 
     /// Applies `change` to each gap that overlaps or borders on `range`.
-    fn update_gaps(
-        &mut self,
-        range: &Range<u64>,
-        change: impl Fn(&mut BTreeSet<(u64, u64)>, (u64, u64)) -> bool,
-    ) {
+    fn update_gaps(&mut self, range: &Range<u64>, change: impl Fn(&mut BTreeSet<Gap>, Gap) -> bool) {
         let below = self.mapped.range(..range.start).next_back();
         let mut from = below.map_or(0, |(_, &(end, _))| end);
         let above = self.mapped.range(range.start..).map(|(&start, &(end, _))| start..end);
@@ -126,9 +147,11 @@ impl Areas {
             if from > range.end {
                 break;
             }
-            let (start, end) = (from.max(self.placement.start), next.start.min(self.placement.end));
-            if start < end {
-                change(&mut self.gaps, (end - start, start));
+            for (zone, bounds) in ZONES.into_iter().zip(&self.zones) {
+                let (start, end) = (from.max(bounds.start), next.start.min(bounds.end));
+                if start < end {
+                    change(&mut self.gaps, (zone, end - start, start));
+                }
             }
             from = next.end;
         }
@@ -139,59 +162,76 @@ impl Areas {
 mod tests {
     use alloc::vec::Vec;
 
+    use monitor::app::Protection;
     use proptest::prelude::*;
 
     use super::*;
 
-    fn area(protection: Protection) -> Area {
-        Area { protection, backing: Backing::Anonymous }
+    const READABLE: Area = Area::anonymous(Protection::READ);
+
+    fn general(zone: Range<u64>) -> Areas {
+        Areas::new([0..0, zone, 0..0])
     }
 
     #[test]
     fn placement_goes_downwards_and_reuses_holes() {
-        let mut areas = Areas::new(100..200);
+        let mut areas = general(100..200);
         for expected in [190, 180, 170] {
-            assert_eq!(areas.find_free(10), Some(expected));
-            areas.set(expected..expected + 10, Some(area(Protection::READ)));
+            assert_eq!(areas.find_free(Zone::General, 10), Some(expected));
+            areas.set(expected..expected + 10, Some(READABLE));
         }
         assert_eq!(areas.len(), 1);
         areas.set(180..190, None);
-        assert_eq!(areas.find_free(10), Some(180));
-        assert_eq!(areas.find_free(11), Some(159));
-        assert_eq!(areas.find_free(71), None);
+        assert_eq!(areas.find_free(Zone::General, 10), Some(180));
+        assert_eq!(areas.find_free(Zone::General, 11), Some(159));
+        assert_eq!(areas.find_free(Zone::General, 71), None);
+    }
+
+    #[test]
+    fn only_code_overflows_into_the_general_zone() {
+        let areas = Areas::new([0..10, 10..100, 100..110]);
+        assert_eq!(areas.find_free(Zone::Code, 10), Some(100));
+        assert_eq!(areas.find_free(Zone::Code, 11), Some(89));
+        assert_eq!(areas.find_free(Zone::Low, 11), None);
     }
 
     #[test]
     fn protecting_splits_and_restoring_merges() {
-        let mut areas = Areas::new(0..100);
-        areas.set(10..40, Some(area(Protection::READ)));
-        areas.protect(20..30, Protection::empty());
+        let mut areas = general(0..100);
+        areas.set(10..40, Some(READABLE));
+        areas.change(20..30, |area| area.protection = Protection::empty());
         assert_eq!(areas.len(), 3);
         assert!(!areas.all(10..21, |it| it.protection.contains(Protection::READ)));
-        areas.protect(15..35, Protection::READ);
-        assert_eq!(areas.at(25), Some((10..40, area(Protection::READ))));
+        areas.change(15..35, |area| area.protection = Protection::READ);
+        assert!(areas.at(25) == Some((10..40, &READABLE)));
     }
 
     proptest! {
         #[test]
         fn the_table_agrees_with_an_array_of_pages(
-            edits in prop::collection::vec((0..48u64, 1..16u64, 0..3u64), 0..40),
+            edits in prop::collection::vec((0..48u64, 1..16u64, 0..4u64), 0..40),
         ) {
-            let mut areas = Areas::new(8..56);
+            let mut areas = general(8..56);
             let mut pages = [None; 64];
             for (start, length, kind) in edits {
-                let new = (kind > 0).then(|| area(Protection::from_bits_truncate(kind)));
-                areas.set(start..start + length, new);
-                pages[start as usize..][..length as usize].fill(new);
+                let edited = &mut pages[start as usize..][..length as usize];
+                if kind == 3 {
+                    areas.change(start..start + length, |area| area.protection = Protection::READ);
+                    edited.iter_mut().flatten().for_each(|page| *page = Protection::READ);
+                } else {
+                    let new = (kind > 0).then(|| Protection::from_bits_truncate(kind));
+                    areas.set(start..start + length, new.map(Area::anonymous));
+                    edited.fill(new);
+                }
             }
-            let found: Vec<_> = (0..64).map(|page| areas.at(page).map(|it| it.1)).collect();
+            let found: Vec<_> = (0..64).map(|page| areas.at(page).map(|it| it.1.protection)).collect();
             prop_assert_eq!(&found, &pages);
             prop_assert_eq!(areas.len(), pages.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count());
             let mut gaps = BTreeSet::new();
             let mut start = 8;
             for run in pages[8..56].chunk_by(|a, b| a == b) {
                 if run[0].is_none() {
-                    gaps.insert((run.len() as u64, start));
+                    gaps.insert((Zone::General, run.len() as u64, start));
                 }
                 start += run.len() as u64;
             }

@@ -118,6 +118,21 @@ impl Buffers {
         })
     }
 
+    /// Fills `room` from the buffers, which have at least that much left.
+    pub fn take_exactly(&mut self, space: &mut AddressSpace, room: &mut [u8]) -> Result<()> {
+        self.walk(space, room.len(), |space, piece, offset, bytes| {
+            room[offset..][..bytes].copy_from_slice(space.bytes(piece, bytes)?);
+            Ok(())
+        })
+    }
+
+    /// Puts `data` in the buffers, which have at least that much left.
+    pub fn give_exactly(&mut self, space: &mut AddressSpace, data: &[u8]) -> Result<()> {
+        self.walk(space, data.len(), |space, piece, offset, bytes| {
+            space.write_bytes(piece, &data[offset..][..bytes])
+        })
+    }
+
     /// Moves to the next segment that is not empty, if any bytes remain.
     #[inline]
     fn load_segment(&mut self, space: &AddressSpace) -> Result<()> {

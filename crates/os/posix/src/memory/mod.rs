@@ -1,8 +1,16 @@
 //! A process's memory: its mappings, and checked access to them.
 
+mod area;
 mod areas;
 mod buffers;
+pub mod cache;
+mod code;
+mod files;
+mod fork;
+mod layout;
 mod pointer;
+mod ranges;
+mod remap;
 pub mod views;
 
 use alloc::rc::Rc;
@@ -11,36 +19,41 @@ use core::cell::Cell;
 use core::ops::Range;
 
 use abi::layout::PAGE_BYTES;
+pub use area::{ANONYMOUS, Area, Backing, SharedMemory, Traits};
 use areas::Areas;
-pub use areas::{Area, Backing};
+pub use areas::Zone;
 pub use buffers::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, with_staging};
+pub use code::{STUB_DISTANCE_BYTES, exports, require_not_writable_code};
+pub use layout::{Listed, Placement};
 use monitor::app::{APP_SPACE, Protection, Space};
 pub use pointer::Pointer;
 
-use crate::errno::{EINVAL, ENOMEM, Result, require, require_headroom};
-use crate::file::OpenFile;
+use crate::errno::{EACCES, EINVAL, ENOMEM, Result, require, require_headroom};
 
 /// Linux's default for `vm.max_map_count`.
 const MAX_AREAS: usize = 65_530;
 
-/// Where the heap of `brk` starts, and the lowest address that `mmap` chooses, far above it.
-const BREAK_BASE: u64 = 1 << 32;
-const PLACEMENT_BASE: u64 = 1 << 38;
-
-/// The space below the main stack in which `mmap` places nothing.
-const STACK_GAP_BYTES: u64 = 1 << 20;
+/// How much of a file or an object passes through the heap at once.
+const STEP_BYTES: usize = 64 << 10;
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
-pub const ANONYMOUS: Area = Area { protection: READ_WRITE, backing: Backing::Anonymous };
 
 pub struct AddressSpace {
     space: Space,
     areas: Areas,
     /// The bounds of writable areas that were used of late: most calls touch one of a few.
     recently_writable: [Cell<(u64, u64)>; 4],
-    program_break: u64,
+    /// What `brk` has given.
+    heap: Range<u64>,
     main_stack: Range<u64>,
     staging: Vec<u8>,
+    /// Where the program's first stack has these strings.
+    pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    /// A copy of the auxiliary vector.
+    pub auxiliary: Vec<u64>,
+    /// `MCL_FUTURE`.
+    pub locks_new_areas: bool,
 }
 
 /// `bytes` rounded up to whole pages.
@@ -56,18 +69,48 @@ pub fn page_range(start: u64, bytes: u64) -> Result<Range<u64>> {
     Ok(start..end)
 }
 
+fn common(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
+    first.start.max(second.start)..first.end.min(second.end)
+}
+
+/// Room for one step through `offsets`.
+fn buffer(offsets: &Range<u64>) -> Result<Vec<u8>> {
+    let length = STEP_BYTES.min(offsets.end.saturating_sub(offsets.start) as usize);
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(length)?;
+    buffer.resize(length, 0);
+    Ok(buffer)
+}
+
+/// The start and length of each step through `offsets`.
+fn steps(offsets: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    let end = offsets.end;
+    offsets.step_by(STEP_BYTES).map(move |start| (start, STEP_BYTES.min((end - start) as usize)))
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(256).all(|chunk| chunk.iter().fold(0, |all, byte| all | byte) == 0)
+}
+
 impl AddressSpace {
     /// A space with nothing mapped, which keeps its top `stack_bytes` for the main stack.
     pub fn new(space: Space, stack_bytes: u64) -> Self {
-        let main_stack = APP_SPACE.end - stack_bytes.next_multiple_of(PAGE_BYTES)..APP_SPACE.end;
         Self {
             space,
-            areas: Areas::new(PLACEMENT_BASE..main_stack.start - STACK_GAP_BYTES),
+            areas: Areas::new(layout::ZONES),
             recently_writable: Default::default(),
-            program_break: BREAK_BASE,
-            main_stack,
+            heap: layout::EMPTY_HEAP,
+            main_stack: layout::stack_of(stack_bytes),
             staging: Vec::new(),
+            arguments: 0..0,
+            environment: 0..0,
+            auxiliary: Vec::new(),
+            locks_new_areas: false,
         }
+    }
+
+    pub fn space(&self) -> Space {
+        self.space
     }
 
     pub fn areas(&self) -> &Areas {
@@ -79,26 +122,14 @@ impl AddressSpace {
         &mut self.areas
     }
 
-    pub fn main_stack(&self) -> Range<u64> {
-        self.main_stack.clone()
-    }
-
     /// Records a part of the linked program.
     ///
     /// # Safety
     /// `range` has to be the application's own memory, and mapped with `protection` for ever.
     pub unsafe fn add_image(&mut self, range: Range<u64>, protection: Protection) {
         if !range.is_empty() {
-            self.edit().set(range, Some(Area { protection, backing: Backing::Image }));
+            self.edit().set(range, Some(Area::showing(Backing::Image, 0, 0, protection)));
         }
-    }
-
-    /// Whether a fault at `address` means that the stack at `stack_pointer` has run out.
-    pub fn is_stack_overflow(&self, address: u64, stack_pointer: u64) -> bool {
-        const NEAR_BYTES: u64 = 64 << 10;
-        let is_guard = self.areas.at(address).is_some_and(|(_, area)| area.protection.is_empty());
-        (self.main_stack.start - STACK_GAP_BYTES..self.main_stack.start).contains(&address)
-            || is_guard && address.abs_diff(stack_pointer) < NEAR_BYTES
     }
 
     fn require_room_in_table(&self) -> Result<()> {
@@ -106,17 +137,34 @@ impl AddressSpace {
         require_headroom()
     }
 
-    /// Replaces pages, which [`page_range`] has passed, with zeros.
-    pub fn map(&mut self, range: Range<u64>, area: Area, overcommit: bool) -> Result<()> {
+    /// Has the monitor put the first contents of `area` in `range`.
+    fn fill(&self, range: &Range<u64>, area: &Area, overcommit: bool) -> Result<()> {
+        let (start, bytes) = (range.start, range.end - range.start);
+        cache::making_room(|| match area.source(start) {
+            Some((object, offset)) => self.space.show(start, bytes, area.protection, object, offset),
+            None => self.space.map(start, bytes, area.protection, overcommit),
+        })
+    }
+
+    /// Replaces pages, which [`page_range`] has passed.
+    pub fn map(&mut self, range: Range<u64>, mut area: Area, overcommit: bool) -> Result<()> {
+        require(area.allows(area.protection), EACCES)?;
         self.require_room_in_table()?;
-        self.write_back_before_removal(&range)?;
-        self.space.map(range.start, range.end - range.start, area.protection, overcommit)?;
-        views::remove(self.space, &range);
-        self.edit().set(range, Some(area));
+        if let Backing::SharedFile(mapping) = &area.backing {
+            mapping.prepare(area.offsets_of(&range), area.protection)?;
+        }
+        if self.locks_new_areas {
+            area.traits |= Traits::LOCKED;
+        }
+        self.fill(&range, &area, overcommit)?;
+        self.record(range, Some(area));
         Ok(())
     }
 
     pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+        if self.areas.is_free(range.clone()) {
+            return Ok(());
+        }
         // Only a hole in the middle of an area adds to the table.
         if self
             .areas
@@ -125,114 +173,111 @@ impl AddressSpace {
         {
             self.require_room_in_table()?;
         }
-        self.write_back_before_removal(&range)?;
         self.space.unmap(range.start, range.end - range.start)?;
-        views::remove(self.space, &range);
-        self.edit().set(range, None);
+        self.record(range, None);
         Ok(())
     }
 
-    /// Keeps mapped pages, which hold a copy of `file` from `offset` on, in step with it.
-    pub fn share(&mut self, range: Range<u64>, file: Rc<OpenFile>, offset: u64) -> Result<()> {
-        let (_, area) = self.areas.at(range.start).ok_or(ENOMEM)?;
-        views::add((self.space, range, area.protection), file, offset)
-    }
-
-    /// Gives files what has been stored in `range`. With `lasting`, also waits for their storage.
-    pub fn write_back(&self, range: &Range<u64>, lasting: bool) -> Result<()> {
-        views::sync(self.space, range, lasting)
-    }
-
-    /// For a process that is ending.
-    pub fn write_back_files(&self) {
-        self.write_back_or_log(&APP_SPACE);
-    }
-
-    fn write_back_before_removal(&self, range: &Range<u64>) -> Result<()> {
-        views::split(self.space, range)?;
-        self.write_back_or_log(range);
-        Ok(())
-    }
-
-    /// For calls that have no way to report failed storage.
-    fn write_back_or_log(&self, range: &Range<u64>) {
-        if let Err(error) = self.write_back(range, false) {
-            let number = error.number();
-            monitor::log(format_args!("stores to a mapped file are lost: errno {number}"));
-        }
+    /// Notes what the monitor has put in `range`.
+    fn record(&mut self, range: Range<u64>, area: Option<Area>) {
+        self.remove_stubs_of(&range);
+        self.edit().set(range, area);
     }
 
     pub fn protect(&mut self, range: Range<u64>, protection: Protection) -> Result<()> {
         require(self.areas.all(range.clone(), |_| true), ENOMEM)?;
+        require(self.areas.all(range.clone(), |area| area.allows(protection)), EACCES)?;
+        if self.areas.all(range.clone(), |area| area.protection == protection) {
+            return Ok(());
+        }
         self.require_room_in_table()?;
-        views::check(self.space, &range, protection)?;
-        views::split(self.space, &range)?;
-        self.space.protect(range.start, range.end - range.start, protection)?;
-        views::protect(self.space, &range, protection);
-        self.edit().protect(range, protection);
+        for (part, area) in self.areas.within(range.clone()) {
+            if let Backing::SharedFile(mapping) = &area.backing {
+                mapping.prepare(area.offsets_of(&part), protection)?;
+            }
+        }
+        cache::making_room(|| self.space.protect(range.start, range.end - range.start, protection))?;
+        self.edit().change(range, |area| area.set_protection(protection));
         Ok(())
     }
 
-    /// Frees the memory behind mapped pages, which then read as zero.
+    /// Gives or takes `traits` wherever something is mapped in `range`.
+    pub fn set_traits(&mut self, range: Range<u64>, traits: Traits, value: bool) -> Result<()> {
+        self.require_room_in_table()?;
+        self.edit().change(range, |area| area.traits.set(traits, value));
+        Ok(())
+    }
+
+    /// Frees the private pages in `range`, which then have their first contents again.
     pub fn discard(&mut self, range: Range<u64>) -> Result<()> {
-        Ok(self.space.discard(range.start, range.end - range.start)?)
-    }
-
-    /// Moves the end of the `brk` heap if it can, and returns where the end is.
-    pub fn set_break(&mut self, wanted: u64) -> u64 {
-        if (BREAK_BASE..PLACEMENT_BASE).contains(&wanted) {
-            let old_end = self.program_break.next_multiple_of(PAGE_BYTES);
-            let new_end = wanted.next_multiple_of(PAGE_BYTES);
-            let moved = match new_end.cmp(&old_end) {
-                core::cmp::Ordering::Less => self.unmap(new_end..old_end).is_ok(),
-                core::cmp::Ordering::Equal => true,
-                core::cmp::Ordering::Greater => {
-                    self.areas.is_free(old_end..new_end)
-                        && self.map(old_end..new_end, ANONYMOUS, false).is_ok()
-                }
-            };
-            if moved {
-                self.program_break = wanted;
+        self.areas.within(range).try_for_each(|(part, area)| match area.backing {
+            Backing::Anonymous => Ok(self.space.discard(part.start, part.end - part.start)?),
+            Backing::File { .. } if area.traits.contains(Traits::MAY_DIFFER) => {
+                self.fill(&part, area, true)
             }
-        }
-        self.program_break
+            _ => Ok(()),
+        })
     }
 
-    /// Moves `old`, which lies in `area`, to a larger range elsewhere, and returns its start.
-    pub fn relocate(&mut self, old: Range<u64>, area: Area, new_bytes: u64) -> Result<u64> {
-        // Whatever grows once grows again. Room above it spares most of those moves.
-        let roomy = self.areas.find_free(new_bytes.saturating_mul(2));
-        let start = roomy.or_else(|| self.areas.find_free(new_bytes)).ok_or(ENOMEM)?;
-        let (kept_end, end) = (start + (old.end - old.start), start + new_bytes);
-        self.map(kept_end..end, area, false)?;
-        if let Err(error) = self.move_pages(old.clone(), start..kept_end, area) {
-            self.unmap(start..end)?;
-            return Err(error);
-        }
-        self.unmap(old)?;
-        Ok(start)
-    }
-
-    /// Copies a step at a time and frees as it goes, so that the data never takes twice its size.
-    fn move_pages(&mut self, from: Range<u64>, to: Range<u64>, area: Area) -> Result<()> {
-        const STEP_BYTES: u64 = 1 << 20;
-        const PAGE: usize = PAGE_BYTES as usize;
-        self.map(to.clone(), Area { protection: READ_WRITE, ..area }, true)?;
-        if !area.protection.contains(Protection::READ) {
-            self.protect(from.clone(), Protection::READ)?;
-        }
-        let mut page = [0; PAGE];
-        for step_start in from.clone().step_by(STEP_BYTES as usize) {
-            let step = step_start..from.end.min(step_start + STEP_BYTES);
-            for address in step.clone().step_by(PAGE) {
-                page.copy_from_slice(self.bytes(Pointer::new(address), PAGE)?);
-                if page != [0; PAGE] {
-                    self.write_bytes(Pointer::new(to.start + (address - from.start)), &page)?;
+    /// Gives memory to the private, writable pages in `range`, if there is enough for all.
+    pub fn populate(&mut self, mut range: Range<u64>) -> Result<()> {
+        while let Some((part, area)) = self.areas.take_next(&mut range) {
+            if area.protection == READ_WRITE && !area.is_shared() {
+                require(part.end - part.start <= monitor::memory()?.free_bytes / 2, ENOMEM)?;
+                for page in part.step_by(PAGE_BYTES as usize) {
+                    let byte = &mut self.bytes_mut(Pointer::new(page), 1)?[0];
+                    *byte = core::hint::black_box(*byte);
                 }
             }
-            self.discard(step)?;
         }
-        if area.protection == READ_WRITE { Ok(()) } else { self.protect(to, area.protection) }
+        Ok(())
+    }
+
+    /// Maps all of `memory`, as `shmat` does. Without `WRITE` it can never be made writable.
+    pub fn map_shared(
+        &mut self,
+        memory: &Rc<SharedMemory>,
+        address: Option<u64>,
+        protection: Protection,
+        replace: bool,
+    ) -> Result<u64> {
+        let range = match address {
+            Some(address) => page_range(address, memory.bytes).map_err(|_| EINVAL)?,
+            None => self.place(Placement::Near(0, Zone::General), memory.bytes)?,
+        };
+        require(!range.is_empty() && (replace || self.areas.is_free(range.clone())), EINVAL)?;
+        let mut area = Area::showing(Backing::Shared(memory.clone()), 0, range.start, protection);
+        area.traits.set(Traits::NEVER_WRITABLE, !protection.contains(Protection::WRITE));
+        self.map(range.clone(), area, true).map(|()| range.start)
+    }
+
+    /// Unmaps what is left of the shared memory that was mapped at `address`, as `shmdt` does,
+    /// provided that `accept` knows it.
+    pub fn detach(
+        &mut self,
+        address: u64,
+        accept: impl Fn(&Rc<SharedMemory>) -> bool,
+    ) -> Result<Rc<SharedMemory>> {
+        let shown = |area: &Area| match &area.backing {
+            Backing::Shared(memory) if area.origin == address && accept(memory) => {
+                Some(memory.clone())
+            }
+            _ => None,
+        };
+        let mut rest = address..APP_SPACE.end;
+        let memory = self.areas.within(rest.clone()).find_map(|(_, it)| shown(it)).ok_or(EINVAL)?;
+        while let Some((part, area)) = self.areas.take_next(&mut rest) {
+            if shown(&area).is_some_and(|it| Rc::ptr_eq(&it, &memory)) {
+                self.unmap(part)?;
+            }
+        }
+        Ok(memory)
+    }
+
+    /// If `address` is in shared memory, an object and an offset that name it in every process.
+    pub fn shared_word(&self, address: u64) -> Option<(u64, u64)> {
+        let (_, area) = self.areas.at(address).filter(|(_, area)| area.is_shared())?;
+        area.source(address).map(|(object, offset)| (object.number(), offset))
     }
 }
 

@@ -110,6 +110,24 @@ impl AddressSpace {
         Ok(())
     }
 
+    /// Copies from this space, which need not be the running thread's.
+    pub fn peek(&self, address: u64, room: &mut [u8]) -> Result<()> {
+        if room.is_empty() {
+            return Ok(());
+        }
+        self.check(address, room.len(), Protection::READ)?;
+        self.space.read(address, room).map_err(|_| EFAULT)
+    }
+
+    /// Copies to this space, which need not be the running thread's.
+    pub fn poke(&self, address: u64, data: &[u8]) -> Result<()> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        self.check(address, data.len(), Protection::WRITE)?;
+        self.space.write(address, data).map_err(|_| EFAULT)
+    }
+
     /// The bytes before a NUL, which has to be among the first `limit_bytes`.
     pub fn string(&self, pointer: Pointer<u8>, limit_bytes: usize) -> Result<&[u8]> {
         let mut scanned = 0;
@@ -146,7 +164,7 @@ mod tests {
     fn a_change_of_protection_is_seen_at_once() {
         let (mut space, base) = space_with(&[0; 16]);
         assert_eq!(space.write(base.at(8), &1), Ok(()));
-        space.edit().protect(base.0 + 8..base.0 + 16, Protection::READ);
+        space.edit().change(base.0 + 8..base.0 + 16, |area| area.protection = Protection::READ);
         assert_eq!(space.write(base.at(8), &2), Err(EFAULT));
         assert_eq!(space.write_bytes(base, &[2; 9]), Err(EFAULT));
         assert_eq!(space.bytes(base.at(7), 2), Ok(&[0, 1][..]));

@@ -25,6 +25,9 @@ mod housekeeper;
 #[allow(dead_code)]
 mod ipc;
 mod layouts;
+#[allow(dead_code)]
+mod loader;
+#[allow(dead_code, unused_imports)]
 mod memory;
 mod process;
 #[allow(dead_code)]

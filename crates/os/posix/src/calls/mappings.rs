@@ -42,7 +42,9 @@ fn placement(address: u64, bytes: u64, protection: Protection, flags: u32) -> Pl
     let has = |flag: u32| flags & flag != 0;
     // For a library with a large alignment, a dynamic linker first reserves plain, empty pages.
     let may_be_library = if has(linux::MAP_ANONYMOUS) {
-        protection.is_empty() && !has(linux::MAP_NORESERVE | linux::MAP_STACK) && bytes <= MAX_LIBRARY_BYTES
+        protection.is_empty()
+            && !has(linux::MAP_NORESERVE | linux::MAP_STACK)
+            && bytes <= MAX_LIBRARY_BYTES
     } else {
         flags & linux::MAP_TYPE == linux::MAP_PRIVATE
     };
@@ -95,7 +97,8 @@ pub fn mmap(
     if let Some(file) = &file {
         file.require_readable().map_err(|_| EACCES)?;
     }
-    let is_regular = |file: &OpenFile| file.downcast::<Node>().is_some_and(|it| it.kind == vfs::Kind::File);
+    let is_regular =
+        |file: &OpenFile| file.downcast::<Node>().is_some_and(|it| it.kind == vfs::Kind::File);
     match file {
         Some(file) if is_regular(&file) => {
             require(offset.saturating_add(bytes) <= vfs::MAX_FILE_BYTES, EOVERFLOW)?;
@@ -174,7 +177,10 @@ pub fn mremap(
 ) -> Result<u64> {
     let has = |flag: u32| flags & flag != 0;
     let must_move = has(linux::MREMAP_FIXED | linux::MREMAP_DONTUNMAP);
-    require(!has(!(linux::MREMAP_MAYMOVE | linux::MREMAP_FIXED | linux::MREMAP_DONTUNMAP)), EINVAL)?;
+    require(
+        !has(!(linux::MREMAP_MAYMOVE | linux::MREMAP_FIXED | linux::MREMAP_DONTUNMAP)),
+        EINVAL,
+    )?;
     require(has(linux::MREMAP_MAYMOVE) || !must_move, EINVAL)?;
     require(!has(linux::MREMAP_DONTUNMAP) || old_bytes == new_bytes, EINVAL)?;
     let new_bytes = whole_pages(new_bytes).ok().filter(|&bytes| bytes > 0).ok_or(EINVAL)?;

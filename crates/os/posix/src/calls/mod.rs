@@ -13,6 +13,7 @@ mod mappings;
 mod messages;
 mod names;
 mod options;
+mod paging;
 mod paths;
 mod polling;
 mod signals;

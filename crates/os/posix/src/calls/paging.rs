@@ -54,7 +54,9 @@ pub fn madvise(thread: &Thread, address: u64, bytes: u64, advice: u32) -> Result
             for (part, area) in memory.areas().within(range.clone()) {
                 let offsets = area.offsets_of(&part);
                 match &area.backing {
-                    Backing::Shared(it) => it.object.discard(offsets.start, part.end - part.start)?,
+                    Backing::Shared(it) => {
+                        it.object.discard(offsets.start, part.end - part.start)?
+                    }
                     Backing::SharedFile(mapping) => mapping.erase(offsets)?,
                     _ => {}
                 }
@@ -182,7 +184,8 @@ pub fn process_vm_writev(
 
 /// The check that ptrace(2) calls `PTRACE_MODE_ATTACH_REALCREDS`.
 fn may_inspect(own: &Credentials, other: &Credentials) -> bool {
-    let is_same = |own: &Ids, other: &Ids| [other.real, other.effective, other.saved] == [own.real; 3];
+    let is_same =
+        |own: &Ids, other: &Ids| [other.real, other.effective, other.saved] == [own.real; 3];
     own.is_privileged() || is_same(&own.user, &other.user) && is_same(&own.group, &other.group)
 }
 
@@ -217,7 +220,8 @@ fn copy_between(
                 target.borrow().peek(address, piece)?;
                 own.give_exactly(&mut thread.memory(), piece)?;
             }
-            (address, bytes, total) = (address + length as u64, bytes - length as u64, total + length);
+            (address, bytes, total) =
+                (address + length as u64, bytes - length as u64, total + length);
         }
         Ok(())
     });

@@ -30,7 +30,11 @@ impl SharedMemory {
     pub fn new(bytes: u64, label: &[u8]) -> Result<Rc<Self>> {
         require(whole_pages(bytes)? <= MAX_OBJECT_BYTES, ENOMEM)?;
         require_headroom()?;
-        Ok(Rc::new(Self { object: cache::new_object(MAX_OBJECT_BYTES)?, bytes, label: label.into() }))
+        Ok(Rc::new(Self {
+            object: cache::new_object(MAX_OBJECT_BYTES)?,
+            bytes,
+            label: label.into(),
+        }))
     }
 }
 
@@ -39,7 +43,11 @@ pub enum Backing {
     Anonymous,
     Shared(Rc<SharedMemory>),
     /// A private copy of part of a file, in the form that `code` has if there is one.
-    File { file: Rc<OpenFile>, pages: Rc<Pages>, code: Option<Rc<Code>> },
+    File {
+        file: Rc<OpenFile>,
+        pages: Rc<Pages>,
+        code: Option<Rc<Code>>,
+    },
     SharedFile(Rc<Mapping>),
     /// What rewritten code jumps to. It has that code's offsets.
     Stubs(Rc<Code>),

@@ -139,7 +139,11 @@ impl Areas {
     }
 
     /// Applies `change` to each gap that overlaps or borders on `range`.
-    fn update_gaps(&mut self, range: &Range<u64>, change: impl Fn(&mut BTreeSet<Gap>, Gap) -> bool) {
+    fn update_gaps(
+        &mut self,
+        range: &Range<u64>,
+        change: impl Fn(&mut BTreeSet<Gap>, Gap) -> bool,
+    ) {
         let below = self.mapped.range(..range.start).next_back();
         let mut from = below.map_or(0, |(_, &(end, _))| end);
         let above = self.mapped.range(range.start..).map(|(&start, &(end, _))| start..end);

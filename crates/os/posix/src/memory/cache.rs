@@ -55,7 +55,9 @@ pub struct Pages {
 impl Pages {
     /// Whether it has all these bytes, and the guest has not changed the file since.
     pub(super) fn serves(&self, offsets: &Range<u64>) -> bool {
-        self.is_current.get() && self.offsets.start <= offsets.start && offsets.end <= self.offsets.end
+        self.is_current.get()
+            && self.offsets.start <= offsets.start
+            && offsets.end <= self.offsets.end
     }
 
     pub(super) fn file_bytes(&self) -> u64 {

@@ -35,7 +35,8 @@ impl AddressSpace {
         file: Rc<OpenFile>,
         offset: u64,
     ) -> Result<()> {
-        let pages = self.pages_of(&file, offset..offset + (range.end - range.start), range.start)?;
+        let pages =
+            self.pages_of(&file, offset..offset + (range.end - range.start), range.start)?;
         self.map_pages(range, protection, (file, pages), offset)
     }
 
@@ -77,7 +78,9 @@ impl AddressSpace {
 
     /// Spares the monitor a call where the same constant pages are mapped already.
     pub(super) fn map_unless_there(&mut self, range: Range<u64>, area: Area) -> Result<()> {
-        if !area.traits.contains(Traits::MAY_DIFFER) && self.areas.all(range.clone(), |it| *it == area) {
+        if !area.traits.contains(Traits::MAY_DIFFER)
+            && self.areas.all(range.clone(), |it| *it == area)
+        {
             return Ok(());
         }
         self.map(range, area, true)

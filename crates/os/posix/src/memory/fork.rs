@@ -4,7 +4,9 @@ use alloc::vec::Vec;
 
 use monitor::app::{APP_SPACE, Space};
 
-use super::{AddressSpace, Area, Backing, Pointer, READ_WRITE, Traits, buffer, cache, is_zero, steps};
+use super::{
+    AddressSpace, Area, Backing, Pointer, READ_WRITE, Traits, buffer, cache, is_zero, steps,
+};
 use crate::errno::{ENOMEM, Result, require, require_headroom};
 
 impl AddressSpace {

@@ -58,6 +58,8 @@ pub struct Listed<'a> {
     pub file: Option<&'a Rc<OpenFile>>,
     /// Stands for the path where there is no file. It may be empty.
     pub label: &'a [u8],
+    /// The number of the monitor's object that it shows, and where in that it starts.
+    pub object: Option<(u64, u64)>,
 }
 
 impl AddressSpace {
@@ -76,7 +78,10 @@ impl AddressSpace {
                 {
                     Ok(range)
                 }
-                _ => page_range(self.areas.find_free(zone, whole_pages(bytes)?).ok_or(ENOMEM)?, bytes),
+                _ => page_range(
+                    self.areas.find_free(zone, whole_pages(bytes)?).ok_or(ENOMEM)?,
+                    bytes,
+                ),
             },
         }
     }
@@ -148,8 +153,13 @@ impl AddressSpace {
         self.areas.iter().map(|(range, area)| Listed {
             protection: area.protection,
             is_shared: area.is_shared(),
-            offset: if area.source(range.start).is_some() { area.offset_of(range.start) } else { 0 },
+            offset: if area.source(range.start).is_some() {
+                area.offset_of(range.start)
+            } else {
+                0
+            },
             file: area.file(),
+            object: area.source(range.start).map(|(object, offset)| (object.number(), offset)),
             label: match area.label() {
                 _ if !common(&range, &self.main_stack).is_empty() => b"[stack]",
                 _ if !common(&range, &self.heap).is_empty() => b"[heap]",

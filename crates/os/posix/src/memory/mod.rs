@@ -23,7 +23,7 @@ pub use area::{ANONYMOUS, Area, Backing, SharedMemory, Traits};
 use areas::Areas;
 pub use areas::Zone;
 pub use buffers::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, with_staging};
-pub use code::{STUB_DISTANCE_BYTES, exports, require_not_writable_code};
+pub use code::{STUB_DISTANCE_BYTES, allows_writable_code, exports, require_not_writable_code};
 pub use layout::{Listed, Placement};
 use monitor::app::{APP_SPACE, Protection, Space};
 pub use pointer::Pointer;
@@ -141,7 +141,9 @@ impl AddressSpace {
     fn fill(&self, range: &Range<u64>, area: &Area, overcommit: bool) -> Result<()> {
         let (start, bytes) = (range.start, range.end - range.start);
         cache::making_room(|| match area.source(start) {
-            Some((object, offset)) => self.space.show(start, bytes, area.protection, object, offset),
+            Some((object, offset)) => {
+                self.space.show(start, bytes, area.protection, object, offset)
+            }
             None => self.space.map(start, bytes, area.protection, overcommit),
         })
     }
@@ -196,7 +198,9 @@ impl AddressSpace {
                 mapping.prepare(area.offsets_of(&part), protection)?;
             }
         }
-        cache::making_room(|| self.space.protect(range.start, range.end - range.start, protection))?;
+        cache::making_room(|| {
+            self.space.protect(range.start, range.end - range.start, protection)
+        })?;
         self.edit().change(range, |area| area.set_protection(protection));
         Ok(())
     }

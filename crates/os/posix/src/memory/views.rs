@@ -94,7 +94,10 @@ impl View {
                 let end = (0..old.len()).rfind(differs).unwrap_or_default() + 1;
                 cache::forget(self.identity);
                 let changed = Source::new(&new[first..end]);
-                require(vfs::write_at(handle, offset + first as u64, changed)? == end - first, ENOSPC)?;
+                require(
+                    vfs::write_at(handle, offset + first as u64, changed)? == end - first,
+                    ENOSPC,
+                )?;
             }
         }
         Ok(())

@@ -4,12 +4,16 @@
 
 #[path = "../src/platform/qemu/calendar.rs"]
 mod calendar;
+#[path = "../src/platform/x86/memory/cover.rs"]
+mod cover;
 #[path = "../src/platform/x86/memory/entry.rs"]
 mod entry;
 #[path = "../src/platform/qemu/virtio/event_index.rs"]
 mod event_index;
 #[path = "../src/platform/x86/memory/frames.rs"]
 mod frames;
+#[path = "../src/platform/x86/memory/ledger.rs"]
+mod ledger;
 #[path = "../src/platform/qemu/virtio/messages.rs"]
 mod messages;
 

@@ -88,11 +88,12 @@ fn page_fault(frame: &TrapFrame) -> Option<Event> {
     } else {
         Access::Read
     };
-    if code.contains(PageFaultErrorCode::PROTECTION_VIOLATION) {
-        let key = code.contains(PageFaultErrorCode::PROTECTION_KEY);
+    let key = code.contains(PageFaultErrorCode::PROTECTION_KEY);
+    // Only a write can be refused by a present page and yet be allowed.
+    if key || code.contains(PageFaultErrorCode::PROTECTION_VIOLATION) && access != Access::Write {
         return Some(Event::Memory { address, access, key });
     }
-    memory::resolve(address, access, frame.in_ring_3(), cpu::pkru()).err()
+    memory::faults::resolve(address, access, frame.in_ring_3().then_some(frame.rip)).err()
 }
 
 /// What an interrupt turned out to be for.

@@ -17,6 +17,13 @@ pub mod memory;
 mod segments;
 pub mod timer;
 
+use core::ops::Range;
+
+use abi::call::{Error, Protection};
+
+use self::memory::{objects, spaces};
+use super::{Machine, Spaces};
+
 /// The methods of [`super::Platform`] that need no device, for a module that imports `x86`.
 macro_rules! processor_methods {
     () => {
@@ -71,45 +78,51 @@ macro_rules! processor_methods {
         }
 
         fn is_readable(address: u64) -> bool {
-            x86::memory::is_backed(address)
+            x86::memory::faults::is_readable(address)
         }
     };
 }
 
 pub(super) use processor_methods;
 
-impl super::Spaces for super::Machine {
-    fn fork(_: usize, _: bool) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+impl Spaces for Machine {
+    fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
+        spaces::fork(child, with_memory)
     }
 
-    fn enter(_: usize, _: usize, _: bool) {}
-
-    fn create_object(_: usize, _: u64) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+    fn enter(from: usize, to: usize, ending: bool) {
+        spaces::enter(from, to, ending);
     }
 
-    fn read_object(_: usize, _: u64, _: &mut [u8]) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+    fn create_object(object: usize, bytes: u64) -> Result<(), Error> {
+        objects::create(object, bytes)
     }
 
-    fn write_object(_: usize, _: u64, _: &[u8]) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+    fn read_object(object: usize, offset: u64, room: &mut [u8]) -> Result<(), Error> {
+        objects::read(object, offset, room);
+        Ok(())
     }
 
-    fn discard_object(_: usize, _: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+    fn write_object(object: usize, offset: u64, data: &[u8]) -> Result<(), Error> {
+        objects::write(object, offset, data)
     }
 
-    fn release_object(_: usize) {}
+    fn discard_object(object: usize, offsets: Range<u64>) -> Result<(), Error> {
+        objects::discard(object, offsets);
+        Ok(())
+    }
+
+    fn release_object(object: usize) {
+        objects::release(object);
+    }
 
     fn show(
-        _: core::ops::Range<u64>,
-        _: abi::call::Protection,
-        _: u64,
-        _: (usize, u64),
-        _: bool,
-    ) -> Result<(), abi::call::Error> {
-        Err(abi::call::Error::Absent)
+        range: Range<u64>,
+        protection: Protection,
+        key: u64,
+        source: (usize, u64),
+        shared: bool,
+    ) -> Result<(), Error> {
+        objects::show(range, protection, key, source, shared)
     }
 }

@@ -16,8 +16,9 @@ use x86_64::structures::paging::PageTableFlags;
 use super::entry::Entry;
 pub use super::entry::{BOOT_FLAGS as PAGE_FLAGS, TABLE_FLAGS};
 use super::frames::Frames;
-use super::tables::{self, RECURSIVE_INDEX, SCRATCH, Tables};
-use super::{PUBLIC_ALIAS, SPACE, window};
+use super::ledger::Ledger;
+use super::tables::{self, RECURSIVE_INDEX, Tables};
+use super::{MANAGER, PUBLIC_ALIAS, scratch, window};
 use crate::platform::x86::segments;
 use crate::report::refuse;
 
@@ -85,9 +86,9 @@ pub fn init(
         too_little_memory(total_bytes, used_bytes + reserve_bytes + MIN_FREE_BYTES);
     }
 
-    let mut tables = Tables { frames };
+    let mut tables = Tables { frames, ledger: Ledger::empty() };
     protect_image(&mut tables, root - IMAGE_PHYSICAL_BASE, &settings);
-    *SPACE.lock() = super::Space {
+    *MANAGER.lock() = super::Manager {
         tables,
         total_bytes,
         reserve_frames: reserve_bytes / PAGE_BYTES,
@@ -95,7 +96,7 @@ pub fn init(
     };
 
     let storage = window::physical(bitmap, Entry::monitor_data());
-    let tables = &mut SPACE.lock().tables;
+    let tables = &mut MANAGER.lock().tables;
     // SAFETY: these are the same words, and their old address is not used again.
     tables.frames.relocate(unsafe { slice::from_raw_parts_mut(storage.cast(), words) });
     tables.forget_root_entry(0);
@@ -128,7 +129,7 @@ fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
     }
     let public = frame_of(&raw const PUBLIC as u64);
     set(PUBLIC_ALIAS.address(), Entry::monitor_data().backed_by(public));
-    for page in segments::guard_pages().map(|guard| guard.start).chain([SCRATCH.address()]) {
+    for page in segments::guard_pages().map(|guard| guard.start).chain(scratch::pages()) {
         set(page, Entry::UNMAPPED);
     }
 

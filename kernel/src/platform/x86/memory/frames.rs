@@ -1,4 +1,4 @@
-//! Which frames of physical memory are free.
+//! Which frames of physical memory are free, and how many owners the others have.
 //!
 //! The monitor cannot see a frame that it has not mapped, so the record is a bitmap and not a list
 //! through the frames. The lowest frame goes first, which keeps the host's share of memory small.
@@ -17,11 +17,14 @@ pub struct Frames<'a> {
     /// No word of the summary before this one has a bit set.
     first_useful: usize,
     free_count: u64,
+    /// For each frame, its owners beyond the first. Empty until something is shared. A count that
+    /// reaches the top stays there.
+    others: &'a mut [u32],
 }
 
 impl<'a> Frames<'a> {
     pub const fn empty() -> Self {
-        Self { words: &mut [], summary_start: 0, first_useful: 0, free_count: 0 }
+        Self { words: &mut [], summary_start: 0, first_useful: 0, free_count: 0, others: &mut [] }
     }
 
     /// How many words describe the memory below `end`.
@@ -56,9 +59,34 @@ impl<'a> Frames<'a> {
         }
     }
 
+    /// How many counts [`Self::count_owners`] needs. None once it has them.
+    pub fn counts_wanted(&self) -> Option<usize> {
+        self.others.is_empty().then_some(self.summary_start * WORD_BITS as usize)
+    }
+
+    /// Allows [`Self::share`] from now on. The counts are zeros.
+    pub fn count_owners(&mut self, counts: &'a mut [u32]) {
+        self.others = counts;
+    }
+
+    /// Gives a frame that is in use one more owner.
+    pub fn share(&mut self, frame: u64) {
+        let others = &mut self.others[(frame / PAGE_BYTES) as usize];
+        *others = others.saturating_add(1);
+    }
+
+    pub fn is_shared(&self, frame: u64) -> bool {
+        self.others.get((frame / PAGE_BYTES) as usize).is_some_and(|&others| others != 0)
+    }
+
+    /// Takes one owner from a frame, and frees it if that was the last.
     pub fn give_back(&mut self, frame: u64) {
         let number = frame / PAGE_BYTES;
-        self.set_free(number / WORD_BITS, 1 << (number % WORD_BITS));
+        match self.others.get_mut(number as usize) {
+            None | Some(0) => self.set_free(number / WORD_BITS, 1 << (number % WORD_BITS)),
+            Some(&mut u32::MAX) => {}
+            Some(others) => *others -= 1,
+        }
     }
 
     /// The address of a frame, if more than `keep` are free.
@@ -101,6 +129,22 @@ mod tests {
     use std::vec;
 
     use super::*;
+
+    #[test]
+    fn a_frame_is_free_once_its_last_owner_has_given_it_back() {
+        let mut words = vec![0; Frames::words_for(0x3000)];
+        let mut frames = Frames::new(&mut words, 0x3000);
+        frames.add(0x2000..0x3000);
+        let mut counts = vec![0; frames.counts_wanted().unwrap()];
+        frames.count_owners(&mut counts);
+        let frame = frames.take(0).unwrap();
+        frames.share(frame);
+        assert!(frames.is_shared(frame) && frames.counts_wanted().is_none());
+        frames.give_back(frame);
+        assert!(!frames.is_shared(frame) && frames.take(0).is_none());
+        frames.give_back(frame);
+        assert_eq!(frames.take(0), Some(frame));
+    }
 
     #[test]
     fn each_whole_frame_is_handed_out_once_lowest_first() {

@@ -1,8 +1,14 @@
-//! The address space: mappings that take memory once touched, and the faults that back them.
+//! Memory: mappings that take frames once touched, address spaces and objects.
 
+mod cover;
 pub mod early;
 mod entry;
+pub mod faults;
 mod frames;
+mod ledger;
+pub mod objects;
+mod scratch;
+pub mod spaces;
 mod tables;
 pub mod window;
 
@@ -10,20 +16,18 @@ use core::cell::UnsafeCell;
 use core::ops::Range;
 
 use abi::call::{Error, Memory, Protection};
-use abi::hardening::Shadow;
 use abi::layout::{APP_SPACE, PAGE_BYTES};
 use abi::public::Public;
 use spin::Mutex;
 
+use self::cover::ENTRIES;
 use self::entry::Entry;
 use self::frames::Frames;
-use self::tables::{ENTRIES, Tables};
-use crate::traps::{Access, Event};
+use self::ledger::Ledger;
+use self::tables::Tables;
+use crate::traps::Access;
 
-/// The most pages that one fault backs beyond its own.
-const MAX_AHEAD_PAGES: u64 = 63;
-
-struct Space {
+struct Manager {
     tables: Tables,
     total_bytes: u64,
     /// Frames that the application cannot take, so that the components can still tell it so.
@@ -31,8 +35,8 @@ struct Space {
     zero_frame: Option<u64>,
 }
 
-static SPACE: Mutex<Space> = Mutex::new(Space {
-    tables: Tables { frames: Frames::empty() },
+static MANAGER: Mutex<Manager> = Mutex::new(Manager {
+    tables: Tables { frames: Frames::empty(), ledger: Ledger::empty() },
     total_bytes: 0,
     reserve_frames: 0,
     zero_frame: None,
@@ -65,82 +69,93 @@ pub fn public() -> &'static Public {
     unsafe { &*PUBLIC_ALIAS.0.get().cast() }
 }
 
-impl Space {
+impl Manager {
     /// How many frames must stay free when this address takes one.
     fn keep_for(&self, address: u64) -> u64 {
         if APP_SPACE.contains(&address) { self.reserve_frames } else { 0 }
     }
 
-    /// Backs a page of shadow that nobody writes. Those are never unmapped, so all share one frame.
-    fn show_zeros(&mut self, page: u64, lazy: Entry) -> Result<(), Error> {
-        match self.zero_frame {
-            Some(frame) => self.tables.set(page, lazy.backed_by(frame)),
-            None => self.tables.back(page, 0).map(|frame| self.zero_frame = Some(frame)),
-        }
+    /// [`Tables::edit`], and then the end of the objects whose last view that removed.
+    fn edit(
+        &mut self,
+        range: Range<u64>,
+        keep: u64,
+        change: impl Fn(Entry) -> Entry,
+    ) -> Result<(), Error> {
+        self.tables.edit(range, keep, change)?;
+        self.end_unused_objects();
+        Ok(())
     }
 
-    /// Backs pages after `page` if those before it are backed, as the access then looks sequential.
-    /// It backs at most half as many as it finds, which bounds what a wrong guess wastes.
-    fn back_ahead(&mut self, page: u64, lazy: Entry) {
-        let behind = (1..=2 * MAX_AHEAD_PAGES)
-            .map_while(|distance| page.checked_sub(distance * PAGE_BYTES))
-            .take_while(|&earlier| tables::lookup(earlier).frame().is_some())
-            .count() as u64;
-        for later in (1..=behind / 2).map(|distance| page + distance * PAGE_BYTES) {
-            if tables::lookup(later) != lazy
-                || self.tables.back(later, self.reserve_frames).is_err()
-            {
-                break;
-            }
-        }
+    /// Fails unless the application could take this many frames.
+    fn require(&self, frames: u64) -> Result<(), Error> {
+        let enough = self.tables.frames.free_count() >= self.reserve_frames + frames;
+        enough.then_some(()).ok_or(Error::OutOfMemory)
     }
+}
+
+/// Starts to count each frame's owners, which an image that never shares one does without.
+fn allow_sharing() -> Result<(), Error> {
+    let Some(count) = MANAGER.lock().tables.frames.counts_wanted() else { return Ok(()) };
+    let bytes = ((count * size_of::<u32>()) as u64).next_multiple_of(PAGE_BYTES);
+    MANAGER.lock().require(bytes / PAGE_BYTES)?;
+    let start = window::try_lazy(bytes)?;
+    populate(start as u64..start as u64 + bytes)?;
+    // SAFETY: the pages are zeros, backed for good, and have no other use.
+    let counts = unsafe { core::slice::from_raw_parts_mut(start.cast(), count) };
+    MANAGER.lock().tables.frames.count_owners(counts);
+    Ok(())
 }
 
 pub fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
-    let mut space = SPACE.lock();
-    let (keep, lazy) = (space.keep_for(range.start), Entry::lazy(protection, key));
-    space.tables.edit(range, keep, |_| lazy)
+    let mut manager = MANAGER.lock();
+    let (keep, lazy) = (manager.keep_for(range.start), Entry::lazy(protection, key));
+    manager.edit(range, keep, |_| lazy)
 }
 
 pub fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
-    let mut space = SPACE.lock();
+    let mut manager = MANAGER.lock();
     if !tables::leaves(range.clone()).all(|(entry, _)| entry.is_mapped()) {
         return Err(Error::Invalid);
     }
-    let (keep, rights) = (space.keep_for(range.start), Entry::lazy(protection, key));
-    space.tables.edit(range, keep, |entry| entry.with_rights(rights))
+    let (keep, rights) = (manager.keep_for(range.start), Entry::lazy(protection, key));
+    manager.edit(range, keep, |entry| entry.with_rights(rights))
 }
 
 pub fn unmap(range: Range<u64>) -> Result<(), Error> {
-    let mut space = SPACE.lock();
+    let mut manager = MANAGER.lock();
     // Cutting a lazy range takes tables, and an application that is out of memory must be able to.
-    let keep = space.keep_for(range.start) / 2;
-    space.tables.edit(range, keep, |_| Entry::UNMAPPED)
+    let keep = manager.keep_for(range.start) / 2;
+    manager.edit(range, keep, |_| Entry::UNMAPPED)
 }
 
 pub fn discard(range: Range<u64>) -> Result<(), Error> {
-    SPACE.lock().tables.edit(range, 0, Entry::without_frame)
+    let emptied = |entry: Entry| match entry.frame() {
+        Some(_) if !entry.is_shared() => entry.without_frame(),
+        _ => entry,
+    };
+    MANAGER.lock().edit(range, 0, emptied)
 }
 
 pub fn populate(range: Range<u64>) -> Result<(), Error> {
-    let mut space = SPACE.lock();
+    let mut manager = MANAGER.lock();
     let mut lazy_pages = 0;
     for (entry, pages) in tables::leaves(range.clone()) {
         if !entry.is_mapped() {
             return Err(Error::Invalid);
         }
-        lazy_pages += if entry.is_lazy() { pages } else { 0 };
+        lazy_pages += if entry.is_lazy() || entry.copies_on_write() { pages } else { 0 };
     }
     // A request that cannot be met must not take all there is on its way to failing. Its tables
     // are one for each run of entries, and one more at each end of the three lower levels.
     let most_tables = lazy_pages.div_ceil(ENTRIES - 1) + 6;
-    if lazy_pages != 0 && lazy_pages + most_tables > space.tables.frames.free_count() {
+    if lazy_pages != 0 && lazy_pages + most_tables > manager.tables.frames.free_count() {
         return Err(Error::OutOfMemory);
     }
     for page in range.step_by(PAGE_BYTES as usize) {
-        if tables::lookup(page).is_lazy() {
-            space.tables.back(page, 0)?;
-        }
+        let entry = tables::lookup(page);
+        let access = if entry.allows(Access::Write, false) { Access::Write } else { Access::Read };
+        manager.supply(page, entry, access, 0)?;
     }
     Ok(())
 }
@@ -148,7 +163,7 @@ pub fn populate(range: Range<u64>) -> Result<(), Error> {
 /// Puts other frames behind pages that are backed. The old ones are the caller's to keep track of.
 #[cfg(feature = "xen")]
 pub fn replace_frames(pages_and_frames: impl Iterator<Item = (u64, u64)>) {
-    let tables = &mut SPACE.lock().tables;
+    let tables = &mut MANAGER.lock().tables;
     for (page, frame) in pages_and_frames {
         let entry = tables::lookup(page).without_frame().backed_by(frame);
         tables.set(page, entry).expect("a backed page has its tables");
@@ -156,41 +171,20 @@ pub fn replace_frames(pages_and_frames: impl Iterator<Item = (u64, u64)>) {
     x86_64::instructions::tlb::flush_all();
 }
 
-pub fn is_backed(address: u64) -> bool {
-    tables::lookup(address).is_present()
-}
-
-/// The physical address behind a mapped one, which is backed first if it is lazy.
+/// The physical address behind a mapped one that all spaces have in common, which is backed first
+/// if it is lazy.
 pub fn physical(address: u64) -> Option<u64> {
     let (entry, offset) = (tables::lookup(address), address % PAGE_BYTES);
     let frame = if entry.is_lazy() {
-        SPACE.lock().tables.back(address - offset, 0).ok()
+        MANAGER.lock().tables.back(address - offset, 0).ok()
     } else {
         entry.frame()
     };
     Some(frame? + offset)
 }
 
-/// Backs a page that was touched while not present, or says why the access may not go on.
-pub fn resolve(address: u64, access: Access, from_ring_3: bool, pkru: u64) -> Result<(), Event> {
-    let page = address - address % PAGE_BYTES;
-    let entry = if tables::shows_tables(page) { Entry::UNMAPPED } else { tables::lookup(page) };
-    let key = entry.key_forbids(access, pkru);
-    if key || !entry.is_lazy() || !entry.allows(access, from_ring_3) {
-        return Err(Event::Memory { address, access, key });
-    }
-    let mut space = SPACE.lock();
-    if Shadow::BOTH.contains(&page) && !entry.allows(Access::Write, true) {
-        return space.show_zeros(page, entry).map_err(|_| Event::OutOfMemory { address });
-    }
-    let keep = space.keep_for(page);
-    space.tables.back(page, keep).map_err(|_| Event::OutOfMemory { address })?;
-    space.back_ahead(page, entry);
-    Ok(())
-}
-
 pub fn usage() -> Memory {
-    let space = SPACE.lock();
-    let free_frames = space.tables.frames.free_count().saturating_sub(space.reserve_frames);
-    Memory { total_bytes: space.total_bytes, free_bytes: free_frames * PAGE_BYTES }
+    let manager = MANAGER.lock();
+    let free_frames = manager.tables.frames.free_count().saturating_sub(manager.reserve_frames);
+    Memory { total_bytes: manager.total_bytes, free_bytes: free_frames * PAGE_BYTES }
 }

@@ -2,7 +2,6 @@
 //!
 //! Level 1 is the last, whose entries are pages, and level 4 is the root.
 
-use core::arch::x86_64::{__m128i, _mm_set1_epi64x};
 use core::ops::Range;
 
 use abi::call::Error;
@@ -10,12 +9,11 @@ use abi::layout::PAGE_BYTES;
 use x86_64::VirtAddr;
 use x86_64::instructions::tlb;
 
-use super::Page;
+use super::cover::{ENTRIES, ROOT_LEVEL, span};
 use super::entry::Entry;
 use super::frames::Frames;
-
-pub const ENTRIES: u64 = 512;
-const ROOT_LEVEL: u32 = 4;
+use super::ledger::Ledger;
+use super::scratch::fill;
 
 pub const RECURSIVE_INDEX: u64 = 510;
 const RECURSIVE_BASE: u64 = 0xffff << 48 | RECURSIVE_INDEX << 39;
@@ -23,36 +21,33 @@ const RECURSIVE_BASE: u64 = 0xffff << 48 | RECURSIVE_INDEX << 39;
 /// Past this many changed pages, flushing the whole TLB is cheaper than flushing each.
 const MAX_SINGLE_FLUSHES: u32 = 32;
 
-/// Where a frame is mapped for the moment that it takes to fill it.
-pub static SCRATCH: Page = Page::new();
-
-/// The bytes under one entry.
-const fn span(level: u32) -> u64 {
-    PAGE_BYTES << (9 * (level - 1))
-}
-
 /// The place of the entry for an address, under tables that exist.
 #[derive(Clone, Copy)]
-struct Slot(*mut Entry);
+pub struct Slot(*mut Entry);
 
 impl Slot {
-    fn of(level: u32, address: u64) -> Self {
+    pub fn of(level: u32, address: u64) -> Self {
         let step = |address: u64, _| RECURSIVE_BASE | (address >> 9 & (span(ROOT_LEVEL) - 8));
         Self((0..level).fold(address, step) as *mut Entry)
     }
 
-    fn get(self) -> Entry {
-        // SAFETY: this module makes a slot only after it has seen the table above present.
+    /// A later slot of the same table.
+    pub fn after(self, count: usize) -> Self {
+        Self(self.0.wrapping_add(count))
+    }
+
+    pub fn get(self) -> Entry {
+        // SAFETY: a slot is made only after the table above has been seen present.
         unsafe { self.0.read_volatile() }
     }
 
-    fn set(self, entry: Entry) {
+    pub fn set(self, entry: Entry) {
         // SAFETY: as in `get`.
         unsafe { self.0.write_volatile(entry) }
     }
 }
 
-fn flush(address: u64) {
+pub fn flush(address: u64) {
     tlb::flush(VirtAddr::new_truncate(address));
 }
 
@@ -98,24 +93,12 @@ pub fn leaves(range: Range<u64>) -> impl Iterator<Item = (Entry, u64)> {
     })
 }
 
-/// Fills a frame with one word. It has a ring-0 address only until this returns.
-fn fill(frame: u64, word: u64) {
-    let (page, slot) = (SCRATCH.address(), Slot::of(1, SCRATCH.address()));
-    slot.set(Entry::monitor_data().backed_by(frame));
-    // Under TCG these stores are several times faster than a string instruction.
-    for index in 0..PAGE_BYTES as usize / size_of::<__m128i>() {
-        // SAFETY: the page is mapped to a frame that nothing else uses, and x86-64 has SSE2.
-        unsafe { (page as *mut __m128i).add(index).write_volatile(_mm_set1_epi64x(word as i64)) };
-    }
-    slot.set(Entry::UNMAPPED);
-    flush(page);
-}
-
 /// The right to change the tables, and the frames to do it with.
 ///
 /// Where a method takes `keep`, it fails rather than leave fewer frames than that free.
 pub struct Tables {
     pub frames: Frames<'static>,
+    pub ledger: Ledger<'static>,
 }
 
 impl Tables {
@@ -146,19 +129,31 @@ impl Tables {
 
     /// Gives a lazy page a frame of zeros.
     pub fn back(&mut self, page: u64, keep: u64) -> Result<u64, Error> {
-        self.descend(page, keep, |_, _| true)?;
+        let slot = self.slot(page, keep)?;
         let frame = self.frames.take(keep).ok_or(Error::OutOfMemory)?;
         fill(frame, 0);
-        let slot = Slot::of(1, page);
         slot.set(slot.get().backed_by(frame));
         Ok(frame)
     }
 
+    /// The slot of one page, with the tables above it made.
+    pub fn slot(&mut self, page: u64, keep: u64) -> Result<Slot, Error> {
+        self.descend(page, keep, |_, _| true).map(|()| Slot::of(1, page))
+    }
+
+    /// Makes the slot for `address` at `level` exist for good.
+    pub fn pin(&mut self, level: u32, address: u64, keep: u64) -> Result<(), Error> {
+        self.descend(address, keep, |above, _| above > level)?;
+        if level < ROOT_LEVEL {
+            let slot = Slot::of(level + 1, address);
+            slot.set(slot.get().pinned());
+        }
+        Ok(())
+    }
+
     /// Sets one page's entry, and leaves the old frame and the TLB to the caller.
     pub fn set(&mut self, page: u64, entry: Entry) -> Result<(), Error> {
-        self.descend(page, 0, |_, _| true)?;
-        Slot::of(1, page).set(entry);
-        Ok(())
+        self.slot(page, 0).map(|slot| slot.set(entry))
     }
 
     /// Clears an entry of the root, and leaves the tables under it to the caller.
@@ -190,8 +185,9 @@ impl Tables {
         change: &impl Fn(Entry) -> Entry,
         stale_pages: &mut u32,
     ) {
-        for piece in pieces(level, range) {
-            let (address, slot) = (piece.start, Slot::of(level, piece.start));
+        let first = Slot::of(level, range.start);
+        for (index, piece) in pieces(level, range).enumerate() {
+            let (address, slot) = (piece.start, first.after(index));
             let old = slot.get();
             if level > 1 && old.is_present() {
                 self.edit_level(level - 1, piece, change, stale_pages);
@@ -203,8 +199,9 @@ impl Tables {
                 continue;
             }
             slot.set(new);
-            if let (Some(frame), None) = (old.frame(), new.frame()) {
-                self.frames.give_back(frame);
+            if new.frame().is_none() {
+                self.hold(level, new);
+                self.let_go(level, old);
             }
             if old.is_present() {
                 *stale_pages = stale_pages.saturating_add(1);
@@ -215,19 +212,39 @@ impl Tables {
         }
     }
 
+    /// Counts one more entry like this, which is not a table, among the users of what it names.
+    #[inline]
+    pub fn hold(&mut self, level: u32, entry: Entry) {
+        if let Some(frame) = entry.frame() {
+            self.frames.share(frame);
+        } else if let Some(object) = entry.object() {
+            self.ledger.hold(object, span(level) / PAGE_BYTES);
+        }
+    }
+
+    /// The opposite of [`Self::hold`].
+    #[inline]
+    pub fn let_go(&mut self, level: u32, entry: Entry) {
+        if let Some(frame) = entry.frame() {
+            self.frames.give_back(frame);
+        } else if let Some(object) = entry.object() {
+            self.ledger.let_go(object, span(level) / PAGE_BYTES);
+        }
+    }
+
     /// Frees the table under an entry if its entries are all alike and point to nothing.
     fn fold(&mut self, level: u32, address: u64) {
         let sample = Slot::of(level - 1, address).get();
-        if sample.is_present() || sample.frame().is_some() {
+        let slot = Slot::of(level, address);
+        if sample.is_present() || sample.frame().is_some() || slot.get().is_pinned() {
             return;
         }
-        let first = Slot::of(level - 1, address & !(span(level) - 1)).0;
-        if (0..ENTRIES as usize).all(|index| Slot(first.wrapping_add(index)).get() == sample) {
-            let slot = Slot::of(level, address);
+        let first = Slot::of(level - 1, address & !(span(level) - 1));
+        if (0..ENTRIES as usize).all(|index| first.after(index).get() == sample) {
             self.frames.give_back(slot.get().address());
             slot.set(sample);
             // The CPU may have cached the table both as a page and as a step towards `address`.
-            flush(first as u64);
+            flush(first.0 as u64);
             flush(address);
         }
     }

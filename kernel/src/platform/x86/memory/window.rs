@@ -1,6 +1,6 @@
 //! The monitor's own mappings in the upper half: its heap, device registers and pages for DMA.
 //!
-//! They are made at boot and never removed. An unmapped page follows each.
+//! They are never removed. An unmapped page follows each.
 
 use core::ops::Range;
 use core::slice;
@@ -11,7 +11,7 @@ use abi::call::{Error, Protection};
 use abi::layout::PAGE_BYTES;
 use abi::plan::MONITOR_KEY;
 
-use super::SPACE;
+use super::MANAGER;
 use super::entry::Entry;
 use crate::report::refuse;
 
@@ -38,7 +38,7 @@ pub(super) fn physical(range: Range<u64>, rights: Entry) -> *mut u8 {
     let start = reserve(range.end - first_frame);
     for frame in (first_frame..range.end).step_by(PAGE_BYTES as usize) {
         let result =
-            SPACE.lock().tables.set(start + (frame - first_frame), rights.backed_by(frame));
+            MANAGER.lock().tables.set(start + (frame - first_frame), rights.backed_by(frame));
         or_refuse(result);
     }
     (start + offset) as *mut u8
@@ -54,7 +54,7 @@ pub fn device(range: Range<u64>) -> core::ptr::NonNull<u8> {
 #[cfg(feature = "qemu")]
 pub fn share(page: u64, frame: u64, key: u64) {
     let entry = Entry::lazy(Protection::READ | Protection::WRITE, key).on_loan(frame);
-    let result = SPACE.lock().tables.set(page, entry);
+    let result = MANAGER.lock().tables.set(page, entry);
     or_refuse(result);
 }
 
@@ -74,7 +74,11 @@ pub fn bytes(range: Range<u64>) -> &'static [u8] {
 
 /// Whole pages of zeros that take memory once touched.
 pub fn lazy(bytes: u64) -> *mut u8 {
+    or_refuse(try_lazy(bytes))
+}
+
+pub(super) fn try_lazy(bytes: u64) -> Result<*mut u8, Error> {
     let start = reserve(bytes);
-    or_refuse(super::map(start..start + bytes, Protection::READ | Protection::WRITE, MONITOR_KEY));
-    start as *mut u8
+    super::map(start..start + bytes, Protection::READ | Protection::WRITE, MONITOR_KEY)?;
+    Ok(start as *mut u8)
 }

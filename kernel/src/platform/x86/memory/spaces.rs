@@ -1,0 +1,167 @@
+//! Address spaces.
+//!
+//! There is one root. A space is its own values for the few entries that govern the private
+//! ranges, and the tables under those. So all else is common to the spaces with nothing to keep in
+//! step, and the recursive view of the tables always shows the current one.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use abi::call::Error;
+use abi::layout::{APP_SPACE, ARENA_BASE, MAX_SPACES};
+use spin::Mutex;
+use x86_64::instructions::tlb;
+
+use super::MANAGER;
+use super::cover::{Run, cover, span};
+use super::entry::Entry;
+use super::scratch::{Alias, Place};
+use super::tables::{Slot, Tables};
+
+struct Spaces {
+    /// The entries that differ between spaces. Empty until the first fork.
+    runs: Vec<Run>,
+    /// Those entries of each space that exists. The current one's are out of date.
+    saved: Vec<Vec<Entry>>,
+}
+
+static SPACES: Mutex<Spaces> = Mutex::new(Spaces { runs: Vec::new(), saved: Vec::new() });
+
+fn slots(run: Run) -> impl Iterator<Item = Slot> {
+    let first = Slot::of(run.level, run.start);
+    (0..run.count).map(move |index| first.after(index))
+}
+
+/// Takes in the addresses beside a range that are never mapped, so that few entries cover it.
+fn widen(range: Range<u64>) -> Range<u64> {
+    if range == APP_SPACE {
+        0..range.end
+    } else if range.start >= ARENA_BASE {
+        // The plan starts each region of the arena on such a boundary.
+        range.start..range.end.next_multiple_of(span(3))
+    } else {
+        range
+    }
+}
+
+/// A vector with every element written, so that using it under the lock on the tables cannot fault.
+fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>, Error> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(count).or(Err(Error::OutOfMemory))?;
+    vector.resize(count, value);
+    // The compiler would otherwise be free to skip stores that are later overwritten.
+    Ok(core::hint::black_box(vector))
+}
+
+impl Spaces {
+    /// Readies space 0 to have company.
+    fn start() -> Result<Self, Error> {
+        super::allow_sharing()?;
+        let ranges = crate::spaces::private_ranges().filter(|range| !range.is_empty());
+        let runs: Vec<_> = ranges.map(widen).flat_map(cover).collect();
+        for run in &runs {
+            let mut manager = MANAGER.lock();
+            let keep = manager.reserve_frames;
+            manager.tables.pin(run.level, run.start, keep)?;
+        }
+        let mut saved = filled(Vec::new(), MAX_SPACES)?;
+        saved[0] = filled(Entry::UNMAPPED, runs.iter().map(|run| run.count).sum())?;
+        Ok(Self { runs, saved })
+    }
+}
+
+pub fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
+    let mut spaces = SPACES.lock();
+    // The monitor's heap draws on the reserve, and never gives back.
+    MANAGER.lock().require(0)?;
+    if spaces.runs.is_empty() {
+        *spaces = Spaces::start()?;
+    }
+    let mut entries = filled(Entry::UNMAPPED, spaces.saved[0].len())?;
+    let copied = |run: &Run| with_memory || run.start >= APP_SPACE.end;
+
+    let mut manager = MANAGER.lock();
+    manager.require(spaces.runs.iter().copied().filter(copied).map(count_tables).sum())?;
+    let mut first = 0;
+    for run in &spaces.runs {
+        if copied(run) {
+            manager.tables.duplicate(*run, &mut entries[first..first + run.count]);
+        }
+        first += run.count;
+    }
+    drop(manager);
+    tlb::flush_all();
+    spaces.saved[child] = entries;
+    Ok(())
+}
+
+pub fn enter(from: usize, to: usize, ending: bool) {
+    let Spaces { runs, saved } = &mut *SPACES.lock();
+    if ending {
+        let mut manager = MANAGER.lock();
+        runs.iter().for_each(|&run| manager.tables.dismantle(run));
+        manager.end_unused_objects();
+    }
+    let [left, entered] = saved.get_disjoint_mut([from, to]).expect("these are two spaces");
+    let mut pairs = left.iter_mut().zip(entered);
+    for &run in runs.iter() {
+        for (slot, (old, new)) in slots(run).zip(&mut pairs) {
+            *old = slot.get();
+            slot.set(*new);
+        }
+    }
+    tlb::flush_all();
+    if ending {
+        saved[from] = Vec::new();
+    }
+}
+
+/// How many tables lie under these entries.
+fn count_tables(run: Run) -> u64 {
+    if run.level == 1 {
+        return 0;
+    }
+    let tables = slots(run).enumerate().filter(|(_, slot)| slot.get().is_present());
+    tables.map(|(index, _)| 1 + count_tables(Run::under(run.level, run.address(index)))).sum()
+}
+
+impl Tables {
+    /// Makes `copies` govern the same pages as `run`, and has both copy a private one to write it.
+    /// The caller has counted the frames that this takes, and flushes the TLB.
+    fn duplicate(&mut self, run: Run, copies: &mut [Entry]) {
+        for (index, (slot, copy)) in slots(run).zip(copies).enumerate() {
+            let mut entry = slot.get();
+            if entry == Entry::UNMAPPED {
+                // Most are, and this is the shortest way through.
+            } else if run.level > 1 && entry.is_present() {
+                let under = Run::under(run.level, run.address(index));
+                let frame = self.frames.take(0).expect("the tables have been counted");
+                let alias = Alias::new(Place::Table(under.level), frame);
+                // SAFETY: the page is mapped to a frame that nothing else uses.
+                let table = unsafe { core::slice::from_raw_parts_mut(alias.start(), under.count) };
+                self.duplicate(under, table);
+                entry = Entry::table(frame);
+            } else {
+                self.hold(run.level, entry);
+                if entry.frame().is_some() {
+                    entry = entry.with_other_owners();
+                    slot.set(entry);
+                }
+            }
+            *copy = entry;
+        }
+    }
+
+    /// Gives up all that lies under these entries, which the caller replaces before a frame is taken.
+    fn dismantle(&mut self, run: Run) {
+        for (index, slot) in slots(run).enumerate() {
+            let entry = slot.get();
+            if run.level > 1 && entry.is_present() {
+                self.dismantle(Run::under(run.level, run.address(index)));
+                self.frames.give_back(entry.address());
+            } else if entry != Entry::UNMAPPED {
+                self.let_go(run.level, entry);
+            }
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Memory: mappings that take frames once touched, address spaces and objects.
 
+#[cfg(feature = "qemu")]
+pub mod checkpoint;
 mod cover;
 pub mod early;
 mod entry;

@@ -120,6 +120,23 @@ pub fn show(
     manager.edit(range, keep, |_| view)
 }
 
+/// The offset of the first page, from the one at `from` on, that has a frame.
+#[cfg(feature = "qemu")]
+pub(super) fn next_frame(object: usize, from: u64) -> Option<u64> {
+    fn search(link: u64, level: u32, start: u64, from: u64) -> Option<u64> {
+        if link == 0 || level == 0 {
+            return (link != 0).then_some(start);
+        }
+        let first = from.saturating_sub(start) / span(level);
+        (first..ENTRIES).map(|index| start + index * span(level)).find_map(|offset| {
+            // SAFETY: a node is mapped for as long as it is in a tree.
+            search(unsafe { word(link, level, offset).read() }, level - 1, offset, from)
+        })
+    }
+    let record = *MANAGER.lock().tables.ledger.record(NUMBERS[object].load(Relaxed));
+    search(record.root, record.levels, 0, from)
+}
+
 /// The word of a node, which is at `level`, that leads to `offset`.
 fn word(node: u64, level: u32, offset: u64) -> *mut u64 {
     (node as *mut u64).wrapping_add((offset / span(level) % ENTRIES) as usize)

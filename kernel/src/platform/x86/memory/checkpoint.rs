@@ -1,0 +1,26 @@
+//! Finds the pages that hold something, so that a checkpoint can skip the rest.
+
+#![allow(dead_code, reason = "checkpoints are about to use these")]
+
+use core::ops::Range;
+
+use abi::layout::PAGE_BYTES;
+
+use super::{MANAGER, objects, tables};
+
+/// The first page of `range`, in the current space, that has a frame, whatever its rights.
+pub fn next_backed(range: Range<u64>) -> Option<u64> {
+    let (mut page, zeros) = (range.start, MANAGER.lock().zero_frame);
+    for (entry, pages) in tables::leaves(range) {
+        if entry.frame().is_some() && entry.frame() != zeros {
+            return Some(page);
+        }
+        page += pages * PAGE_BYTES;
+    }
+    None
+}
+
+/// The offset of an object's first page, from the one at `offset` on, that has a frame.
+pub fn next_in_object(object: usize, offset: u64) -> Option<u64> {
+    objects::next_frame(object, offset)
+}

@@ -9,7 +9,7 @@ use crate::table::Kind;
 use crate::tcp::Stream;
 use crate::types::{Endpoint, NetError, Protocol, Readiness, Shutdown, Socket, SocketOption};
 
-const SETTABLE: [SocketOption; 11] = [
+const SETTABLE: [SocketOption; 12] = [
     SocketOption::ReuseAddress,
     SocketOption::Broadcast,
     SocketOption::KeepAlive,
@@ -21,6 +21,7 @@ const SETTABLE: [SocketOption; 11] = [
     SocketOption::KeepAliveIdleSeconds,
     SocketOption::KeepAliveIntervalSeconds,
     SocketOption::KeepAliveCount,
+    SocketOption::Zone,
 ];
 
 /// All that [`crate::restore`] needs. An owner keeps it current as its calls succeed.

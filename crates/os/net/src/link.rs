@@ -33,9 +33,11 @@ pub(crate) struct Link<D> {
     pub device: D,
     pub addresses: Option<Addresses>,
     pub now_ns: u64,
+    /// The zone of the socket that is sending, or of the looped-back packet that is being received.
+    pub zone: u32,
     hardware: EthernetAddress,
     neighbors: Neighbors,
-    loopback: VecDeque<Vec<u8>>,
+    loopback: VecDeque<(u32, Vec<u8>)>,
     loopback_bytes: usize,
 }
 
@@ -45,6 +47,7 @@ impl<D: Device> Link<D> {
             device,
             addresses: None,
             now_ns: 0,
+            zone: 0,
             hardware,
             neighbors: Neighbors::new(),
             loopback: VecDeque::new(),
@@ -139,9 +142,9 @@ impl<D: Device> Link<D> {
     fn loopback_packet(&mut self, destination: Ipv4Addr, bytes: usize) -> Option<&mut [u8]> {
         self.has_room(destination).then_some(())?;
         self.loopback.try_reserve(1).ok()?;
-        self.loopback.push_back(filled(0, bytes).ok()?);
+        self.loopback.push_back((self.zone, filled(0, bytes).ok()?));
         self.loopback_bytes += bytes;
-        self.loopback.back_mut().map(Vec::as_mut_slice)
+        self.loopback.back_mut().map(|(_, packet)| packet.as_mut_slice())
     }
 
     pub fn looped_back_packets(&self) -> usize {
@@ -149,7 +152,15 @@ impl<D: Device> Link<D> {
     }
 
     pub fn take_looped_back(&mut self) -> Option<Vec<u8>> {
-        self.loopback.pop_front().inspect(|packet| self.loopback_bytes -= packet.len())
+        let packet;
+        (self.zone, packet) = self.loopback.pop_front()?;
+        self.loopback_bytes -= packet.len();
+        Some(packet)
+    }
+
+    /// Whether the packet that is being received, from `source`, may reach a socket of `zone`.
+    pub fn reaches(&self, source: Ipv4Addr, zone: u32) -> bool {
+        self.zone == zone || !self.is_local(source)
     }
 
     /// Whether a frame to `destination` is meant for this machine.

@@ -20,6 +20,7 @@ pub(crate) struct Options {
     pub keep_alive_count: u32,
     pub receive_buffer_bytes: Option<usize>,
     pub send_buffer_bytes: Option<usize>,
+    pub zone: u32,
 }
 
 impl Options {
@@ -35,6 +36,7 @@ impl Options {
         keep_alive_count: 9,
         receive_buffer_bytes: None,
         send_buffer_bytes: None,
+        zone: 0,
     };
 
     pub fn set(&mut self, option: SocketOption, value: u32) -> Result<(), NetError> {
@@ -56,6 +58,7 @@ impl Options {
                 self.keep_alive_interval_seconds = up_to(MAX_KEEP_ALIVE_SECONDS)?
             }
             SocketOption::KeepAliveCount => self.keep_alive_count = up_to(MAX_KEEP_ALIVE_COUNT)?,
+            SocketOption::Zone => self.zone = value,
             SocketOption::Listening => return Err(NetError::Unsupported),
         }
         Ok(())
@@ -85,6 +88,7 @@ impl Options {
             SocketOption::KeepAliveIdleSeconds => self.keep_alive_idle_seconds,
             SocketOption::KeepAliveIntervalSeconds => self.keep_alive_interval_seconds,
             SocketOption::KeepAliveCount => self.keep_alive_count,
+            SocketOption::Zone => self.zone,
             SocketOption::Listening => listening.into(),
         }
     }

@@ -155,7 +155,9 @@ impl<D: Device> Stack<D> {
         data: Source<'_>,
         peer: Option<Endpoint>,
     ) -> Result<(), NetError> {
-        let hop_limit = self.table.held(caller, socket)?.options.time_to_live;
+        let options = &self.table.held(caller, socket)?.options;
+        let hop_limit = options.time_to_live;
+        self.link.zone = options.zone;
         let datagrams = self.datagrams(socket.0)?;
         if datagrams.write_shut {
             return Err(NetError::BrokenPipe);
@@ -211,8 +213,11 @@ impl<D: Device> Stack<D> {
     /// The socket that gets what arrives on `flow`. Among equals, the last bound wins.
     fn receiver(&self, flow: Flow) -> Option<Handle> {
         let bound = self.ports.bound(Protocol::Udp, flow.local.port()).iter();
-        let matches = bound
-            .filter_map(|&handle| Some((closeness(self.table.entries.at(handle)?, flow)?, handle)));
+        let matches = bound.filter_map(|&handle| {
+            let entry = self.table.entries.at(handle)?;
+            self.link.reaches(flow.peer.address(), entry.options.zone).then_some(())?;
+            Some((closeness(entry, flow)?, handle))
+        });
         matches.max_by_key(|&(closeness, _)| closeness).map(|(_, handle)| handle)
     }
 

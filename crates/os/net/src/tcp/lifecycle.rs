@@ -137,6 +137,7 @@ impl<D: Device> Stack<D> {
         let (flow, connected, mut deadline_ns) =
             (stream.flow, stream.connected, stream.give_up_at_ns);
         let Some(connection) = stream.live() else { return Progress::Done };
+        self.link.zone = options.zone;
         let watched = match self.link.now_ns >= deadline_ns {
             true => Err(Silent),
             false if connected => connection.watch_peer(&mut self.link, flow, options),

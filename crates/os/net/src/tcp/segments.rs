@@ -62,7 +62,10 @@ impl<D: Device> Stack<D> {
     pub fn receive_segment(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
         let Some(segment) = Segment::parse(header, packet) else { return };
         let flow = segment.flow;
-        if let Some(&handle) = self.flows.get(&flow) {
+        // Only a SYN can join two sockets, so no other segment needs to be kept to its zone.
+        if let Some(&handle) = self.flows.get(&flow)
+            && (!segment.is_opening() || self.is_in_reach(handle, flow))
+        {
             let superseded = segment.is_opening()
                 && self
                     .stream(handle)
@@ -74,7 +77,10 @@ impl<D: Device> Stack<D> {
             self.end_stream(handle, None);
         }
         if segment.is_opening() {
-            if let Some(listener) = self.listener_at(flow.local) {
+            if let Some(listener) = self.listener_at(flow.local)
+                && self.is_in_reach(listener, flow)
+                && !self.flows.contains_key(&flow)
+            {
                 // Without room the SYN is dropped, and the peer sends it again. A reset is final.
                 if let Some(handle) = self.begin_handshake(listener, flow) {
                     self.deliver_segment(handle, &segment, packet);
@@ -92,6 +98,11 @@ impl<D: Device> Stack<D> {
         self.disowned.hear(flow, segment.rst);
         let path = Path { link: &mut self.link, peer: header.src_addr, sent: &mut Sent::default() };
         self.engine.receive(path, &mut SocketSet::new(&mut [][..]), packet);
+    }
+
+    fn is_in_reach(&self, handle: Handle, flow: Flow) -> bool {
+        let entry = self.table.entries.at(handle);
+        entry.is_some_and(|entry| self.link.reaches(flow.peer.address(), entry.options.zone))
     }
 
     fn deliver_segment(&mut self, handle: Handle, segment: &Segment, packet: &mut [u8]) {

@@ -6,6 +6,7 @@ mod hostile;
 mod lifecycle;
 mod restart;
 mod transfer;
+mod zones;
 
 use core::net::Ipv4Addr;
 use std::boxed::Box;

@@ -99,7 +99,8 @@ pub fn socket(thread: &Thread, family: u32, kind: u32, protocol: u32) -> Result<
         _ => return Err(EINVAL),
     };
     require(protocol == 0 || protocol == number as u32, EPROTONOSUPPORT)?;
-    thread.process.install(InetSocket::open(chosen)?, O_RDWR | kind & CREATION_FLAGS)
+    let sandbox = thread.process.sandbox.borrow().clone();
+    thread.process.install(InetSocket::open(chosen, sandbox)?, O_RDWR | kind & CREATION_FLAGS)
 }
 
 pub fn socketpair(

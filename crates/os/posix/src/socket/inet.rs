@@ -15,11 +15,12 @@ use super::link::Link;
 use super::shared::SharedPort;
 use super::{Address, Hints, Kind, Socket, Timeouts, network, recovery};
 use crate::errno::{
-    EADDRINUSE, EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require,
+    EACCES, EADDRINUSE, EAGAIN, ECONNABORTED, EINPROGRESS, ENOPROTOOPT, Errno, Result, require,
     require_headroom,
 };
 use crate::file::Object;
 use crate::layouts::Stat;
+use crate::sandbox::Sandbox;
 use crate::watch::{Events, Watchers};
 
 pub struct InetSocket {
@@ -36,6 +37,9 @@ pub struct InetSocket {
     pub hints: Hints,
     /// Whether a handshake has started whose end `connect` has not reported.
     is_connecting: Cell<bool>,
+    /// Whether a listener gave it.
+    is_accepted: bool,
+    sandbox: Rc<Sandbox>,
 }
 
 impl InetSocket {
@@ -43,20 +47,26 @@ impl InetSocket {
         socket: net::Socket,
         readiness: Readiness,
         blueprint: Blueprint,
-        timeouts: Timeouts,
+        sandbox: Rc<Sandbox>,
     ) -> Result<Self> {
         let (link, handle) = network::follow(socket, readiness, blueprint)?;
-        Ok(Self {
+        Ok(Self::around(link, handle, sandbox))
+    }
+
+    fn around(link: Rc<Link>, handle: Handle, sandbox: Rc<Sandbox>) -> Self {
+        Self {
+            protocol: link.blueprint.get().protocol,
             own_link: link,
             handle: Cell::new(Some(handle)),
             shares_port: Cell::new(false),
             shared: OnceCell::new(),
             corked_no_delay: Cell::new(None),
-            protocol: blueprint.protocol,
-            timeouts,
+            timeouts: Timeouts::default(),
             hints: Hints::default(),
             is_connecting: Cell::new(false),
-        })
+            is_accepted: false,
+            sandbox,
+        }
     }
 
     #[inline]
@@ -64,17 +74,23 @@ impl InetSocket {
         self.shared.get().map_or(&self.own_link, |port| &port.link)
     }
 
-    pub fn open(protocol: Protocol) -> Result<Self> {
+    pub fn open(protocol: Protocol, sandbox: Rc<Sandbox>) -> Result<Self> {
         let socket = recovery::patiently(|| net::open(protocol))?;
         require_headroom().inspect_err(|_| _ = net::close(socket))?;
         let blueprint = Blueprint::new(protocol);
-        Self::new(socket, Readiness::initial(protocol), blueprint, Timeouts::default())
+        let socket = Self::new(socket, Readiness::initial(protocol), blueprint, sandbox)?;
+        if socket.sandbox.zone() != 0 {
+            socket.set_option(SocketOption::Zone, socket.sandbox.zone())?;
+        }
+        Ok(socket)
     }
 
     pub fn bind(&self, local: Endpoint) -> Result<()> {
+        let may_listen = self.sandbox.network.may_listen(self.protocol, local.port());
+        require(local.port() == 0 || may_listen, EACCES)?;
         if self.shares_port.get()
             && self.link().blueprint.get().bound.port() == 0
-            && let Some(port) = SharedPort::find(self.protocol, local)
+            && let Some(port) = SharedPort::find(self.sandbox.id, self.protocol, local)
         {
             port.link.watchers.add(self.own_link.clone(), Events::all())?;
             self.shared.get_or_init(|| port);
@@ -89,7 +105,8 @@ impl InetSocket {
         if self.shares_port.get()
             && let Some(handle) = self.handle.take()
         {
-            self.shared.get_or_init(|| SharedPort::new(self.own_link.clone(), handle));
+            self.shared
+                .get_or_init(|| SharedPort::new(self.sandbox.id, self.own_link.clone(), handle));
         }
         Ok(())
     }
@@ -104,7 +121,16 @@ impl InetSocket {
         Ok(())
     }
 
+    fn may_listen(&self) -> bool {
+        self.sandbox.network.may_listen(self.protocol, self.link().blueprint.get().bound.port())
+    }
+
+    fn may_reach(&self, peer: Endpoint) -> bool {
+        self.sandbox.network.may_connect(self.protocol, peer)
+    }
+
     pub fn listen(&self, backlog: u32) -> Result<()> {
+        require(!self.is_stream() || self.may_listen(), EACCES)?;
         self.link().update(self.link().insist(|socket| {
             let readiness = net::listen(socket, backlog)?;
             self.note_port(socket).map(|()| readiness)
@@ -122,9 +148,29 @@ impl InetSocket {
         self.link().update(accepted.listener_readiness);
         let blueprint = self.link().blueprint.get().accepted(accepted.local, accepted.peer);
         let mut socket =
-            Self::new(accepted.socket, accepted.readiness, blueprint, self.timeouts.clone())?;
-        socket.hints = self.hints.clone();
+            Self::new(accepted.socket, accepted.readiness, blueprint, self.sandbox.clone())?;
+        (socket.timeouts, socket.hints) = (self.timeouts.clone(), self.hints.clone());
+        socket.is_accepted = true;
         Ok((socket, accepted.peer))
+    }
+
+    /// Hands a TCP connection with another machine over to `sandbox`, if it came from there or the
+    /// sandbox could have made it. This socket must then be dropped.
+    pub fn hand_over(&self, sandbox: &Rc<Sandbox>) -> Option<Self> {
+        let Role::Connected { local, peer } = self.role() else { return None };
+        let own = Ipv4Addr::from(net::configuration().ok()?.address);
+        let is_remote =
+            !peer.address().is_loopback() && ![own, local.address()].contains(&peer.address());
+        let is_allowed = self.is_accepted || sandbox.network.may_connect(self.protocol, peer);
+        if !(self.is_stream() && is_remote && is_allowed && self.peer_address().is_ok()) {
+            return None;
+        }
+        self.set_option(SocketOption::Zone, sandbox.zone()).ok()?;
+        let mut heir = Self::around(self.own_link.clone(), self.handle.take()?, sandbox.clone());
+        (heir.timeouts, heir.hints) = (self.timeouts.clone(), self.hints.clone());
+        heir.corked_no_delay.set(self.corked_no_delay.get());
+        heir.is_accepted = self.is_accepted;
+        Some(heir)
     }
 
     pub fn role(&self) -> Role {
@@ -137,6 +183,8 @@ impl InetSocket {
 
     /// Sets the peer. For TCP this gives `EINPROGRESS`, and [`Self::finish_connecting`] follows.
     pub fn connect(&self, peer: Endpoint) -> Result<()> {
+        let is_parting = !self.is_stream() && peer == Endpoint::default();
+        require(is_parting || self.may_reach(peer), EACCES)?;
         require(self.shared.get().is_none_or(|port| Rc::strong_count(port) == 1), EADDRINUSE)?;
         let started = self.link().insist(|socket| {
             let readiness = net::connect(socket, peer)?;
@@ -180,6 +228,22 @@ impl InetSocket {
             });
             return self.transferred(received, Events::READABLE).map(|_| (bytes, None));
         }
+        // On a port that it may not listen on, a sandbox hears only those that it may send to.
+        while !self.may_listen()
+            && let (_, Some(sender)) = self.receive_datagram(&mut [], Receive::Peek)?
+            && sender != Endpoint::default()
+            && !self.may_reach(sender)
+        {
+            self.receive_datagram(&mut [], Receive::Consume)?;
+        }
+        self.receive_datagram(room, mode)
+    }
+
+    fn receive_datagram(
+        &self,
+        room: &mut [u8],
+        mode: Receive,
+    ) -> Result<(usize, Option<Endpoint>)> {
         let received =
             self.link().attempt(|socket| net::receive_from(socket, &mut Sink::new(room), mode));
         let bytes = self.transferred(received.map(|it| it.0), Events::READABLE)?;
@@ -187,6 +251,7 @@ impl InetSocket {
     }
 
     pub fn send(&self, data: &[u8], peer: Option<Endpoint>) -> Result<usize> {
+        require(self.is_stream() || peer.is_none_or(|peer| self.may_reach(peer)), EACCES)?;
         let sent = self.link().attempt(|socket| {
             let Some(peer) = peer else { return net::send(socket, Source::new(data)) };
             let sent = net::send_to(socket, Source::new(data), peer);

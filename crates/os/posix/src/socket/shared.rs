@@ -12,10 +12,11 @@ use net::{Endpoint, Protocol, Role};
 use super::link::Link;
 use super::network;
 use crate::global::Global;
+use crate::sandbox::SandboxId;
 use crate::watch::{Events, Observer};
 
-/// Whether it is TCP's, and the address.
-type Key = (bool, SocketAddrV4);
+/// Whose it is, whether it is TCP's, and the address.
+type Key = (SandboxId, bool, SocketAddrV4);
 
 static PORTS: Global<BTreeMap<Key, Weak<SharedPort>>> = Global::new(BTreeMap::new());
 
@@ -27,16 +28,16 @@ pub struct SharedPort {
 
 impl SharedPort {
     /// Takes over a socket that has just been bound.
-    pub fn new(link: Rc<Link>, handle: Handle) -> Rc<Self> {
+    pub fn new(sandbox: SandboxId, link: Rc<Link>, handle: Handle) -> Rc<Self> {
         let blueprint = link.blueprint.get();
-        let key = (blueprint.protocol == Protocol::Tcp, blueprint.bound.into());
+        let key = (sandbox, blueprint.protocol == Protocol::Tcp, blueprint.bound.into());
         let port = Rc::new(Self { link, handle, key });
         PORTS.with(|ports| ports.insert(key, Rc::downgrade(&port)));
         port
     }
 
-    pub fn find(protocol: Protocol, local: Endpoint) -> Option<Rc<Self>> {
-        let key = (protocol == Protocol::Tcp, local.into());
+    pub fn find(sandbox: SandboxId, protocol: Protocol, local: Endpoint) -> Option<Rc<Self>> {
+        let key = (sandbox, protocol == Protocol::Tcp, local.into());
         let port = PORTS.with(|ports| ports.get(&key)?.upgrade())?;
         (!matches!(port.link.blueprint.get().role, Role::Connected { .. })).then_some(port)
     }

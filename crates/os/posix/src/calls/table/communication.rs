@@ -1,6 +1,7 @@
 //! The calls about sockets, and System V's ways for processes to talk.
 
 use super::*;
+use crate::ipc::{queues, segments, semaphores};
 
 calls! {
     "Sockets" {
@@ -41,5 +42,23 @@ calls! {
         __NR_getsockopt => plain(options::getsockopt)
             "The same, and `SO_ERROR`, `SO_ACCEPTCONN`, `SO_TYPE`, `SO_DOMAIN`, `SO_PROTOCOL`, \
              `SO_PEERCRED`, `SO_RCVLOWAT`, `SO_SNDLOWAT`. `TCP_INFO` gives only the state.",
+    }
+    "System V IPC" {
+        __NR_msgget => plain(queues::msgget)
+            "A [sandbox](sandboxes.md) has its own objects, at most 1,024 of each kind (`ENOSPC`).",
+        __NR_msgsnd => plain(queues::msgsnd)
+            "A message is at most 8 KiB. A queue starts with room for 16 KiB.",
+        __NR_msgrcv => plain(queues::msgrcv) "No `MSG_COPY`.",
+        __NR_msgctl => plain(queues::msgctl),
+        __NR_semget => plain(semaphores::semget) "At most 32,000 semaphores in a set.",
+        __NR_semop => plain(semaphores::semop)
+            "At most 500 operations. `SEM_UNDO` is by process, whatever `CLONE_SYSVSEM` says.",
+        __NR_semtimedop => plain(semaphores::semtimedop),
+        __NR_semctl => plain(semaphores::semctl),
+        __NR_shmget => plain(segments::shmget) "No `SHM_HUGETLB`.",
+        __NR_shmat => plain(segments::shmat) "No `SHM_EXEC`.",
+        __NR_shmdt => plain(segments::shmdt),
+        __NR_shmctl => plain(segments::shmctl)
+            "Only `shmat` and `shmdt` set the times and `shm_lpid`; `fork` and `exit` do not.",
     }
 }

@@ -29,6 +29,7 @@ mod nginx;
 mod outbound;
 mod own_code;
 mod posix;
+mod processes;
 mod recovery;
 mod redis;
 mod redis_suite;

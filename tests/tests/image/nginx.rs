@@ -1,5 +1,6 @@
 //! The shipped nginx profiles serve real clients through `--port`.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -9,9 +10,14 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
 
-use harness::{Guest, Platform, Run, connect, free_port, output, root};
+use harness::{Guest, Platform, Run, connect, free_port, output, root, wait_until};
 
-harness::on_each_platform!(nginx_serves, nginx_mpk_serves, it_works_as_shipped);
+harness::on_each_platform!(
+    nginx_serves,
+    nginx_mpk_serves,
+    it_works_as_shipped,
+    a_master_keeps_four_workers
+);
 
 /// What nginx logs at the level `notice`, once it listens.
 const LISTENING: &str = "getrlimit(RLIMIT_NOFILE)";
@@ -271,6 +277,53 @@ fn it_works_as_shipped(platform: Platform) {
     assert!(curl(port, "/", &[]).ends_with("\r\n\r\nnew"));
     ends_cleanly(guest);
 
-    let as_a_daemon = Run::shipped("nginx", platform).arguments(["-c", "nginx.conf"]).finish();
-    as_a_daemon.assert_status(1).assert_says("fork() failed (38: Function not implemented)");
+    // A daemon's first process ends, and so does the run.
+    Run::shipped("nginx", platform).arguments(["-c", "nginx.conf"]).finish().assert_status(0);
+}
+
+fn a_master_keeps_four_workers(platform: Platform) {
+    if !platform.has_network() || !platform.has_keys() {
+        return;
+    }
+    let configuration = "
+        user www-data;
+        error_log stderr notice;
+        worker_processes 4;
+        events {}
+        http {
+            access_log off;
+            limit_req_zone $server_port zone=once:64k rate=1r/m;
+            server {
+                listen 80;
+                location /worker { return 200 $pid; }
+                location /once { limit_req zone=once; empty_gif; }
+            }
+        }";
+    let run = Run::shipped("nginx-mpk", platform)
+        .file("conf/nginx.conf", configuration)
+        .options(["--mount", "conf:/etc/nginx"]);
+    let (guest, port) = start(run.arguments(["-g", "daemon off;"]));
+    let ask = |path: &str| {
+        let mut client = Peer::to(port);
+        client.send(&format!("GET {path} HTTP/1.1"), 0..0);
+        let (status, bytes) = client.head();
+        let mut body = vec![0; bytes];
+        client.0.read_exact(&mut body).unwrap();
+        (status, body)
+    };
+    let mut workers = BTreeSet::new();
+    wait_until(|| {
+        workers.insert(ask("/worker").1);
+        if workers.len() == 4 { Ok(()) } else { Err(format!("only {workers:?} have answered")) }
+    });
+    // They count requests in memory that they share.
+    let served = (0..40).filter(|_| ask("/once").0.contains("200 OK")).count();
+    assert!((1..=2).contains(&served), "{served}");
+
+    let run = guest.terminate();
+    run.assert_ending(0, "application", "exit");
+    assert_eq!(run.stderr.matches("exited with code 0").count(), 4, "{run}");
+    for complaint in ["not implemented", "[crit]", "[alert]", "[emerg]"] {
+        assert!(!run.stderr.contains(complaint), "{run}");
+    }
 }

@@ -13,6 +13,7 @@ use harness::{Finished, Guest, Platform, Run, connect, redis, wait_until};
 harness::on_each_platform!(
     sockets_come_back_and_connections_are_reset,
     a_waiting_client_is_reset_and_the_next_is_served,
+    a_child_saves_through_restarts,
     redis_keeps_every_acknowledged_write_and_leaks_nothing,
 );
 
@@ -106,6 +107,19 @@ fn a_waiting_client_is_reset_and_the_next_is_served(platform: Platform) {
         }
         guest.terminate().assert_ending(0, "application", "exit");
     }
+}
+
+fn a_child_saves_through_restarts(platform: Platform) {
+    if !can_run(platform) {
+        return;
+    }
+    let arguments = ["--save", "", "--protected-mode", "no", "--rdb-key-save-delay", "2000000"];
+    let (mut guest, port) = redis::start(crashing_redis(platform, "0.5").arguments(arguments));
+    ask(port, "SET key 1");
+    ask(port, "BGSAVE");
+    guest.wait_for("Background saving terminated with success");
+    assert_eq!(ask(port, "GET key"), b"1");
+    guest.terminate().assert_ending(0, "application", "exit").assert_says(RESTART);
 }
 
 #[derive(Default)]

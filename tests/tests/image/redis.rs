@@ -83,13 +83,43 @@ fn the_keys_come_back_from_a_file(port: u16) {
     assert_eq!(client.call("MGET kept lost"), Reply::List(vec![Reply::text("1"), Reply::Nil]));
 }
 
+fn children_save_the_keys_as_they_were_at_the_fork(port: u16) {
+    let mut client = Client::connect(port);
+    let mut in_one_turn = |commands: &[&str], busy: &str| {
+        client.send(commands.iter().map(|command| command.split(' ')));
+        for command in commands {
+            let reply = client.receive();
+            assert!(!matches!(reply, Reply::Error(_)), "{command}: {reply:?}");
+        }
+        wait_until(|| if client.info(busy) == 0 { Ok(()) } else { Err(busy) });
+        client.call("GET version")
+    };
+    let (saving, rewriting) = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress");
+    in_one_turn(&["FLUSHALL", "DEBUG POPULATE 1000", "SET version 1"], saving);
+    assert_eq!(in_one_turn(&["BGSAVE", "SET version 2"], saving), Reply::text("2"));
+    assert_eq!(in_one_turn(&["DEBUG RELOAD NOSAVE"], saving), Reply::text("1"));
+    in_one_turn(&["SET version 3", "CONFIG SET appendonly yes"], rewriting);
+    in_one_turn(&["BGREWRITEAOF", "INCR version"], rewriting);
+    assert_eq!(
+        in_one_turn(&["DEBUG LOADAOF", "CONFIG SET appendonly no"], rewriting),
+        Reply::text("4")
+    );
+    assert_eq!(client.call("DBSIZE"), Reply::Integer(1001));
+    assert_eq!(
+        [client.info("aof_rewrites"), client.info("aof_rewrites_consecutive_failures")],
+        [2, 0]
+    );
+}
+
 fn serves(profile: &str, platform: Platform) {
     let needs_keys = !matches!(profile, "redis" | "redis-ept");
     if !platform.has_network() || needs_keys && !platform.has_keys() {
         return;
     }
-    let (guest, port) = redis::start(Run::shipped(profile, platform).timeout_seconds(600));
+    let (guest, port) =
+        redis::start(Run::shipped(profile, platform).arguments(SAVING).timeout_seconds(600));
     the_default_benchmarks_complete(port, if platform == Platform::Qemu { 1000 } else { 10_000 });
+    children_save_the_keys_as_they_were_at_the_fork(port);
     a_64_mebibyte_value_reads_back(port);
     lua_runs(port);
     a_subscriber_gets_what_is_published(port);

@@ -23,8 +23,3 @@ pub fn wall_ns() -> u64 {
 pub fn monotonic_at(wall_ns: u64) -> u64 {
     wall_ns.saturating_sub(WALL_OFFSET_NS.load(Relaxed))
 }
-
-/// How long the machine has been busy. All of that is on the one process's behalf.
-pub fn busy_ns() -> u64 {
-    monitor::now_ns().saturating_sub(monitor::idle_ns())
-}

@@ -17,7 +17,7 @@ macro_rules! errors {
 }
 
 errors! {
-    ENOEXEC ELIBBAD
+    ENOEXEC ELIBBAD EDEADLK
     EPROTOTYPE ETOOMANYREFS EIDRM ENOMSG E2BIG
     EPERM ENOENT ESRCH EINTR EIO EBADF EAGAIN ENOMEM EACCES EFAULT EEXIST ENODEV ENOTDIR EISDIR
     EINVAL ENFILE EMFILE ENOTTY ENOSPC ESPIPE EPIPE ERANGE ENAMETOOLONG ENOSYS ELOOP ENOTSOCK
@@ -31,6 +31,8 @@ errors! {
 pub const RESTARTABLE: Errno = Errno(512);
 /// A signal cut the call short. It starts again only if no handler runs.
 pub const INTERRUPTED: Errno = Errno(514);
+/// A signal cut the call short. It starts again whatever handler runs.
+pub const RESTARTED: Errno = Errno(513);
 
 impl Errno {
     pub fn number(self) -> i32 {
@@ -39,7 +41,7 @@ impl Errno {
 
     /// Whether this stands for a signal, and so must not reach the application as it is.
     pub fn is_interruption(self) -> bool {
-        self == RESTARTABLE || self == INTERRUPTED
+        matches!(self, RESTARTABLE | RESTARTED | INTERRUPTED)
     }
 }
 

@@ -1,24 +1,27 @@
 //! The thread that turns bells and timers into signals and wake-ups, whatever the application is doing.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use linux_raw_sys::general::{SI_KERNEL, SI_USER};
-use sched::{Bells, FOREVER};
+use linux_raw_sys::general::SI_USER;
+use sched::Bells;
 
 use crate::process::Process;
 use crate::signal::Signal;
 use crate::sleep::has_unhearing_sleepers;
 use crate::socket::{network, recovery};
+use crate::timer;
 use crate::watch::{Events, Watchers};
 
 /// The least time between two signals of an interval timer, so that the application gets to run.
 const MIN_INTERVAL_NS: u64 = 50_000;
 
 static THREAD: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// When it will look again of its own accord.
+static DEADLINE_NS: AtomicU64 = AtomicU64::new(0);
 static HEARS_NETWORK: AtomicBool = AtomicBool::new(false);
 
-/// The setting of a process's `ITIMER_REAL`, or of a `timerfd`.
+/// The setting of a timer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alarm {
     pub deadline_ns: u64,
@@ -28,7 +31,7 @@ pub struct Alarm {
 
 impl Alarm {
     /// What it becomes by ringing at `now_ns`. It keeps its phase, and skips the rings it has missed.
-    fn after_ringing(self, now_ns: u64) -> Option<Self> {
+    pub fn after_ringing(self, now_ns: u64) -> Option<Self> {
         let earliest_ns = now_ns.saturating_add(MIN_INTERVAL_NS);
         let step_ns =
             (earliest_ns - self.deadline_ns).checked_next_multiple_of(self.interval_ns)?;
@@ -42,26 +45,31 @@ pub fn wake() {
     let _ = sched::wake(THREAD.load(Relaxed));
 }
 
+/// Makes sure that the housekeeper looks at the timers by `deadline_ns`.
+pub fn wake_by(deadline_ns: u64) {
+    if deadline_ns < DEADLINE_NS.load(Relaxed) {
+        DEADLINE_NS.store(0, Relaxed);
+        wake();
+    }
+}
+
 pub fn listen_to_network() {
     if !HEARS_NETWORK.load(Relaxed) {
         wake();
     }
 }
 
-/// Serves `process` for ever. `input` watches the console's input.
-pub fn run(process: &Process, input: &Watchers) -> ! {
+/// Serves for ever. `first` is process 1, and `input` watches the console's input.
+pub fn run(first: &Process, input: &Watchers) -> ! {
     THREAD.store(monitor::thread::current(), Relaxed);
-    // A standard signal is refused only for want of memory, and then there is nobody to tell.
-    let send = |signal: Signal, code: u32| _ = process.send(signal, signal.info(code as i32, 0));
     loop {
         let mut bells = Bells::TERMINATE | Bells::CONSOLE_INPUT | Bells::RESTARTED;
         HEARS_NETWORK.store(has_unhearing_sleepers(), Relaxed);
         if has_unhearing_sleepers() {
             bells |= Bells::NET_READY;
         }
-        let deadline_ns = process.alarm.get().map_or(FOREVER, |alarm| alarm.deadline_ns);
-        let deadline_ns =
-            deadline_ns.min(recovery::deadline_ns()).min(process.timers.deadline_ns());
+        let deadline_ns = timer::first_deadline_ns().min(recovery::deadline_ns());
+        DEADLINE_NS.store(deadline_ns, Relaxed);
         // A wait that fails has ended for no reason, as any may.
         let rung = sched::wait(bells, deadline_ns).unwrap_or(Bells::NONE);
         recovery::catch_up();
@@ -73,14 +81,10 @@ pub fn run(process: &Process, input: &Watchers) -> ! {
             input.notify(Events::READABLE);
         }
         if rung.contains(Bells::TERMINATE) {
-            send(Signal::TERMINATE, SI_USER);
+            // A standard signal is refused only for want of memory, and then there is nobody to tell.
+            let _ = first.send(Signal::TERMINATE, Signal::TERMINATE.info(SI_USER as i32, 0));
         }
-        let now_ns = monitor::now_ns();
-        process.timers.ring(now_ns);
-        if let Some(alarm) = process.alarm.get().filter(|alarm| alarm.deadline_ns <= now_ns) {
-            process.alarm.set(alarm.after_ringing(now_ns));
-            send(Signal::ALARM, SI_KERNEL);
-        }
+        timer::ring_due(monitor::now_ns());
     }
 }
 

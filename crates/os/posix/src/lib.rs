@@ -22,15 +22,11 @@ mod file;
 mod futex;
 mod global;
 mod housekeeper;
-#[allow(dead_code)]
 mod ipc;
 mod layouts;
-#[allow(dead_code)]
 mod loader;
-#[allow(dead_code, unused_imports)]
 mod memory;
 mod process;
-#[allow(dead_code)]
 mod sandbox;
 mod signal;
 mod sleep;
@@ -53,15 +49,28 @@ pub const TRAP: i64 = -512;
 #[gate]
 pub fn syscall(number: u64, arguments: [u64; 6]) -> Result<i64, Fault> {
     let thread = Thread::current().ok_or(Fault::Invalid)?;
+    let returned = serve(&thread, number, &arguments);
+    if thread.is_doomed() {
+        // It is not asked to trap, which it could refuse to do.
+        thread.leave();
+        drop(thread);
+        trap::exit();
+    }
+    Ok(returned)
+}
+
+#[inline]
+fn serve(thread: &Thread, number: u64, arguments: &[u64; 6]) -> i64 {
     thread.unfinished.set(None);
-    let Some(result) = calls::run_plain(&thread, number, &arguments) else { return Ok(TRAP) };
+    let Some(result) = calls::run_plain(thread, number, arguments) else { return TRAP };
     // The timer preempts only the application's own code.
-    if monitor::thread::should_yield() {
+    if monitor::thread::should_yield() && !thread.is_doomed() {
         thread.yield_now();
     }
     if thread.is_interrupted() || result.is_err_and(errno::Errno::is_interruption) {
+        thread.wait_while_stopped();
         thread.unfinished.set(Some((number, result)));
-        return Ok(TRAP);
+        return TRAP;
     }
-    Ok(errno::encode(result))
+    errno::encode(result)
 }

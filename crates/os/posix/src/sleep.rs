@@ -6,12 +6,14 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use sched::Bells;
 pub use sched::FOREVER;
 
-use crate::errno::{EAGAIN, EIO, ETIMEDOUT, Errno, INTERRUPTED, RESTARTABLE, Result, require};
+use crate::errno::{
+    EAGAIN, EIO, ETIMEDOUT, Errno, INTERRUPTED, RESTARTABLE, RESTARTED, Result, require,
+};
 use crate::file::OpenFile;
-use crate::housekeeper;
 use crate::socket::network;
 use crate::thread::Thread;
 use crate::watch::Events;
+use crate::{housekeeper, process};
 
 /// Whether some sleeping thread listens for the network's bell. The first to sleep does, which
 /// spares an event loop a switch of threads. The housekeeper listens for the others, so that a ring
@@ -34,6 +36,11 @@ pub fn never_restarted(error: Errno) -> Errno {
     if error == RESTARTABLE { INTERRUPTED } else { error }
 }
 
+/// Turns them into those of a call that never fails with `EINTR`.
+pub fn always_restarted(error: Errno) -> Errno {
+    if error.is_interruption() { RESTARTED } else { error }
+}
+
 impl Thread {
     /// Sleeps until something may have changed, for the caller to look again.
     ///
@@ -51,41 +58,69 @@ impl Thread {
             UNHEARING_SLEEPERS.fetch_add(1, Relaxed);
             housekeeper::listen_to_network();
         }
-        self.waker.set_asleep(true);
-        let rung = sched::wait(if listens { Bells::NET_READY } else { Bells::NONE }, deadline_ns);
-        self.waker.set_asleep(false);
+        self.end_turn(start_ns);
+        let rung = self.wait(if listens { Bells::NET_READY } else { Bells::NONE }, deadline_ns);
         if listens {
             HAS_LISTENER.store(false, Relaxed);
         } else if needs_network {
             UNHEARING_SLEEPERS.fetch_sub(1, Relaxed);
         }
-        self.come_back(start_ns);
+        self.come_back();
 
-        let rung = rung.map_err(|_| EIO)?;
+        let rung = rung?;
         if !listens || rung.contains(Bells::NET_READY) {
             network::expect_events();
         }
         if listens {
             network::refresh();
         }
+        self.wait_while_stopped();
         Ok(())
+    }
+
+    fn wait(&self, bells: Bells, deadline_ns: u64) -> Result<Bells> {
+        self.waker.set_asleep(true);
+        self.is_waiting.set(true);
+        let rung = sched::wait(bells, deadline_ns);
+        self.is_waiting.set(false);
+        self.waker.set_asleep(false);
+        rung.map_err(|_| EIO)
+    }
+
+    /// Sleeps through signals until `is_done`, or until the thread is doomed.
+    pub fn wait_until(&self, is_done: impl Fn() -> bool) {
+        while !is_done() && !self.is_doomed() {
+            self.end_turn(monitor::now_ns());
+            // A wait that fails has ended for no reason, as any may.
+            let _ = self.wait(Bells::NONE, FOREVER);
+            self.come_back();
+            network::expect_events();
+        }
+    }
+
+    /// A stop holds a thread inside its call, which so need not be made again.
+    #[inline]
+    pub fn wait_while_stopped(&self) {
+        self.wait_until(|| !self.process.is_stopped());
     }
 
     /// Lets other threads run, the network's among them.
     pub fn yield_now(&self) {
-        let start_ns = monitor::now_ns();
+        self.end_turn(monitor::now_ns());
         // If the scheduler refuses, this thread just keeps the CPU.
         let _ = sched::yield_now();
-        self.come_back(start_ns);
+        self.come_back();
         network::expect_events();
+        self.wait_while_stopped();
     }
 
-    /// Accounts for the time since the thread left the CPU, and stops it if its process has ended.
-    pub fn come_back(&self, left_ns: u64) {
-        self.away_ns.update(|away_ns| away_ns + monitor::now_ns().saturating_sub(left_ns));
-        while self.process.is_ending() {
+    /// Starts the thread's turn on the CPU, unless the run is ending.
+    pub fn come_back(&self) {
+        while process::is_run_ending() {
             let _ = sched::wait(Bells::NONE, FOREVER);
         }
+        self.begin_turn();
+        self.process.check_cpu_time();
     }
 
     /// Repeats `attempt` each time that `wanted` happens to `file`, for as long as it gives `EAGAIN`.

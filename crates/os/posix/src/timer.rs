@@ -1,30 +1,56 @@
-//! The timer behind a `timerfd`. It counts its expirations only when it is read.
+//! The schedule of all timers, and the one behind a `timerfd`, which counts its expirations only
+//! when it is read.
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 
 use sched::FOREVER;
 
 use crate::errno::{EAGAIN, EINVAL, Result};
 use crate::file::Object;
+use crate::global::Global;
 use crate::housekeeper::{self, Alarm};
 use crate::watch::{Events, Watchers};
 
-/// Whom the housekeeper has to tell, by deadline and then by address.
-#[derive(Default)]
-pub struct Schedule(RefCell<BTreeMap<(u64, *const Watchers), Rc<Watchers>>>);
+/// Something that the housekeeper tells when its time has come.
+pub trait Ring {
+    fn ring(self: Rc<Self>, now_ns: u64);
+}
 
-impl Schedule {
-    pub fn deadline_ns(&self) -> u64 {
-        self.0.borrow().first_key_value().map_or(FOREVER, |(key, _)| key.0)
+impl Ring for Watchers {
+    fn ring(self: Rc<Self>, _: u64) {
+        self.notify(Events::READABLE);
     }
+}
 
-    pub fn ring(&self, now_ns: u64) {
-        let mut entries = self.0.borrow_mut();
-        while let Some(entry) = entries.first_entry().filter(|entry| entry.key().0 <= now_ns) {
-            entry.remove().notify(Events::READABLE);
-        }
+/// By deadline and then by address.
+type Schedule = BTreeMap<(u64, usize), Rc<dyn Ring>>;
+
+static SCHEDULE: Global<Schedule> = Global::new(BTreeMap::new());
+
+/// Moves `target` in the schedule from the `old` setting to the `new`.
+pub fn reschedule<T: Ring + 'static>(target: &Rc<T>, old: Option<Alarm>, new: Option<Alarm>) {
+    let key = |alarm: Alarm| (alarm.deadline_ns, Rc::as_ptr(target).addr());
+    if let Some(old) = old {
+        SCHEDULE.with(|schedule| schedule.remove(&key(old)));
+    }
+    if let Some(new) = new {
+        SCHEDULE.with(|schedule| schedule.insert(key(new), target.clone()));
+        housekeeper::wake_by(new.deadline_ns);
+    }
+}
+
+pub fn first_deadline_ns() -> u64 {
+    SCHEDULE.with(|schedule| schedule.first_key_value().map_or(FOREVER, |(key, _)| key.0))
+}
+
+pub fn ring_due(now_ns: u64) {
+    let take_due = |schedule: &mut Schedule| {
+        schedule.first_entry().filter(|entry| entry.key().0 <= now_ns).map(|entry| entry.remove())
+    };
+    while let Some(target) = SCHEDULE.with(take_due) {
+        target.ring(now_ns);
     }
 }
 
@@ -33,11 +59,10 @@ pub struct Timer {
     /// Its first expiration that has not been read, on the monotonic clock.
     alarm: Cell<Option<Alarm>>,
     watchers: Rc<Watchers>,
-    schedule: Rc<Schedule>,
 }
 
 /// How often `alarm` has expired by `now_ns`, and what is left of it.
-fn expire(alarm: Alarm, now_ns: u64) -> (u64, Option<Alarm>) {
+pub fn expire(alarm: Alarm, now_ns: u64) -> (u64, Option<Alarm>) {
     let Some(late_ns) = now_ns.checked_sub(alarm.deadline_ns) else { return (0, Some(alarm)) };
     let Some(missed) = late_ns.checked_div(alarm.interval_ns) else { return (1, None) };
     let deadline_ns = (now_ns - late_ns % alarm.interval_ns).saturating_add(alarm.interval_ns);
@@ -45,8 +70,8 @@ fn expire(alarm: Alarm, now_ns: u64) -> (u64, Option<Alarm>) {
 }
 
 impl Timer {
-    pub fn new(schedule: Rc<Schedule>, follows_wall_clock: bool) -> Self {
-        Self { follows_wall_clock, alarm: Cell::new(None), watchers: Rc::default(), schedule }
+    pub fn new(follows_wall_clock: bool) -> Self {
+        Self { follows_wall_clock, alarm: Cell::new(None), watchers: Rc::default() }
     }
 
     /// The next expiration after `now_ns`.
@@ -56,17 +81,7 @@ impl Timer {
 
     /// Forgets the expirations that have not been read.
     pub fn set(&self, alarm: Option<Alarm>) {
-        let key = |alarm: Alarm| (alarm.deadline_ns, Rc::as_ptr(&self.watchers));
-        if let Some(old) = self.alarm.replace(alarm) {
-            self.schedule.0.borrow_mut().remove(&key(old));
-        }
-        if let Some(new) = alarm {
-            let is_first = new.deadline_ns < self.schedule.deadline_ns();
-            self.schedule.0.borrow_mut().insert(key(new), self.watchers.clone());
-            if is_first {
-                housekeeper::wake();
-            }
-        }
+        reschedule(&self.watchers, self.alarm.replace(alarm), alarm);
     }
 }
 

@@ -5,15 +5,19 @@ use monitor::app::{self, Context, Trap};
 use zerocopy::FromZeros;
 
 use crate::calls::{self, Completion};
-use crate::process::Ending;
+use crate::errno::Result;
+use crate::loader;
+use crate::process::{Ending, FIRST_ID};
 use crate::signal::{Signal, deliver, deliver_fault};
 use crate::socket::network;
-use crate::thread::Thread;
+use crate::thread::{Start, Thread};
 
 /// What a thread does once every value in `posix`'s frames has been dropped.
 enum Next {
     Resume,
     ResumeWithContext,
+    /// Start as whichever thread now has this seat, if any has.
+    Enter,
     Exit,
 }
 
@@ -24,41 +28,78 @@ pub fn on_trap(trap: Trap, detail: u64) -> ! {
         Some(thread) => handle(&thread, trap, detail, &mut context),
         None => handle_foreign(trap),
     };
-    match next {
-        Next::Resume => app::resume(),
-        Next::ResumeWithContext => app::resume_with(&context),
-        Next::Exit => panic!("the scheduler refused to end a thread: {:?}", sched::exit()),
+    carry_on(next, &mut context)
+}
+
+/// Where the monitor starts the thread of a [`crate::thread::Seat`].
+pub extern "C" fn enter_thread(_: u64) -> ! {
+    carry_on(Next::Enter, &mut Context::new_zeroed())
+}
+
+fn carry_on(mut next: Next, context: &mut Context) -> ! {
+    loop {
+        next = match next {
+            Next::Resume => app::resume(),
+            Next::ResumeWithContext => app::resume_with(context),
+            Next::Enter => Thread::current().map_or(Next::Exit, |it| enter(&it, context)),
+            Next::Exit => exit(),
+        };
     }
 }
 
-/// Where the monitor starts a thread from [`Thread::spawn`].
-pub extern "C" fn enter_thread(_: u64) -> ! {
-    let context = {
-        let thread = Thread::current().expect("a thread is registered before it can run");
-        let mut context = *thread.first_context.take().expect("a thread starts once");
-        thread.come_back(thread.away_ns.get());
-        network::expect_events();
-        app::set_tls(thread.tls_base.get()).expect("the base was checked when it was given");
-        if let Err(signal) = deliver(&thread, &mut context, None) {
-            thread.process.end(Ending::Signal(signal));
+/// Ends the monitor's thread. Nothing in the caller's frames is dropped.
+pub fn exit() -> ! {
+    panic!("the scheduler refused to end a thread: {:?}", sched::exit())
+}
+
+fn enter(thread: &Thread, context: &mut Context) -> Next {
+    thread.come_back();
+    network::expect_events();
+    match thread.start.take().expect("a thread starts once") {
+        _ if thread.is_doomed() => {}
+        Start::Registers { context: first, id_word } => {
+            context.clone_from(&first);
+            // The thread exists by now, so Linux too ignores a bad pointer.
+            let _ = thread.write_optional(id_word, &thread.id.cast_unsigned());
         }
-        context
-    };
-    app::resume_with(&context)
+        Start::Program(program) => {
+            let loaded = program.load(&mut thread.memory(), &thread.credentials.borrow());
+            match loaded {
+                Ok(first) => *context = first,
+                Err(error) if !thread.process.family.has_executed.get() => {
+                    crate::start::refuse(&thread.process.executable.borrow(), error)
+                }
+                // The old program is gone, so there is nothing to return the error to.
+                Err(_) => thread.process.end(Ending::Signal(Signal::SEGMENTATION)),
+            }
+        }
+    }
+    app::set_tls(thread.tls_base.get()).expect("the base was checked when it was given");
+    go_back(thread, context, None)
 }
 
 fn handle(thread: &Thread, trap: Trap, detail: u64, context: &mut Context) -> Next {
     let unfinished = thread.unfinished.take();
-    if trap == Trap::Tick {
-        thread.yield_now();
-        // On its way from the gate to the instruction, the thread takes its signals at the latter.
-        if unfinished.is_some() || !thread.is_interrupted() {
-            thread.unfinished.set(unfinished);
-            return Next::Resume;
-        }
+    match trap {
+        Trap::Tick => thread.yield_now(),
+        Trap::Violation => kill(thread, "it broke its compartment's rules"),
+        Trap::OutOfMemory => kill(thread, "out of memory"),
+        _ => {}
+    }
+    if thread.is_doomed() {
+        thread.leave();
+        return Next::Exit;
+    }
+    // On its way from the gate to the instruction, the thread takes its signals at the latter.
+    if trap == Trap::Tick && (unfinished.is_some() || !thread.is_interrupted()) {
+        thread.unfinished.set(unfinished);
+        return Next::Resume;
     }
     app::read_context(context).expect("posix may read a trapped thread's registers");
     let result = match (trap, unfinished) {
+        (Trap::Tick, _) if loader::defers_signals(&thread.memory(), &context.registers) => {
+            return Next::Resume;
+        }
         (Trap::Tick, _) => None,
         (Trap::SystemCall, Some((number, result))) if number == context.registers.rax => {
             Some(result)
@@ -67,9 +108,9 @@ fn handle(thread: &Thread, trap: Trap, detail: u64, context: &mut Context) -> Ne
             let result = match calls::run_trapped(thread, context) {
                 Completion::Returns(result) => Some(result),
                 Completion::Restored => None,
-                Completion::ThreadEnded => return Next::Exit,
+                Completion::Replaced => return Next::Enter,
             };
-            if monitor::thread::should_yield() {
+            if monitor::thread::should_yield() && !thread.is_doomed() {
                 thread.yield_now();
             }
             result
@@ -79,10 +120,25 @@ fn handle(thread: &Thread, trap: Trap, detail: u64, context: &mut Context) -> Ne
             None
         }
     };
+    go_back(thread, context, result)
+}
+
+fn go_back(thread: &Thread, context: &mut Context, result: Option<Result<u64>>) -> Next {
     if let Err(signal) = deliver(thread, context, result) {
         thread.process.end(Ending::Signal(signal));
     }
+    if thread.is_doomed() {
+        thread.leave();
+        return Next::Exit;
+    }
     Next::ResumeWithContext
+}
+
+fn kill(thread: &Thread, why: &str) {
+    let name = thread.process.name();
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii();
+    monitor::log(format_args!("killed process {} ({name}): {why}", thread.process.id));
+    thread.process.end(Ending::Signal(Signal::KILL));
 }
 
 /// The signal for a fault, its `si_code`, and what to call it.
@@ -120,10 +176,13 @@ pub fn handle_fault(thread: &Thread, fault: Trap, detail: u64, context: &mut Con
     }
     if let Err(signal) = deliver_fault(thread, context, signal, &signal.info(code as i32, address))
     {
-        monitor::log(format_args!(
-            "{what} in app: thread {}, address {address:#x}, instruction {instruction:#x}",
-            thread.id
-        ));
+        // What became of any other process is for its parent to tell.
+        if thread.process.id == FIRST_ID || calls::is_tracing() {
+            monitor::log(format_args!(
+                "{what} in app: thread {}, address {address:#x}, instruction {instruction:#x}",
+                thread.id
+            ));
+        }
         thread.process.end(Ending::Signal(signal));
     }
 }

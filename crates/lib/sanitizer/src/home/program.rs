@@ -11,8 +11,8 @@ use abi::layout::{APP_SPACE, MAX_THREADS, PAGE_BYTES, STACK_GUARD_BYTES};
 use abi::plan::HeapUsage;
 use heap::{Heap, Pages, Talc};
 use linux_raw_sys::general::{
-    __NR_mmap, __NR_munmap, __NR_sched_yield, __NR_sigaltstack, MAP_ANONYMOUS, MAP_FIXED,
-    MAP_NORESERVE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, SS_ONSTACK,
+    __NR_getpid, __NR_mmap, __NR_munmap, __NR_sched_yield, __NR_sigaltstack, MAP_ANONYMOUS,
+    MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, SS_ONSTACK,
 };
 
 use crate::allocator::Supply;
@@ -167,8 +167,13 @@ pub fn ready_unsafe_stack(top: &mut u64) {
     #[cold]
     fn first_top() -> u64 {
         static TOPS: [AtomicU64; MAX_THREADS] = [const { AtomicU64::new(0) }; MAX_THREADS];
-        let known = &TOPS[monitor::thread::current()];
-        if known.load(Relaxed) == 0 {
+        /// The process that made each. A child's first thread is still on one of its parent's.
+        static MAKERS: [AtomicU64; MAX_THREADS] = [const { AtomicU64::new(0) }; MAX_THREADS];
+        let index = monitor::thread::current();
+        let known = &TOPS[index];
+        // SAFETY: the call takes no memory.
+        let process = unsafe { system_call(__NR_getpid, [0; 4]) }.unwrap_or(u64::MAX);
+        if MAKERS[index].swap(process, Relaxed) != process {
             let start = reserve(stack_bytes() + 2 * STACK_GUARD_BYTES).and_then(|guard| {
                 let flags = MAP_FIXED | MAP_NORESERVE;
                 // SAFETY: the range has just been reserved.

@@ -1,32 +1,52 @@
-//! Who the process is: it has no parent, leads its own group and session, and starts as root.
+//! Who a process is: its ids, its group and session, and its user.
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::NGROUPS_MAX;
 use zerocopy::IntoBytes;
 
-use crate::credentials::Ids;
-use crate::errno::{EINVAL, EPERM, ESRCH, Result, require};
+use crate::credentials::{Capability, Ids, UNCHANGED};
+use crate::errno::{EINVAL, EPERM, Result, require};
 use crate::memory::Pointer;
+use crate::process::{self, Process, Traits};
 use crate::thread::Thread;
 
 pub fn getpid(thread: &Thread) -> Result<i32> {
     Ok(thread.process.id)
 }
 
-pub fn getppid(_: &Thread) -> Result<i32> {
-    Ok(0)
+pub fn getppid(thread: &Thread) -> Result<i32> {
+    Ok(thread.process.parent_id())
 }
 
-/// The group or the session of process `id`, where zero is the caller.
-pub fn leader(thread: &Thread, id: i32) -> Result<i32> {
-    require(id == 0 || id == thread.process.id, ESRCH)?;
-    getpid(thread)
+/// The process with this id, where zero is the caller's.
+pub fn named(thread: &Thread, id: i32) -> Result<Rc<Process>> {
+    if id == 0 { Ok(thread.process.clone()) } else { process::find_by_any_id(&thread.process, id) }
 }
 
-/// The leader of a session can join no other group, and start no other session.
-pub fn leave_group(_: &Thread) -> Result<()> {
-    Err(EPERM)
+pub fn getpgrp(thread: &Thread) -> Result<i32> {
+    getpgid(thread, 0)
+}
+
+pub fn getpgid(thread: &Thread, id: i32) -> Result<i32> {
+    Ok(named(thread, id)?.group.get())
+}
+
+pub fn getsid(thread: &Thread, id: i32) -> Result<i32> {
+    Ok(named(thread, id)?.session.get())
+}
+
+pub fn setpgid(thread: &Thread, id: i32, group: i32) -> Result<()> {
+    let group = if group == 0 { id } else { group };
+    require(group >= 0, EINVAL)?;
+    let target = named(thread, id)?;
+    require(id == 0 || id == target.id, EINVAL)?;
+    thread.process.set_group_of(&target, if group == 0 { target.id } else { group })
+}
+
+pub fn setsid(thread: &Thread) -> Result<i32> {
+    thread.process.start_session().map(|()| thread.process.id)
 }
 
 pub fn getuid(thread: &Thread) -> Result<u32> {
@@ -63,12 +83,45 @@ pub fn getresgid(thread: &Thread, real: Out, effective: Out, saved: Out) -> Resu
 
 fn change_user(thread: &Thread, change: impl FnOnce(Ids, bool) -> Result<Ids>) -> Result<()> {
     let mut credentials = thread.credentials.borrow_mut();
-    change(credentials.user, credentials.is_privileged()).map(|ids| credentials.user = ids)
+    let new = change(credentials.user, credentials.has(Capability::SET_USER))?;
+    note_change(&thread.process, credentials.user, new);
+    credentials.set_user(new);
+    Ok(())
 }
 
 fn change_group(thread: &Thread, change: impl FnOnce(Ids, bool) -> Result<Ids>) -> Result<()> {
     let mut credentials = thread.credentials.borrow_mut();
-    change(credentials.group, credentials.is_privileged()).map(|ids| credentials.group = ids)
+    let new = change(credentials.group, credentials.has(Capability::SET_GROUP))?;
+    note_change(&thread.process, credentials.group, new);
+    credentials.set_group(new);
+    Ok(())
+}
+
+/// prctl(2): a new effective id resets these two.
+fn note_change(process: &Process, old: Ids, new: Ids) {
+    if old.effective != new.effective {
+        process.traits.update(|traits| Traits { is_dumpable: false, ..traits });
+        process.family.parent_death_signal.set(None);
+    }
+}
+
+/// It returns the old id, whether or not the change was allowed.
+fn change_file_id(present: &mut u32, wanted: u32, held: Ids, is_privileged: bool) -> u32 {
+    let is_held = [held.real, held.effective, held.saved].contains(&wanted);
+    let is_allowed = wanted != UNCHANGED && (is_privileged || is_held);
+    core::mem::replace(present, if is_allowed { wanted } else { *present })
+}
+
+pub fn setfsuid(thread: &Thread, id: u32) -> Result<u32> {
+    let own = &mut *thread.credentials.borrow_mut();
+    let is_privileged = own.has(Capability::SET_USER);
+    Ok(change_file_id(&mut own.file_user, id, own.user, is_privileged))
+}
+
+pub fn setfsgid(thread: &Thread, id: u32) -> Result<u32> {
+    let own = &mut *thread.credentials.borrow_mut();
+    let is_privileged = own.has(Capability::SET_GROUP);
+    Ok(change_file_id(&mut own.file_group, id, own.group, is_privileged))
 }
 
 pub fn setuid(thread: &Thread, id: u32) -> Result<()> {
@@ -109,7 +162,7 @@ pub fn getgroups(thread: &Thread, room: i32, out: Pointer<u8>) -> Result<usize> 
 }
 
 pub fn setgroups(thread: &Thread, count: u32, list: Pointer<u32>) -> Result<()> {
-    require(thread.credentials.borrow().is_privileged(), EPERM)?;
+    require(thread.credentials.borrow().has(Capability::SET_GROUP), EPERM)?;
     require(count <= NGROUPS_MAX, EINVAL)?;
     let mut groups = Vec::new();
     groups.try_reserve_exact(count as usize)?;

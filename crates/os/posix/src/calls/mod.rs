@@ -8,6 +8,7 @@ mod handler;
 mod identity;
 #[allow(dead_code)]
 mod interfaces;
+mod lifecycle;
 mod locks;
 mod mappings;
 mod messages;
@@ -16,9 +17,12 @@ mod options;
 mod paging;
 mod paths;
 mod polling;
+mod scheduling;
+mod sending;
 mod signals;
 mod sockets;
 mod status;
+mod switches;
 mod system;
 mod table;
 mod threads;
@@ -26,34 +30,42 @@ mod timers;
 mod times;
 mod transfer;
 mod unix;
+mod waiting;
 
 use core::fmt;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use linux_raw_sys::general as linux;
 use monitor::app::Context;
 use table::{NUMBER_LIMIT, Run};
-pub use times::TICKS_PER_SECOND;
+pub use times::{NS_PER_TICK, TICKS_PER_SECOND};
 
 use crate::errno::{ENOSYS, Errno, Result, encode};
+use crate::loader;
 use crate::thread::Thread;
 
 static TRACING: AtomicBool = AtomicBool::new(false);
 
-/// Which missing calls have been logged. The last stands for all higher numbers.
-static LOGGED: [AtomicBool; NUMBER_LIMIT + 1] =
+/// Which missing calls have been made. The last stands for all higher numbers.
+static MISSED: [AtomicBool; NUMBER_LIMIT + 1] =
     [const { AtomicBool::new(false) }; NUMBER_LIMIT + 1];
 
 /// How a call that has the thread's registers ends.
 pub enum Completion {
     Returns(Result<u64>),
-    /// It has set every register.
+    /// It has set every register, or the thread needs them no more.
     Restored,
-    ThreadEnded,
+    /// The thread has withdrawn, in favour of one that starts a new program.
+    Replaced,
 }
 
 pub fn set_tracing(enabled: bool) {
     TRACING.store(enabled, Relaxed);
+}
+
+pub fn is_tracing() -> bool {
+    TRACING.load(Relaxed)
 }
 
 /// Makes a call, unless it needs the thread's registers.
@@ -85,13 +97,34 @@ pub fn run_trapped(thread: &Thread, context: &mut Context) -> Completion {
     completion
 }
 
-/// The error for a call that is not implemented. Logs it the first time.
+/// The error for a call that is not implemented. For a ported application, logs it the first time.
 #[cold]
 fn missing(number: u64) -> Errno {
-    if !LOGGED[(number as usize).min(NUMBER_LIMIT)].swap(true, Relaxed) {
+    // Every thread of glibc asks for `rseq`, and does as well without it.
+    let is_probe = loader::IS_PRESENT && number == linux::__NR_rseq.into();
+    let is_new = !is_probe && !MISSED[(number as usize).min(NUMBER_LIMIT)].swap(true, Relaxed);
+    if is_new && !loader::IS_PRESENT {
         monitor::log(format_args!("system call {} is not implemented", Name(number)));
     }
     ENOSYS
+}
+
+/// Lists, at the end of the run, the calls that [`missing`] has refused.
+pub fn report_missing() {
+    let missed = || (0..=NUMBER_LIMIT).filter(|&number| MISSED[number].load(Relaxed));
+    let list = fmt::from_fn(|formatter| {
+        missed().enumerate().try_for_each(|(index, number)| {
+            let (comma, name) = (if index == 0 { "" } else { ", " }, Name(number as u64));
+            write!(
+                formatter,
+                "{comma}{name}{}",
+                if number == NUMBER_LIMIT { " or more" } else { "" }
+            )
+        })
+    });
+    if missed().next().is_some() {
+        monitor::log(format_args!("system calls that were wanted and are missing: {list}"));
+    }
 }
 
 #[cold]

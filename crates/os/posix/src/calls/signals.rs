@@ -1,13 +1,14 @@
-//! Sending, blocking, handling and waiting for signals.
+//! Blocking, handling and waiting for signals.
 
 use linux_raw_sys::general as linux;
 use monitor::app::{Context, Trap};
 
 use super::Completion;
-use crate::errno::{EAGAIN, EINTR, EINVAL, ESRCH, ETIMEDOUT, Result, require};
+use super::descriptors::CREATION_FLAGS;
+use crate::errno::{EAGAIN, EINTR, EINVAL, ETIMEDOUT, Result, require};
 use crate::layouts::{Action, SignalInfo, Timespec};
 use crate::memory::Pointer;
-use crate::signal::{Signal, UNBLOCKABLE, restore_frame};
+use crate::signal::{Signal, SignalFile, UNBLOCKABLE, restore_frame};
 use crate::sleep::{FOREVER, deadline_after, never_restarted};
 use crate::thread::Thread;
 use crate::trap::handle_fault;
@@ -115,59 +116,27 @@ pub fn rt_sigtimedwait(
     }
 }
 
-/// Has `send` send a signal that `describe` fills in. Number 0 only asks whether the target exists.
-fn send_with(
-    number: i32,
-    describe: impl FnOnce(Signal) -> SignalInfo,
-    send: impl FnOnce(Signal, SignalInfo) -> Result<()>,
-) -> Result<()> {
-    if number == 0 {
-        return Ok(());
+pub fn signalfd(thread: &Thread, descriptor: i32, set: Pointer<u64>, bytes: usize) -> Result<i32> {
+    signalfd4(thread, descriptor, set, bytes, 0)
+}
+
+pub fn signalfd4(
+    thread: &Thread,
+    descriptor: i32,
+    set: Pointer<u64>,
+    set_bytes: usize,
+    flags: u32,
+) -> Result<i32> {
+    let wanted = read_set(thread, set, set_bytes)?;
+    require(flags & !CREATION_FLAGS == 0, EINVAL)?;
+    if descriptor == -1 {
+        return thread.process.install(SignalFile::new(wanted), linux::O_RDWR | flags);
     }
-    let signal = Signal::new(number)?;
-    send(signal, SignalInfo { signal: number, ..describe(signal) })
+    thread.file(descriptor)?.downcast::<SignalFile>().ok_or(EINVAL)?.set_wanted(wanted);
+    Ok(descriptor)
 }
 
-pub fn kill(thread: &Thread, target: i32, number: i32) -> Result<()> {
-    let process = &thread.process;
-    // Zero is the caller's group. -1 is every other process, and there is none.
-    require(target == 0 || target == process.id || process.thread(target).is_ok(), ESRCH)?;
-    let describe = |signal: Signal| signal.info(linux::SI_USER as i32, process.id as u64);
-    send_with(number, describe, |signal, info| process.send(signal, info))
-}
-
-pub fn tkill(thread: &Thread, id: i32, number: i32) -> Result<()> {
-    tgkill(thread, thread.process.id, id, number)
-}
-
-pub fn tgkill(thread: &Thread, process: i32, id: i32, number: i32) -> Result<()> {
-    require(process > 0 && id > 0, EINVAL)?;
-    require(process == thread.process.id, ESRCH)?;
-    let target = thread.process.thread(id)?;
-    let describe = |signal: Signal| signal.info(linux::SI_TKILL, process as u64);
-    send_with(number, describe, |signal, info| target.send(signal, info))
-}
-
-pub fn rt_sigqueueinfo(
-    thread: &Thread,
-    process: i32,
-    number: i32,
-    info: Pointer<SignalInfo>,
-) -> Result<()> {
-    let info = thread.read(info)?;
-    require(process == thread.process.id, ESRCH)?;
-    send_with(number, |_| info, |signal, info| thread.process.send(signal, info))
-}
-
-pub fn rt_tgsigqueueinfo(
-    thread: &Thread,
-    process: i32,
-    id: i32,
-    number: i32,
-    info: Pointer<SignalInfo>,
-) -> Result<()> {
-    let info = thread.read(info)?;
-    require(process == thread.process.id, ESRCH)?;
-    let target = thread.process.thread(id)?;
-    send_with(number, |_| info, |signal, info| target.send(signal, info))
+/// Linux has a thread make this call to resume one that a stop cut short. Here a stop cuts none short.
+pub fn restart_syscall(_: &Thread) -> Result<()> {
+    Err(EINTR)
 }

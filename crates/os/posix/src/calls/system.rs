@@ -1,33 +1,64 @@
 //! The machine, its limits and its randomness.
 
 use linux_raw_sys::general as linux;
-use monitor::thread::MAX_THREADS;
 
-use super::identity::leader;
+use super::identity::named;
+use crate::credentials::Capability;
 use crate::errno::{EINVAL, EPERM, Result, require};
 use crate::file::fill_random;
+use crate::global::Global;
 use crate::layouts::{Limit, NS_PER_SECOND, SystemInfo};
 use crate::memory::{Buffers, Pointer};
-use crate::signal::MAX_QUEUED;
+use crate::process;
+use crate::sandbox::SandboxId;
 use crate::thread::Thread;
 
-/// The fields of `struct utsname`. The release is that of the Linux whose behaviour is followed.
-const NAMES: [&str; 6] = [
-    "Linux",
-    "caisson",
-    "6.1.0-caisson",
-    concat!("Caisson ", env!("CARGO_PKG_VERSION")),
-    "x86_64",
-    "(none)",
-];
+/// A field of `struct utsname`, padded with NULs.
+type Name = [u8; 65];
 
-const UNLIMITED: u64 = u64::MAX;
+const HOST: usize = 1;
+const DOMAIN: usize = 5;
 
-pub fn uname(thread: &Thread, out: Pointer<[[u8; 65]; 6]>) -> Result<()> {
-    thread.write(
-        out,
-        &NAMES.map(|name| core::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0))),
-    )
+/// The release is that of the Linux whose behaviour is followed.
+static NAMES: Global<[Name; 6]> = Global::new([
+    name(b"Linux"),
+    name(b"caisson"),
+    name(b"6.1.0-caisson"),
+    name(concat!("Caisson ", env!("CARGO_PKG_VERSION")).as_bytes()),
+    name(b"x86_64"),
+    name(b"(none)"),
+]);
+
+const fn name(text: &[u8]) -> Name {
+    let mut name = [0; _];
+    name.split_at_mut(text.len()).0.copy_from_slice(text);
+    name
+}
+
+pub fn names() -> [Name; 6] {
+    NAMES.with(|names| *names)
+}
+
+pub fn uname(thread: &Thread, out: Pointer<[Name; 6]>) -> Result<()> {
+    thread.write(out, &names())
+}
+
+/// All sandboxes read these names, so only the one that the run began in may write them.
+fn set_name(thread: &Thread, field: usize, text: Pointer<u8>, bytes: u32) -> Result<()> {
+    let is_outermost = thread.process.sandbox.borrow().id == SandboxId::default();
+    require(is_outermost && thread.credentials.borrow().has(Capability::ADMINISTER), EPERM)?;
+    require((bytes as usize) < size_of::<Name>(), EINVAL)?;
+    let new = name(thread.memory().bytes(text, bytes as usize)?);
+    NAMES.with(|names| names[field] = new);
+    Ok(())
+}
+
+pub fn sethostname(thread: &Thread, text: Pointer<u8>, bytes: u32) -> Result<()> {
+    set_name(thread, HOST, text, bytes)
+}
+
+pub fn setdomainname(thread: &Thread, text: Pointer<u8>, bytes: u32) -> Result<()> {
+    set_name(thread, DOMAIN, text, bytes)
 }
 
 pub fn sysinfo(thread: &Thread, out: Pointer<SystemInfo>) -> Result<()> {
@@ -36,7 +67,7 @@ pub fn sysinfo(thread: &Thread, out: Pointer<SystemInfo>) -> Result<()> {
         uptime_seconds: monitor::now_ns().div_ceil(NS_PER_SECOND),
         total_bytes: memory.total_bytes,
         free_bytes: memory.free_bytes,
-        threads: thread.process.thread_count() as u16,
+        threads: process::visible(&thread.process).iter().map(|it| it.thread_count() as u16).sum(),
         unit_bytes: 1,
         ..SystemInfo::default()
     };
@@ -54,24 +85,8 @@ pub fn getrandom(thread: &Thread, room: Pointer<u8>, bytes: usize, flags: u32) -
     Ok(wanted - buffers.remaining_bytes())
 }
 
-fn limit_of(thread: &Thread, resource: u32) -> Result<Limit> {
-    let fixed = match resource {
-        linux::RLIMIT_NOFILE => return Ok(thread.process.descriptors.borrow().limit),
-        linux::RLIMIT_STACK => {
-            let stack = thread.memory().main_stack();
-            stack.end - stack.start
-        }
-        linux::RLIMIT_CORE => 0,
-        linux::RLIMIT_NPROC => MAX_THREADS as u64,
-        linux::RLIMIT_SIGPENDING => MAX_QUEUED as u64,
-        0..linux::RLIM_NLIMITS => UNLIMITED,
-        _ => return Err(EINVAL),
-    };
-    Ok(Limit { soft: fixed, hard: fixed })
-}
-
 pub fn getrlimit(thread: &Thread, resource: u32, out: Pointer<Limit>) -> Result<()> {
-    thread.write(out, &limit_of(thread, resource)?)
+    thread.write(out, &thread.process.limit(resource)?)
 }
 
 pub fn setrlimit(thread: &Thread, resource: u32, new: Pointer<Limit>) -> Result<()> {
@@ -80,20 +95,22 @@ pub fn setrlimit(thread: &Thread, resource: u32, new: Pointer<Limit>) -> Result<
 
 pub fn prlimit64(
     thread: &Thread,
-    process: i32,
+    id: i32,
     resource: u32,
     new: Option<Pointer<Limit>>,
     old: Option<Pointer<Limit>>,
 ) -> Result<()> {
-    leader(thread, process)?;
-    let previous = limit_of(thread, resource)?;
+    let (target, own) = (named(thread, id)?, thread.credentials.borrow());
+    let is_privileged = own.has(Capability::RESOURCES);
+    require(
+        target.id == thread.process.id || is_privileged || own.owns(&target.credentials()),
+        EPERM,
+    )?;
+    let previous = target.limit(resource)?;
     if let Some(new) = thread.read_optional(new)? {
         require(new.soft <= new.hard, EINVAL)?;
-        if resource == linux::RLIMIT_NOFILE {
-            thread.process.descriptors.borrow_mut().set_limit(new)?;
-        } else {
-            require(new == previous, EPERM)?;
-        }
+        require(new.hard <= previous.hard || is_privileged, EPERM)?;
+        target.set_limit(resource, new)?;
     }
     thread.write_optional(old, &previous)
 }

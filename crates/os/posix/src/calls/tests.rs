@@ -80,7 +80,7 @@ fn a_bad_pointer_loses_no_data_and_leaks_no_descriptor() {
 #[test]
 fn an_unknown_call_is_enosys() {
     let ([thread], _) = threads();
-    for number in [linux::__NR_fork, 400, u32::MAX] {
+    for number in [linux::__NR_ptrace, 400, u32::MAX] {
         assert_eq!(call(&thread, number, []), Err(ENOSYS));
     }
 }

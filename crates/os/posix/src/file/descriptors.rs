@@ -15,6 +15,7 @@ use crate::layouts::Limit;
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 const DEFAULT_DESCRIPTORS: u64 = 1 << 16;
 
+#[derive(Clone)]
 pub struct Slot {
     pub file: Rc<OpenFile>,
     pub close_on_exec: bool,
@@ -55,6 +56,26 @@ impl Descriptors {
         require(limit.soft <= limit.hard && limit.hard <= MAX_DESCRIPTORS, EPERM)?;
         self.limit = limit;
         Ok(())
+    }
+
+    /// A child's table: the same open files, and none of the record locks.
+    pub fn try_clone(&self) -> Result<Self> {
+        let end = self.slots.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let mut copy = Self::default();
+        copy.limit = self.limit;
+        copy.slots.try_reserve_exact(end)?;
+        copy.used.try_reserve_exact(end.div_ceil(64))?;
+        copy.slots.extend_from_slice(&self.slots[..end]);
+        copy.used.extend_from_slice(&self.used[..end.div_ceil(64)]);
+        Ok(copy)
+    }
+
+    pub fn close_for_exec(&mut self) {
+        for index in 0..self.slots.len() {
+            if self.slots[index].as_ref().is_some_and(|slot| slot.close_on_exec) {
+                let _ = self.remove(index as i32);
+            }
+        }
     }
 
     /// A number above every open descriptor.
@@ -122,6 +143,14 @@ impl Descriptors {
             vacancy.insert(owner);
         }
         Ok(())
+    }
+
+    pub fn end_all_record_locks(&mut self) {
+        for index in 0..self.slots.len() {
+            if let Some(slot) = self.slots[index].clone() {
+                self.end_record_locks(&slot.file);
+            }
+        }
     }
 
     /// fcntl(2): closing any descriptor of a file ends all the process's record locks on it.

@@ -45,6 +45,9 @@ impl Process {
             return self.descriptors.borrow_mut().set_limit(limit);
         }
         *self.limits.borrow_mut().get_mut(resource as usize).ok_or(EINVAL)? = limit;
+        if let Some(memory) = self.memory().filter(|_| resource == linux::RLIMIT_STACK) {
+            memory.borrow_mut().set_stack_limit(limit.soft);
+        }
         Ok(())
     }
 }

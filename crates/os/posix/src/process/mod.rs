@@ -1,7 +1,10 @@
 //! A process: what its threads share.
 
-#![allow(dead_code, unused_imports)]
-
+mod exec;
+mod family;
+mod fork;
+mod handle;
+mod jobs;
 mod limits;
 mod shared;
 mod table;
@@ -11,20 +14,21 @@ use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
+pub use exec::execute;
+pub use family::{Change, Family, is_run_ending};
+pub use fork::{Request, clone};
+pub use handle::Handle;
+pub use jobs::members;
 pub use shared::Shared;
-pub use table::{FIRST_ID, all, find, find_thread, free_id, get, thread_count, visible};
+pub use table::{FIRST_ID, all, find, find_by_any_id, find_thread, get, thread_count, visible};
 
 use crate::credentials::Credentials;
 use crate::errno::{ESRCH, Result};
 use crate::file::{Descriptors, Object, OpenFile, Slot};
-use crate::futex::Futexes;
-use crate::housekeeper::Alarm;
 use crate::memory::AddressSpace;
 use crate::sandbox::Sandbox;
-use crate::signal::{SharedSignals, Signal};
-use crate::socket::network;
+use crate::signal::{SharedSignals, Signal, SignalTimers};
 use crate::thread::{NAME_BYTES, Thread};
-use crate::timer::Schedule;
 
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -44,11 +48,19 @@ pub enum State {
     Zombie,
 }
 
+/// What `prctl` and `personality` set, and a child inherits.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub personality: u32,
+    pub is_dumpable: bool,
+}
+
 pub struct Process {
     /// Also the id of its first thread.
     pub id: i32,
     pub group: Cell<i32>,
     pub session: Cell<i32>,
+    pub family: Family,
     pub sandbox: RefCell<Rc<Sandbox>>,
     /// The absolute path of its program, with no NUL. Empty for a linked application.
     pub executable: RefCell<Vec<u8>>,
@@ -60,12 +72,17 @@ pub struct Process {
     pub directory: Shared<Option<Rc<OpenFile>>>,
     pub umask: Shared<u32>,
     limits: RefCell<limits::Limits>,
+    pub traits: Cell<Traits>,
     pub signals: SharedSignals,
-    pub futexes: RefCell<Futexes>,
-    pub alarm: Cell<Option<Alarm>>,
-    pub timers: Rc<Schedule>,
+    pub timers: SignalTimers,
     threads: RefCell<BTreeMap<i32, Weak<Thread>>>,
-    is_ending: Cell<bool>,
+    /// The name and credentials of its last thread, once that has gone.
+    remains: RefCell<Option<([u8; NAME_BYTES], Credentials)>>,
+    /// The CPU time of its threads, but for the present turn of the one that runs.
+    spent_ns: Cell<u64>,
+    is_stopped: Cell<bool>,
+    /// Set as soon as it is bound to end, while its threads may still be on their way out.
+    ending: Cell<Option<Ending>>,
 }
 
 impl Process {
@@ -76,6 +93,7 @@ impl Process {
             id: FIRST_ID,
             group: Cell::new(FIRST_ID),
             session: Cell::new(FIRST_ID),
+            family: Family::default(),
             sandbox: RefCell::default(),
             executable: RefCell::default(),
             started_ns: monitor::now_ns(),
@@ -84,12 +102,14 @@ impl Process {
             directory: Shared::default(),
             umask: Shared::new(DEFAULT_UMASK),
             limits: RefCell::new(limits::initial(stack.end - stack.start)),
+            traits: Cell::new(Traits { personality: 0, is_dumpable: true }),
             signals: SharedSignals::default(),
-            futexes: RefCell::default(),
-            alarm: Cell::new(None),
-            timers: Rc::default(),
+            timers: SignalTimers::default(),
             threads: RefCell::default(),
-            is_ending: Cell::new(false),
+            remains: RefCell::default(),
+            spent_ns: Cell::new(0),
+            is_stopped: Cell::new(false),
+            ending: Cell::new(None),
         });
         table::add(&process);
         process
@@ -105,33 +125,59 @@ impl Process {
         Rc::ptr_eq(&self.sandbox.borrow(), &other.sandbox.borrow())
     }
 
-    /// Zero for process 1.
-    pub fn parent_id(&self) -> i32 {
-        0
+    /// Whether it has one thread, and shares no memory, descriptors or directory with another process.
+    pub fn is_alone(&self) -> bool {
+        self.thread_count() == 1
+            && !self.shares_memory()
+            && !self.descriptors.is_shared()
+            && !self.directory.is_shared()
+    }
+
+    fn shares_memory(&self) -> bool {
+        let holders = self.memory.borrow().as_ref().map_or(0, Rc::strong_count);
+        holders > 1 + self.thread_count()
     }
 
     pub fn state(&self) -> State {
-        State::Running
+        if self.is_zombie() {
+            State::Zombie
+        } else if self.is_stopped() {
+            State::Stopped
+        } else if self.threads().all(|thread| thread.is_asleep()) {
+            State::Sleeping
+        } else {
+            State::Running
+        }
+    }
+
+    pub fn is_zombie(&self) -> bool {
+        self.remains.borrow().is_some()
     }
 
     /// How long its threads have had the CPU.
     pub fn cpu_ns(&self) -> u64 {
-        crate::clock::busy_ns()
+        let running = Thread::current().filter(|thread| thread.process.id == self.id);
+        self.spent_ns.get() + running.map_or(0, |thread| thread.turn_ns())
     }
 
-    /// The CPU time of the children that it has waited for, and of theirs.
-    pub fn children_cpu_ns(&self) -> u64 {
-        0
+    pub fn charge(&self, cpu_ns: u64) {
+        self.spent_ns.update(|spent_ns| spent_ns + cpu_ns);
     }
 
     /// Those of its oldest thread, or of its last if it has ended.
     pub fn credentials(&self) -> Credentials {
-        self.threads().next().map(|it| it.credentials.borrow().clone()).unwrap_or_default()
+        match &*self.remains.borrow() {
+            Some((_, credentials)) => credentials.clone(),
+            None => self.leader().map(|it| it.credentials.borrow().clone()).unwrap_or_default(),
+        }
     }
 
     /// That of its oldest thread, or of its last if it has ended. It is padded with NULs.
     pub fn name(&self) -> [u8; NAME_BYTES] {
-        self.threads().next().map(|it| it.name.get()).unwrap_or_default()
+        match &*self.remains.borrow() {
+            Some((name, _)) => *name,
+            None => self.leader().map(|it| it.name.get()).unwrap_or_default(),
+        }
     }
 
     /// Gives a new open file the lowest free descriptor. `flags` are `open`'s, `O_CLOEXEC` included.
@@ -149,23 +195,32 @@ impl Process {
         self.descriptors.borrow().lowest_free(0).map(drop)
     }
 
+    /// Undoes `CLONE_FILES`.
+    pub fn unshare_descriptors(&self) -> Result<()> {
+        if self.descriptors.is_shared() {
+            let copy = self.descriptors.borrow().try_clone()?;
+            self.descriptors.part(copy);
+        }
+        Ok(())
+    }
+
     pub fn add_thread(&self, thread: &Rc<Thread>) {
         self.threads.borrow_mut().insert(thread.id, Rc::downgrade(thread));
         table::add_thread(thread);
     }
 
-    /// Forgets a thread. If it was the last, the process ends with `status`.
-    pub fn remove_thread(&self, thread: &Thread, status: u8) {
+    pub fn remove_thread(&self, thread: &Thread) {
         self.threads.borrow_mut().remove(&thread.id);
         table::remove_thread(thread.id);
-        if self.thread_count() == 0 {
-            self.end(Ending::Status(status));
-        }
-        self.choose_threads();
     }
 
     pub fn thread(&self, id: i32) -> Result<Rc<Thread>> {
         self.threads.borrow().get(&id).and_then(Weak::upgrade).ok_or(ESRCH)
+    }
+
+    /// Its first thread, or another if that has ended.
+    pub fn leader(&self) -> Option<Rc<Thread>> {
+        self.thread(self.id).ok().or_else(|| self.threads().next())
     }
 
     pub fn thread_count(&self) -> usize {
@@ -178,20 +233,13 @@ impl Process {
         core::iter::successors(from(FIRST_ID), move |previous| from(previous.id + 1))
     }
 
-    #[inline]
-    pub fn is_ending(&self) -> bool {
-        self.is_ending.get()
-    }
-
-    /// Stops the other threads, closes everything and ends the run.
-    pub fn end(&self, ending: Ending) -> ! {
-        self.is_ending.set(true);
-        self.memory().inspect(|memory| memory.borrow().write_back_files());
-        self.descriptors.part(Descriptors::default());
-        network::close_all_and_flush();
-        match ending {
-            Ending::Status(status) => monitor::exit(status),
-            Ending::Signal(signal) => monitor::exit_by_signal(signal.number()),
+    /// Has every thread leave, the caller's on its way back to the application. The last one ends
+    /// the process. Only the first ending counts.
+    pub fn end(&self, ending: Ending) {
+        if self.ending.get().is_none() {
+            self.ending.set(Some(ending));
+            self.is_stopped.set(false);
+            self.threads().for_each(|thread| thread.doom());
         }
     }
 }

@@ -113,6 +113,11 @@ pub fn find(viewer: &Process, id: i32) -> Result<Rc<Process>> {
     get(id).filter(|it| viewer.sees(it)).ok_or(ESRCH)
 }
 
+/// Like [`find`], but the id of any of its threads will do.
+pub fn find_by_any_id(viewer: &Process, id: i32) -> Result<Rc<Process>> {
+    find(viewer, id).or_else(|_| find_thread(viewer, id).map(|thread| thread.process.clone()))
+}
+
 /// The thread in `viewer`'s sandbox that has this id.
 pub fn find_thread(viewer: &Process, id: i32) -> Result<Rc<Thread>> {
     let thread = TABLE.with(|table| table.threads.get(&id).and_then(Weak::upgrade));

@@ -5,8 +5,8 @@ use monitor::app::Context;
 
 use super::Signal;
 use super::frame::push_frame;
-use super::set::{DEFAULT_HANDLER, IGNORING_HANDLER};
-use crate::errno::{EINTR, RESTARTABLE, Result, encode};
+use super::set::{DEFAULT_HANDLER, IGNORING_HANDLER, STOPPING};
+use crate::errno::{EINTR, RESTARTABLE, RESTARTED, Result, encode};
 use crate::layouts::{Action, SignalInfo};
 use crate::thread::Thread;
 
@@ -20,6 +20,10 @@ pub fn deliver(
     mut result: Option<Result<u64>>,
 ) -> core::result::Result<(), Signal> {
     loop {
+        thread.wait_while_stopped();
+        if thread.is_doomed() {
+            return Ok(());
+        }
         let next = thread.is_interrupted().then(|| thread.take_signal(!thread.mask())).flatten();
         let Some((signal, info)) = next else {
             match thread.signals.saved_mask.take() {
@@ -33,7 +37,11 @@ pub fn deliver(
             continue;
         }
         if action.handler == DEFAULT_HANDLER {
-            return Err(signal);
+            if signal.bit() & STOPPING == 0 {
+                return Err(signal);
+            }
+            thread.process.stop(signal);
+            continue;
         }
         finish_call(context, result.take(), Some(&action));
         if enter_handler(thread, context, signal, &info).is_err() {
@@ -68,7 +76,9 @@ fn finish_call(context: &mut Context, result: Option<Result<u64>>, handler: Opti
         Some(Err(error)) if error.is_interruption() => {
             let asks_to_restart =
                 |action: &Action| action.flags & u64::from(linux::SA_RESTART) != 0;
-            if handler.is_none_or(|action| error == RESTARTABLE && asks_to_restart(action)) {
+            if error == RESTARTED
+                || handler.is_none_or(|action| error == RESTARTABLE && asks_to_restart(action))
+            {
                 registers.rip = registers.rip.saturating_sub(SYSCALL_INSTRUCTION_BYTES);
             } else {
                 registers.rax = encode(Err(EINTR)) as u64;
@@ -90,8 +100,7 @@ fn enter_handler(
     push_frame(thread, context, &action, info, saved_mask.get().unwrap_or(thread.mask()))?;
     saved_mask.set(None);
     if has(linux::SA_RESETHAND) {
-        thread.process.signals.actions[signal.index()]
-            .set(Action { handler: DEFAULT_HANDLER, ..action });
+        thread.process.signals.actions.borrow_mut()[signal.index()].handler = DEFAULT_HANDLER;
     }
     let own = if has(linux::SA_NODEFER) { 0 } else { signal.bit() };
     thread.set_mask(thread.mask() | action.mask | own);

@@ -54,9 +54,16 @@ const _: () = assert!(size_of::<Frame>() == 440);
 pub struct AlternateStack {
     base: u64,
     bytes: u64,
+    /// `SS_AUTODISARM`: it is disabled while a handler runs.
+    disarms: bool,
 }
 
 impl AlternateStack {
+    /// Whether a handler is running on it. With `SS_AUTODISARM`, Linux takes it that none is.
+    fn is_in_use(self, stack_pointer: u64) -> bool {
+        !self.disarms && self.holds(stack_pointer)
+    }
+
     fn holds(self, stack_pointer: u64) -> bool {
         stack_pointer > self.base && stack_pointer - self.base <= self.bytes
     }
@@ -64,20 +71,22 @@ impl AlternateStack {
     pub fn describe(self, stack_pointer: u64) -> SignalStack {
         let flags = match self.bytes {
             0 => linux::SS_DISABLE,
-            _ if self.holds(stack_pointer) => linux::SS_ONSTACK,
+            _ if self.is_in_use(stack_pointer) => linux::SS_ONSTACK,
             _ => 0,
         };
+        let flags = flags | if self.disarms { linux::SS_AUTODISARM } else { 0 };
         SignalStack { base: self.base, flags, padding: 0, bytes: self.bytes }
     }
 
     /// What this becomes when a thread whose stack is at `stack_pointer` asks for `wanted`.
     pub fn replace(self, wanted: SignalStack, stack_pointer: u64) -> Result<Self> {
-        require(!self.holds(stack_pointer), EPERM)?;
-        match wanted.flags {
+        require(!self.is_in_use(stack_pointer), EPERM)?;
+        let disarms = wanted.flags & linux::SS_AUTODISARM != 0;
+        match wanted.flags & !linux::SS_AUTODISARM {
             linux::SS_DISABLE => Ok(Self::default()),
             0 | linux::SS_ONSTACK => {
                 require(wanted.bytes >= linux::MINSIGSTKSZ.into(), ENOMEM)?;
-                Ok(Self { base: wanted.base, bytes: wanted.bytes })
+                Ok(Self { base: wanted.base, bytes: wanted.bytes, disarms })
             }
             _ => Err(EINVAL),
         }
@@ -96,7 +105,7 @@ pub fn push_frame(
     require(action.handler < ADDRESS_LIMIT, EFAULT)?;
     let alternate = thread.signals.alternate_stack.get();
     let stack_pointer = context.registers.rsp;
-    let is_nested = alternate.holds(stack_pointer);
+    let is_nested = alternate.is_in_use(stack_pointer);
     let switches =
         action.flags & u64::from(linux::SA_ONSTACK) != 0 && alternate.bytes > 0 && !is_nested;
     let top = if switches {
@@ -134,6 +143,9 @@ pub fn push_frame(
     saved[SOFTWARE_BYTES_OFFSET..][..size_of_val(&software)].copy_from_slice(software.as_bytes());
     saved[VECTOR_BYTES..].copy_from_slice(FP_XSTATE_MAGIC2.as_bytes());
 
+    if alternate.disarms {
+        thread.signals.alternate_stack.take();
+    }
     context.vector = Context::initial().vector;
     let registers = &mut context.registers;
     registers.rdi = info.signal as u64;

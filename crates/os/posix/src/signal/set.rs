@@ -6,6 +6,7 @@ use linux_raw_sys::general as linux;
 
 use crate::errno::{EAGAIN, EINVAL, Result, require};
 use crate::layouts::{Action, SignalInfo};
+use crate::thread::Thread;
 
 /// The most real-time signals that wait for one thread, or for one process.
 pub const MAX_QUEUED: usize = 1024;
@@ -18,6 +19,14 @@ pub const IGNORING_HANDLER: u64 = 1;
 pub struct Signal(u8);
 
 impl Signal {
+    pub const HANG_UP: Self = Self(linux::SIGHUP as u8);
+    pub const KILL: Self = Self(linux::SIGKILL as u8);
+    pub const CHILD: Self = Self(linux::SIGCHLD as u8);
+    pub const CONTINUE: Self = Self(linux::SIGCONT as u8);
+    pub const STOP: Self = Self(linux::SIGSTOP as u8);
+    pub const CPU_LIMIT: Self = Self(linux::SIGXCPU as u8);
+    pub const VIRTUAL_ALARM: Self = Self(linux::SIGVTALRM as u8);
+    pub const PROFILING: Self = Self(linux::SIGPROF as u8);
     pub const ILLEGAL_INSTRUCTION: Self = Self(linux::SIGILL as u8);
     pub const BREAKPOINT: Self = Self(linux::SIGTRAP as u8);
     pub const ARITHMETIC: Self = Self(linux::SIGFPE as u8);
@@ -29,6 +38,11 @@ impl Signal {
     pub fn new(number: i32) -> Result<Self> {
         require((1..=64).contains(&number), EINVAL)?;
         Ok(Self(number as u8))
+    }
+
+    /// Zero is no signal.
+    pub fn optional(number: i32) -> Result<Option<Self>> {
+        (number != 0).then(|| Self::new(number)).transpose()
     }
 
     pub fn number(self) -> u8 {
@@ -55,6 +69,16 @@ impl Signal {
         info.fields[0] = detail;
         info
     }
+
+    /// The description of this signal as `thread` sends it.
+    pub fn info_from(self, code: i32, thread: &Thread) -> SignalInfo {
+        self.info(code, sender(thread.process.id, thread.credentials.borrow().user.real))
+    }
+}
+
+/// `si_pid` and `si_uid`, as one word.
+pub fn sender(process: i32, user: u32) -> u64 {
+    u64::from(process.cast_unsigned()) | u64::from(user) << 32
 }
 
 const fn set_of(numbers: &[u32]) -> u64 {
@@ -67,10 +91,11 @@ const fn set_of(numbers: &[u32]) -> u64 {
 /// The signals that can be neither blocked nor caught.
 pub const UNBLOCKABLE: u64 = set_of(&[linux::SIGKILL, linux::SIGSTOP]);
 
-/// The signals that do nothing by default. Those that stop a process are among them, as they are for
-/// Linux's first process: nothing could continue it.
-const HARMLESS: u64 = set_of(&[linux::SIGCHLD, linux::SIGCONT, linux::SIGURG, linux::SIGWINCH])
-    | set_of(&[linux::SIGSTOP, linux::SIGTSTP, linux::SIGTTIN, linux::SIGTTOU]);
+/// The signals that do nothing by default, once `SIGCONT` has continued the process.
+const HARMLESS: u64 = set_of(&[linux::SIGCHLD, linux::SIGCONT, linux::SIGURG, linux::SIGWINCH]);
+
+/// The signals that stop a process by default.
+pub const STOPPING: u64 = set_of(&[linux::SIGSTOP, linux::SIGTSTP, linux::SIGTTIN, linux::SIGTTOU]);
 
 /// Signals that have been sent and not yet taken.
 #[derive(Default)]
@@ -107,9 +132,15 @@ impl Pending {
         taken
     }
 
-    pub fn discard(&mut self, signal: Signal) {
-        self.queue.retain(|it| it.0 != signal);
-        self.set &= !signal.bit();
+    pub fn discard(&mut self, set: u64) {
+        self.queue.retain(|it| it.0.bit() & set == 0);
+        self.set &= !set;
+    }
+
+    /// The signal that a POSIX timer has sent, if it still waits.
+    pub fn of_timer(&mut self, id: i32) -> Option<&mut SignalInfo> {
+        let mut infos = self.queue.iter_mut().map(|it| &mut it.1);
+        infos.find(|info| info.code == linux::SI_TIMER && info.fields[0] as i32 == id)
     }
 }
 

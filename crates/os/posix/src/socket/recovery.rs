@@ -125,8 +125,9 @@ pub fn patiently<T>(mut call: impl FnMut() -> Result<T, NetError>) -> Result<T, 
             }
         } else if error == CRASHED && now_ns < give_up_ns && monitor::restarts_anywhere() > 0 {
             // The end of a pause ends every wait. Before any restart, the answer was forged.
+            Thread::current().inspect(|thread| thread.end_turn(now_ns));
             sched::wait(Bells::NONE, give_up_ns).or(Err(error))?;
-            Thread::current().inspect(|thread| thread.come_back(now_ns));
+            Thread::current().inspect(|thread| thread.come_back());
             network::expect_events();
         } else {
             return Err(error);

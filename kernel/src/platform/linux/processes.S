@@ -14,7 +14,7 @@ caisson_change_process:
     mov rsp, [rip + {own_stack}]
     call {hand_over}
 2:  mov rsp, [rip + {stack_pointer}]
-    .irp register, r15,r14,r13,r12,rbx,rbp
+    .irp register, r15,r14,r13,r12,rbp,rbx
     pop \register
     .endr
     ret

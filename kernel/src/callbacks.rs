@@ -14,7 +14,7 @@ use crate::plan;
 use crate::platform::{Machine, Platform};
 
 /// How many calls back one thread has open on each edge. Empty if no edge calls back.
-pub struct Counts(Vec<u16>);
+pub struct Counts(pub Vec<u16>);
 
 impl Counts {
     pub fn new() -> Result<Self, Error> {

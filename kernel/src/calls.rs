@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::Setting;
-use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream};
+use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream, bell};
 use abi::hardening::Finding;
 use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
 use abi::plan::{Compartment, NONE};
@@ -13,7 +13,8 @@ use crate::memory::{self, borrow, borrow_mut, change_app_range};
 use crate::platform::{CallFrame, Exit, Machine, Platform};
 use crate::report::Text;
 use crate::{
-    code, events, faults, hardening, objects, peers, plan, report, settings, spaces, threads,
+    checkpoint, code, events, faults, hardening, objects, peers, plan, report, settings, spaces,
+    threads,
 };
 
 /// The longest text that a compartment may log or panic with.
@@ -59,6 +60,7 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::NewSpace | Call::ReleaseSpace | Call::CreateThreadIn => Rights::SUPERVISE,
         Call::CopySpace | Call::Show | Call::NewObject | Call::CopyObject => Rights::SUPERVISE,
         Call::DiscardObject | Call::FreezeObject | Call::ReleaseObject => Rights::SUPERVISE,
+        Call::Checkpoint => Rights::SUPERVISE,
         Call::ConsoleRead | Call::ConsoleWrite => Rights::CONSOLE,
         Call::Entropy => Rights::ENTROPY,
         Call::Folder => Rights::HOST_FILES,
@@ -157,7 +159,20 @@ fn dispatch(
         Call::Switch if a == threads::current() as u64 && b == 0 => 0,
         Call::Switch => return threads::switch(caller, frame, a, b != 0).map(Outcome::Leave),
         Call::Callback => done(threads::with_callbacks(|it| it.count(caller, a, b != 0))?),
-        Call::Wait => events::wait(a, b),
+        Call::Wait => {
+            let bells = events::wait(a, b);
+            // With no supervisor there are no mappings for one to list.
+            if bells & bell::CHECKPOINT != 0 && plan().supervised == 0 {
+                let _ = checkpoint::take(caller, frame, Some(&[]), bells & !bell::TERMINATE);
+            }
+            bells
+        }
+        // The list is read in every space, and the application's memory is not the same in each.
+        Call::Checkpoint if b != 0 && !caller.heap.contains(a) => return Err(Error::Denied),
+        Call::Checkpoint => {
+            let areas = (a != 0).then(|| borrow(caller, a, b)).transpose()?;
+            done(checkpoint::take(caller, frame, areas, true.into())?)
+        }
         Call::Announce => {
             peers::announce(a);
             0

@@ -17,7 +17,7 @@ fn of(owner: &Compartment) -> Option<&'static Hardened> {
     plan().hardened.iter().find(|hardened| hardened.compartment == owner.index)
 }
 
-fn shadowed() -> impl Iterator<Item = &'static Hardened> {
+pub fn shadowed() -> impl Iterator<Item = &'static Hardened> {
     plan().hardened.iter().filter(|hardened| hardened.shadow.offset != 0)
 }
 
@@ -26,7 +26,7 @@ pub fn unsafe_stacks(owner: &Compartment) -> Option<&'static Stacks> {
 }
 
 /// The pages of shadow for a region, which starts on a boundary that gives it pages of its own.
-fn pages(shadow: Shadow, region: Range<u64>) -> Range<u64> {
+pub fn pages(shadow: Shadow, region: Range<u64>) -> Range<u64> {
     shadow.of(region.start) / PAGE_BYTES * PAGE_BYTES
         ..shadow.of(region.end).next_multiple_of(PAGE_BYTES)
 }

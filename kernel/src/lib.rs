@@ -11,6 +11,7 @@ extern crate alloc;
 mod callbacks;
 mod calls;
 mod chain;
+mod checkpoint;
 mod clock;
 mod code;
 mod context;
@@ -38,7 +39,7 @@ use alloc::vec::Vec;
 
 use abi::boot;
 use abi::call::Stream;
-use abi::plan::{Compartment, Plan};
+use abi::plan::{Compartment, Plan, Secret};
 
 use platform::{Machine, Platform};
 
@@ -71,7 +72,10 @@ fn start(settings: &'static [u8]) -> ! {
             format_args!("caisson: warning: this image was built with {}", warning.as_str()),
         );
     }
-    let first = threads::start();
+    let first = match settings::get(boot::Setting::Restore, 0) {
+        Some(_) => checkpoint::restore(),
+        None => threads::start(),
+    };
     report::record(boot::report::READY, clock::now_ns());
     Machine::settle_wall_clock();
     peers::meet();
@@ -84,8 +88,11 @@ fn draw_secrets(wanted: impl Fn(&str) -> bool) {
     let held = |copy: &*mut u64| {
         memory::region_of(*copy as u64).is_some_and(|region| wanted(region.owner.as_str()))
     };
-    let secrets: Vec<_> =
-        plan().secrets.iter().filter(|secret| secret.copies.iter().any(held)).collect();
+    draw_secrets_if(|secret| secret.copies.iter().any(held));
+}
+
+fn draw_secrets_if(wanted: impl Fn(&Secret) -> bool) {
+    let secrets: Vec<_> = plan().secrets.iter().filter(|secret| wanted(secret)).collect();
     let mut values = alloc::vec![0u64; secrets.len()];
     Machine::entropy(zerocopy::IntoBytes::as_mut_bytes(&mut values[..]));
     let copies =

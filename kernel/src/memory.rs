@@ -130,7 +130,7 @@ pub fn common_heap_bytes() -> u64 {
     HEAP_BYTES.lock().iter().sum()
 }
 
-fn open_heap(owner: &Compartment) -> Range<u64> {
+pub fn open_heap(owner: &Compartment) -> Range<u64> {
     owner.heap.start..owner.heap.start + with_heap_bytes(owner, |bytes| *bytes)
 }
 

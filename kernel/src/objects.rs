@@ -1,5 +1,7 @@
 //! Memory objects: pages that belong to no space, and the rule that none is both shared and code.
 
+pub mod checkpoint;
+
 use core::ops::Range;
 
 use abi::call::{Error, Protection, View};

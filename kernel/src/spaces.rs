@@ -1,5 +1,7 @@
 //! Address spaces: one for each process, alike in all but the application's memory.
 
+pub mod checkpoint;
+
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;

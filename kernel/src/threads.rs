@@ -1,5 +1,7 @@
 //! Threads: the registers that they are suspended with, and the application's traps.
 
+pub mod checkpoint;
+
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::Relaxed;
 

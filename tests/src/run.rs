@@ -61,6 +61,12 @@ impl Run {
         Self::shipped("binary", platform).options([OsStr::new("--binary"), program.as_ref()])
     }
 
+    /// Resumes a checkpoint.
+    pub fn restore(file: &Path) -> Self {
+        let run = Self { selection: Vec::new(), ..Self::shipped("", Platform::Linux) };
+        run.options([OsStr::new("--restore"), file.as_ref()])
+    }
+
     /// Moves the run to the `xen` platform, nested in QEMU even on a Xen host. It is not a
     /// [`Platform`], as each run first boots a dom0.
     pub fn on_xen(mut self) -> Self {

@@ -30,6 +30,10 @@ enum Verb {
     Build(verbs::build::Arguments),
     /// Build an image if needed, and run it
     Run(Box<verbs::run::Arguments>),
+    /// Write a running system to a file
+    Checkpoint(verbs::checkpoint::Arguments),
+    /// Resume the system in a checkpoint
+    Restore(Box<verbs::restore::Arguments>),
     /// Validate a profile and print its layout, without compiling
     Check(verbs::check::Arguments),
     /// Derive compartments from specifications, and print them as a profile
@@ -65,6 +69,8 @@ fn main() -> ExitCode {
     let status = match verb {
         Verb::Build(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Run(arguments) => arguments.execute(setup),
+        Verb::Checkpoint(arguments) => arguments.execute().map(|()| 0),
+        Verb::Restore(arguments) => arguments.execute(setup),
         Verb::Check(arguments) => arguments.execute().map(|()| 0),
         Verb::Plan(arguments) => arguments.execute().map(|()| 0),
         Verb::Audit(arguments) => arguments.execute(setup).map(|()| 0),

@@ -16,6 +16,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn platform(&self) -> Option<Platform> {
+        self.platform
+    }
+
     pub fn load(&self) -> Result<Profile, profile::Error> {
         self.load_with(&[])
     }

@@ -11,6 +11,7 @@
 //! | Requests | COM2, inwards | SIGTERM |
 //! | Frames | virtio-net | [`TAP_FD`] |
 //! | Host folders | A virtio-9p device each, in the order of their PCI addresses | From [`FIRST_FOLDER_FD`] on |
+//! | [Checkpoints](crate::checkpoint) | A second virtio console | [`Setting::Channel`] |
 //! | Other VMs | An `ivshmem-doorbell` each, in the order of their PCI addresses | From [`Setting::Links`] on |
 
 use crate::numbered;

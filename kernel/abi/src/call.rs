@@ -52,6 +52,7 @@ numbered! {
         ReleaseObject,
         Show,
         Tls,
+        Checkpoint,
     }
 }
 
@@ -115,6 +116,8 @@ pub mod bell {
     pub const RESTARTED: u64 = 1 << 3;
     /// Another VM has left something in a ring, or has come or gone.
     pub const PEER: u64 = 1 << 4;
+    /// The host asks for a checkpoint.
+    pub const CHECKPOINT: u64 = 1 << 5;
 }
 
 numbered! {

@@ -92,6 +92,37 @@ pub trait Spaces {
     ) -> Result<(), Error>;
 }
 
+/// The channel to the launcher that [`abi::checkpoint`] describes, and which pages are worth sending.
+/// A machine that has none is never asked for a checkpoint.
+pub trait Checkpoints {
+    /// Waits until the host has all of `bytes`.
+    fn send(_bytes: &[u8]) -> Result<(), Error> {
+        Err(Error::Absent)
+    }
+
+    /// Waits for at least one byte.
+    fn receive(_room: &mut [u8]) -> Result<usize, Error> {
+        Err(Error::Absent)
+    }
+
+    /// Shows `visit` every page of a mapping in the current space that has been written since it was
+    /// mapped, and perhaps others. It does not touch a long reservation.
+    fn each_written(
+        _range: Range<u64>,
+        _visit: &mut dyn FnMut(u64) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        Err(Error::Absent)
+    }
+
+    /// The first page of an object, from `offset` on, that may have been written.
+    fn next_in_object(_object: usize, _offset: u64) -> Result<Option<u64>, Error> {
+        Err(Error::Absent)
+    }
+}
+
+#[cfg(feature = "xen")]
+impl Checkpoints for Machine {}
+
 /// A kind of machine. Ranges are page-aligned, and the caller has checked whose they are.
 pub trait Platform {
     /// The public page, at an address where the monitor can write it.

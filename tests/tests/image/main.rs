@@ -4,6 +4,7 @@ mod audit;
 mod backtraces;
 mod basics;
 mod building;
+mod checkpoints;
 mod clocks;
 mod conditions;
 mod connections;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -12,6 +12,7 @@ use launch::{Accelerator, Injection, Options, Outcome};
 use profile::{Address, Mount, Platform, Port, Profile, limits};
 
 use super::build;
+use super::restore::Changes;
 use crate::binary;
 use crate::failure::Failure;
 use crate::host::{self, Need};
@@ -57,6 +58,15 @@ pub struct Arguments {
     /// Write JSON that says who ended the run and why
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
+    /// A name by which `checkpoint` finds this run
+    #[arg(long, value_parser = launch::check_run_name)]
+    name: Option<String>,
+    /// Resume the system in this checkpoint, as `restore` does
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = [
+        "profile", "overrides", "binary", "env", "gdb", "stats", "injections", "arguments"
+    ])]
+    restore: Option<PathBuf>,
     /// Wait for a debugger
     #[arg(long)]
     gdb: bool,
@@ -77,18 +87,24 @@ pub struct Arguments {
 impl Arguments {
     /// Gives the run's exit status.
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
-        let options = self.prepare(setup).inspect_err(|failure| self.record(failure))?;
-        Ok(launch::run(&options)?.status)
-    }
-
-    /// Writes `--result` for a run that never began, so that an earlier run's is not believed.
-    fn record(&self, failure: &Failure) {
-        let outcome = Outcome::not_launched(failure.status(), failure.to_string());
-        if let Some(Err(error)) = self.result.as_deref().map(|path| outcome.write(path))
-            && error.to_string() != failure.to_string()
-        {
-            diagnostic(format_args!("warning: {error}"));
+        if let Some(file) = &self.restore {
+            let changes = Changes {
+                platform: self.selection.platform(),
+                ports: self.ports,
+                tap: self.tap,
+                ip: self.ip,
+                mounts: self.mounts,
+                memory: self.memory,
+                timeout: self.timeout,
+                accel: self.accel,
+                result: self.result,
+                name: self.name,
+                trace: self.trace,
+            };
+            return changes.restore(file, setup);
         }
+        let options = self.prepare(setup).inspect_err(|it| record(self.result.as_deref(), it))?;
+        Ok(launch::run(&options)?.status)
     }
 
     /// Builds the images, once all that is quick to check has passed.
@@ -121,6 +137,7 @@ impl Arguments {
             timeout: self.timeout,
             accelerator: self.accel,
             result: self.result.clone(),
+            name: self.name.clone(),
             gdb: self.gdb,
             trace: self.trace,
             stats: self.stats,
@@ -167,6 +184,16 @@ impl Arguments {
             return Err(format!("more mounts than the limit of {}", limits::MAX_MOUNTS));
         }
         Ok(())
+    }
+}
+
+/// Writes `--result` for a run that never began, so that an earlier run's is not believed.
+pub(super) fn record(result: Option<&Path>, failure: &Failure) {
+    let outcome = Outcome::not_launched(failure.status(), failure.to_string());
+    if let Some(Err(error)) = result.map(|path| outcome.write(path))
+        && error.to_string() != failure.to_string()
+    {
+        diagnostic(format_args!("warning: {error}"));
     }
 }
 

@@ -21,6 +21,11 @@ impl Space {
     /// The address space that exists at boot.
     pub const INITIAL: Self = Self(0);
 
+    /// No two live spaces have the same.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+
     /// A copy of this space, whose private pages are copied as either side writes them.
     pub fn fork(self) -> Result<Self, Error> {
         call(Call::NewSpace, [self.0, 1]).map(|number| Self(number as u64))

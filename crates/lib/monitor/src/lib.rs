@@ -6,6 +6,7 @@
 #![no_std]
 
 pub mod app;
+pub mod checkpoint;
 pub mod device;
 pub mod finding;
 pub mod folder;

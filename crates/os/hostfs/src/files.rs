@@ -25,8 +25,7 @@ impl Store {
             }
             _ => {}
         }
-        self.nodes.get_mut(node)?.holds += 1;
-        Ok(())
+        self.nodes.hold(node)
     }
 
     pub fn release(&mut self, node: Node) -> Result<(), Error> {
@@ -37,13 +36,14 @@ impl Store {
             for handle in core::mem::take(&mut entry.handles).all() {
                 result = result.and(self.host.close(handle));
             }
+            self.nodes.note_released(node);
         }
         result
     }
 
     /// A new handle, which the caller keeps.
     pub fn open(&mut self, node: Node, access: Access) -> Result<Handle, Error> {
-        let entry = self.nodes.get(node)?;
+        let entry = self.nodes.reachable(node)?;
         match entry.handles.all().next() {
             _ if entry.status.is_special => Err(Error::Denied),
             _ if entry.kind() == Kind::Symlink => Err(Error::Loop),
@@ -70,7 +70,7 @@ impl Store {
     }
 
     pub fn opened(&self, node: Node, access: Access) -> Result<Handle, Error> {
-        self.nodes.get(node)?.handles.get(access).ok_or(Error::BadHandle)
+        self.nodes.reachable(node)?.handles.get(access).ok_or(Error::BadHandle)
     }
 
     pub fn read(&mut self, file: Node, mut offset: u64, data: &mut Sink) -> Result<(), Error> {

@@ -18,6 +18,7 @@ mod locks;
 mod names;
 mod ninep;
 mod nodes;
+mod restore;
 mod store;
 
 use filesystem::{
@@ -39,6 +40,9 @@ fn with<T>(
 ) -> Result<T, Error> {
     let mut store = STORE.lock();
     let store = store.get_or_insert_with(Store::new);
+    if store.restores != monitor::checkpoint::restores() {
+        store.reconnect();
+    }
     for &node in nodes {
         store.nodes.get(node).ok().filter(|entry| entry.owner == caller).ok_or(Error::Stale)?;
     }

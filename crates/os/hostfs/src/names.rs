@@ -159,8 +159,8 @@ impl Store {
         let mode = mode & NEW_MODE_BITS;
         let handle = self.at(directory, |this, found| this.host.create(found, name, mode))?;
         let (node, _) = self.note(directory, name, handle)?;
+        self.nodes.hold(node)?;
         let entry = self.nodes.get_mut(node)?;
-        entry.holds += 1;
         let unused = entry.handles.get(Access::Both);
         entry.handles.set(Access::Both, handle);
         unused.into_iter().for_each(|unused| self.discard(unused));
@@ -218,6 +218,7 @@ impl Store {
                 Err(Error::IsDirectory) => this.host.remove(found, name, true),
                 result => result,
             }?;
+            this.nodes.note_unlinked(directory, name);
             removed.map_or(Ok(()), |status| this.after_removal(directory, status))
         })
     }
@@ -229,6 +230,7 @@ impl Store {
             this.at(to.0, |this, new| {
                 let replaced = this.before_removal(new, to.1);
                 this.host.rename((old, from.1), (new, to.1))?;
+                this.nodes.note_unlinked(to.0, to.1);
                 let Some(moved) = this.follow((to.0, new), to.1) else { return Ok(()) };
                 let replaced = replaced.filter(|it| it.metadata.inode != moved.metadata.inode);
                 replaced.map_or(Ok(()), |status| this.after_removal(to.0, status))

@@ -5,10 +5,10 @@
 
 use alloc::vec::Vec;
 
-use filesystem::{Error, Kind, Node};
+use filesystem::{Error, Kind, Lock, LockFamily, Node};
 use foldhash::fast::FixedState;
 use gates::Caller;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::host::{Access, Handle, Status};
 
@@ -26,6 +26,8 @@ pub struct Handles {
     pub marker: Option<Handle>,
     /// Which of the open ones has all the guest's locks, as those of two would be in each other's way.
     pub locker: Option<Handle>,
+    /// What it has locked, to be taken again after a restore. Those of one family do not overlap.
+    pub locks: Vec<(LockFamily, Lock)>,
 }
 
 impl Handles {
@@ -36,6 +38,11 @@ impl Handles {
 
     pub fn set(&mut self, access: Access, handle: Handle) {
         self.opened[access as usize] = Some(handle);
+    }
+
+    pub fn each_opened(&self) -> impl Iterator<Item = (Access, Handle)> + use<> {
+        let accesses = [Access::Read, Access::Write, Access::Both, Access::Append];
+        accesses.map(|access| Some((access, self.opened[access as usize]?))).into_iter().flatten()
     }
 
     /// The open ones come first.
@@ -61,6 +68,10 @@ pub struct Entry {
     pub is_orphan: bool,
     /// Of an orphan that has been cut short: where the old contents that the host still has end.
     pub uncut_bytes: u64,
+    /// The guest removed `name` while it held the file, so what has that name now is another.
+    pub is_unlinked: bool,
+    /// It was held at a checkpoint, and a restore could not open it again.
+    pub is_lost: bool,
     children: u64,
     seen_at: u64,
 }
@@ -87,6 +98,7 @@ impl Entry {
 pub struct Nodes {
     entries: HashMap<u64, Entry, FixedState>,
     identities: HashMap<Identity, Node, FixedState>,
+    held: HashSet<Node, FixedState>,
     /// Counts sightings. A node's number is the time of its first, and so is never used again.
     clock: u64,
     kept_by_last_sweep: usize,
@@ -99,6 +111,42 @@ impl Nodes {
 
     pub fn get_mut(&mut self, node: Node) -> Result<&mut Entry, Error> {
         self.entries.get_mut(&node.0).ok_or(Error::Stale)
+    }
+
+    pub fn reachable(&self, node: Node) -> Result<&Entry, Error> {
+        self.get(node).ok().filter(|entry| !entry.is_lost).ok_or(Error::Stale)
+    }
+
+    pub fn hold(&mut self, node: Node) -> Result<(), Error> {
+        self.get_mut(node)?.holds += 1;
+        // Failing here would leak the host's handle, and all that is at stake is `is_unlinked`.
+        if self.held.try_reserve(1).is_ok() {
+            self.held.insert(node);
+        }
+        Ok(())
+    }
+
+    /// For a node that is no longer held.
+    pub fn note_released(&mut self, node: Node) {
+        self.held.remove(&node);
+    }
+
+    pub fn note_unlinked(&mut self, directory: Node, name: &[u8]) {
+        for node in &self.held {
+            if let Some(entry) = self.entries.get_mut(&node.0) {
+                entry.is_unlinked |= entry.parent == Some(directory) && entry.name == name;
+            }
+        }
+    }
+
+    /// The roots, the held nodes and the directories above others.
+    pub fn needed(&self) -> impl Iterator<Item = Node> {
+        let is_needed = |it: &Entry| it.holds != 0 || it.children != 0 || it.parent.is_none();
+        self.entries.iter().filter(move |(_, entry)| is_needed(entry)).map(|(&at, _)| Node(at))
+    }
+
+    pub fn forget_identities(&mut self) {
+        self.identities.clear();
     }
 
     pub fn root(&mut self, owner: Caller, root: Handle, status: Status) -> Result<Node, Error> {
@@ -128,7 +176,7 @@ impl Nodes {
             None => self.insert(owner, root, status)?,
         };
         let entry = self.get_mut(node)?;
-        (entry.status, entry.seen_at) = (status, now);
+        (entry.status, entry.seen_at, entry.is_unlinked) = (status, now, false);
         let former_name = core::mem::replace(&mut entry.name, copy);
         if let Some(former) = entry.parent.replace(parent) {
             if former != parent || former_name != name {
@@ -205,6 +253,8 @@ impl Nodes {
             handles: Handles::default(),
             is_orphan: false,
             uncut_bytes: 0,
+            is_unlinked: false,
+            is_lost: false,
             children: 0,
             seen_at: self.clock,
         };

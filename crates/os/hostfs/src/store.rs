@@ -14,16 +14,22 @@ use crate::nodes::Nodes;
 pub struct Store {
     pub host: Box<dyn Host>,
     pub nodes: Nodes,
-    roots: [Option<Handle>; MAX_FOLDERS],
+    pub roots: [Option<Handle>; MAX_FOLDERS],
+    /// How often the system had been restored when `host` was reached.
+    pub restores: u64,
 }
 
 impl Store {
     pub fn new() -> Self {
-        let host: Box<dyn Host> = match Direct::connect() {
+        let (host, restores) = (Self::connect(), monitor::checkpoint::restores());
+        Self { host, nodes: Nodes::default(), roots: [None; MAX_FOLDERS], restores }
+    }
+
+    pub fn connect() -> Box<dyn Host> {
+        match Direct::connect() {
             Some(direct) => Box::new(direct),
             None => Box::new(NineP::default()),
-        };
-        Self { host, nodes: Nodes::default(), roots: [None; MAX_FOLDERS] }
+        }
     }
 
     pub fn root(&mut self, caller: Caller, folder: u32) -> Result<Node, Error> {
@@ -42,7 +48,7 @@ impl Store {
     /// Finds a node by its path. That starts at the root each time, so a directory that the host
     /// has moved out of the folder leads nowhere. The caller closes the handle.
     pub fn locate(&mut self, node: Node) -> Result<Handle, Error> {
-        let entry = self.nodes.get(node)?;
+        let entry = self.nodes.reachable(node)?;
         let found = match self.host.find(entry.root, &self.nodes.path(node)?) {
             Err(Error::NotDirectory) => Err(Error::NotFound),
             found => found,

@@ -38,6 +38,7 @@ mod options;
 mod ports;
 mod queue;
 mod reader;
+mod restore;
 mod secret;
 mod service;
 mod settings;

@@ -55,6 +55,14 @@ impl<D: Device> Link<D> {
         }
     }
 
+    pub fn forget_neighbors(&mut self) {
+        self.neighbors = Neighbors::new();
+    }
+
+    pub fn hardware(&self) -> EthernetAddress {
+        self.hardware
+    }
+
     fn own_address(&self) -> Option<Ipv4Addr> {
         self.addresses.map(|addresses| addresses.own.address())
     }

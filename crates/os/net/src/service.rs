@@ -1,5 +1,8 @@
 //! The one stack of an image, and the thread that runs it.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 use gates::Sink;
 use monitor::Setting;
 use sched::Bells;
@@ -21,6 +24,9 @@ const ASSUMED_MEMORY_BYTES: u64 = 256 << 20;
 const START_RETRY_NS: u64 = crate::clock::SECOND_NS;
 
 static STACK: Mutex<Option<Stack<Driver>>> = Mutex::new(None);
+
+/// How often the system had been restored when the stack last looked.
+static RESTORES: AtomicU64 = AtomicU64::new(0);
 
 /// Runs a gate's body, and wakes the service thread if that leaves it work.
 #[inline]
@@ -68,13 +74,28 @@ pub fn serve() -> ! {
 #[inline]
 fn started(slot: &mut Option<Stack<Driver>>) -> Result<&mut Stack<Driver>, NetError> {
     match slot {
-        Some(stack) => Ok(stack),
+        Some(stack) => {
+            if RESTORES.load(Relaxed) != monitor::checkpoint::restores() {
+                resume(stack)?;
+            }
+            Ok(stack)
+        }
         None => Ok(slot.insert(start()?)),
     }
 }
 
 #[cold]
-fn start() -> Result<Stack<Driver>, NetError> {
+fn resume(stack: &mut Stack<Driver>) -> Result<(), NetError> {
+    let seed = seed()?;
+    stack.set_time(monitor::now_ns());
+    let has_device = netdev::ethernet_address()?.is_some();
+    stack.move_to_new_link(if has_device { addressing() } else { Addressing::None }, seed);
+    stack.link.device.wake();
+    RESTORES.store(monitor::checkpoint::restores(), Relaxed);
+    Ok(())
+}
+
+fn seed() -> Result<Seed, NetError> {
     let mut seed = Seed::default();
     let mut sink = Sink::new(seed.as_mut_bytes());
     if random::fill(&mut sink).is_err() || sink.room() > 0 {
@@ -82,6 +103,13 @@ fn start() -> Result<Stack<Driver>, NetError> {
         monitor::log(format_args!("the network is down: there is no entropy"));
         return Err(NetError::NetworkUnreachable);
     }
+    Ok(seed)
+}
+
+#[cold]
+fn start() -> Result<Stack<Driver>, NetError> {
+    let seed = seed()?;
+    RESTORES.store(monitor::checkpoint::restores(), Relaxed);
     let hardware =
         netdev::ethernet_address()?.map(EthernetAddress).filter(EthernetAddress::is_unicast);
     let addressing = if hardware.is_some() { addressing() } else { Addressing::None };

@@ -61,7 +61,7 @@ pub(crate) struct Stack<D> {
     pub early: Early,
     /// Whether a gate has left packets in the link, or other work that belongs to no socket.
     pub link_is_dirty: bool,
-    dhcp: Option<Dhcp>,
+    pub dhcp: Option<Dhcp>,
     turn_requested: bool,
     /// Sockets that the last turn left for the next, which its deadline provides for.
     left_dirty: usize,
@@ -79,14 +79,7 @@ impl<D: Device> Stack<D> {
     ) -> Result<Self, NetError> {
         let (keyed, mut numbers) = secret::split(seed);
         let mut link = Link::new(device, hardware);
-        let mut dhcp = None;
-        match addressing {
-            Addressing::None => {}
-            Addressing::Fixed(addresses) => link.addresses = Some(addresses),
-            Addressing::Dhcp { gateway, dns } => {
-                dhcp = Some(Dhcp::new(&mut link.device, hardware, numbers.draw(), gateway, dns))
-            }
-        }
+        let dhcp = take_addresses(&mut link, addressing, &mut numbers);
         Ok(Self {
             link,
             table: Table::new(),
@@ -293,6 +286,18 @@ impl<D: Device> Stack<D> {
         }
         counts
     }
+}
+
+/// Gives the link its addresses, or returns the client that will.
+pub(crate) fn take_addresses<D: Device>(
+    link: &mut Link<D>,
+    addressing: Addressing,
+    numbers: &mut Numbers,
+) -> Option<Dhcp> {
+    let hardware = link.hardware();
+    link.addresses = if let Addressing::Fixed(fixed) = addressing { Some(fixed) } else { None };
+    let Addressing::Dhcp { gateway, dns } = addressing else { return None };
+    Some(Dhcp::new(&mut link.device, hardware, numbers.draw(), gateway, dns))
 }
 
 /// The header of a whole, undamaged packet. Fragments are not reassembled.

@@ -62,6 +62,7 @@ pub(crate) struct Driver<Q> {
     backlog: List,
     stocked: usize,
     in_flight: usize,
+    restores: u64,
 }
 
 impl<Q: Queues> Driver<Q> {
@@ -74,6 +75,20 @@ impl<Q: Queues> Driver<Q> {
             backlog: List::EMPTY,
             stocked: 0,
             in_flight: 0,
+            restores: 0,
+        }
+    }
+
+    /// After a restore the device is a new one, so every buffer that is not lent is free.
+    pub fn note_restores(&mut self, restores: u64) {
+        if core::mem::replace(&mut self.restores, restores) == restores {
+            return;
+        }
+        (self.free.length, self.backlog.length, self.stocked, self.in_flight) = (0, 0, 0, 0);
+        for index in 0..self.untouched {
+            if !self.lent[index] {
+                self.release(Descriptor { index: index as u32, length: 0 });
+            }
         }
     }
 
@@ -293,6 +308,19 @@ mod tests {
         driver.queues.stalled = false;
         assert!(!driver.has_unsent());
         assert!(driver.queues.sent.iter().copied().eq(0..300));
+    }
+
+    #[test]
+    fn a_new_device_is_stocked_with_all_but_what_is_lent() {
+        let mut driver = Driver::new(Wire::default());
+        let lent = driver.transmit(Packets::new(), 1).pop().unwrap();
+        for restores in 1..10 {
+            driver.queues = Wire::default();
+            driver.note_restores(restores);
+            driver.receive(Packets::new());
+            assert_eq!(driver.queues.stock.len(), RECEIVE_STOCK);
+            assert!(driver.queues.stock.iter().all(|it| it.index as usize != lent.index()));
+        }
     }
 
     #[test]

@@ -10,9 +10,15 @@ mod driver;
 
 use driver::{Driver, Monitor};
 use gates::{Fault, Packets, gate};
-use spin::Mutex;
+use spin::{Mutex, MutexGuard};
 
 static DRIVER: Mutex<Driver<Monitor>> = Mutex::new(Driver::new(Monitor));
+
+fn driver() -> MutexGuard<'static, Driver<Monitor>> {
+    let mut driver = DRIVER.lock();
+    driver.note_restores(monitor::checkpoint::restores());
+    driver
+}
 
 /// The device's Ethernet address, or `None` if there is no device.
 #[gate]
@@ -24,18 +30,18 @@ pub fn ethernet_address() -> Result<Option<[u8; 6]>, Fault> {
 /// device, again after a full batch, and whenever `NET_DEVICE` rings.
 #[gate]
 pub fn receive(spent: Packets) -> Result<Packets, Fault> {
-    Ok(DRIVER.lock().receive(spent))
+    Ok(driver().receive(spent))
 }
 
 /// Sends `frames` in order, and returns up to `blanks` empty buffers. There are none while the
 /// device is behind; `NET_DEVICE` then rings when it has made progress.
 #[gate]
 pub fn transmit(frames: Packets, blanks: usize) -> Result<Packets, Fault> {
-    Ok(DRIVER.lock().transmit(frames, blanks))
+    Ok(driver().transmit(frames, blanks))
 }
 
 /// Whether the device has yet to send a frame that it was given.
 #[gate]
 pub fn has_unsent() -> Result<bool, Fault> {
-    Ok(DRIVER.lock().has_unsent())
+    Ok(driver().has_unsent())
 }

@@ -63,7 +63,8 @@ pub fn listen_to_network() {
 pub fn run(first: &Process, input: &Watchers) -> ! {
     THREAD.store(monitor::thread::current(), Relaxed);
     loop {
-        let mut bells = Bells::TERMINATE | Bells::CONSOLE_INPUT | Bells::RESTARTED;
+        let mut bells =
+            Bells::TERMINATE | Bells::CONSOLE_INPUT | Bells::RESTARTED | Bells::CHECKPOINT;
         HEARS_NETWORK.store(has_unhearing_sleepers(), Relaxed);
         if has_unhearing_sleepers() {
             bells |= Bells::NET_READY;
@@ -72,6 +73,9 @@ pub fn run(first: &Process, input: &Watchers) -> ! {
         DEADLINE_NS.store(deadline_ns, Relaxed);
         // A wait that fails has ended for no reason, as any may.
         let rung = sched::wait(bells, deadline_ns).unwrap_or(Bells::NONE);
+        if rung.contains(Bells::CHECKPOINT) {
+            crate::checkpoint::answer();
+        }
         recovery::catch_up();
         if rung.contains(Bells::NET_READY) {
             network::expect_events();

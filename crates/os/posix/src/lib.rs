@@ -14,6 +14,7 @@ extern crate std;
 
 mod accounts;
 mod calls;
+mod checkpoint;
 mod clock;
 mod credentials;
 mod errno;

@@ -18,11 +18,19 @@ pub struct Generator {
     stream: Option<ChaCha20Rng>,
     expires_ns: u64,
     bytes_left: usize,
+    restores: u64,
 }
 
 impl Generator {
     pub const fn new() -> Self {
-        Self { stream: None, expires_ns: 0, bytes_left: 0 }
+        Self { stream: None, expires_ns: 0, bytes_left: 0, restores: 0 }
+    }
+
+    /// Every run that starts from one checkpoint has the same stream, so a restore ends its seed.
+    pub fn note_restores(&mut self, restores: u64) {
+        if core::mem::replace(&mut self.restores, restores) != restores {
+            self.expires_ns = 0;
+        }
     }
 
     pub fn fill(
@@ -99,6 +107,16 @@ mod tests {
         assert_eq!(seeds, 1);
         assert_ne!(first, later, "a repeated seed repeated the output");
         assert_eq!(draw(&mut generator, SEED_LIFE_BYTES, SEED_LIFE_NS).1, 1);
+    }
+
+    #[test]
+    fn a_restore_takes_one_fresh_seed() {
+        let mut generator = Generator::new();
+        let seeds = [0, 0, 1, 1].map(|restores| {
+            generator.note_restores(restores);
+            draw(&mut generator, 8, 0).1
+        });
+        assert_eq!(seeds, [1, 0, 1, 0]);
     }
 
     #[test]

@@ -40,7 +40,8 @@ static GENERATOR: Mutex<Generator> = Mutex::new(Generator::new());
 /// Fills all the room in `bytes`.
 #[gate]
 pub fn fill(bytes: &mut Sink<'_>) -> Result<(), Error> {
-    GENERATOR
-        .lock()
+    let mut generator = GENERATOR.lock();
+    generator.note_restores(monitor::checkpoint::restores());
+    generator
         .fill(bytes, monitor::now_ns(), || monitor::device::entropy().map_err(|_| Error::NoEntropy))
 }

@@ -23,6 +23,8 @@ impl Bells {
     pub const RESTARTED: Self = Self(bell::RESTARTED);
     /// Another VM has left something for the threads that carry calls between VMs.
     pub const PEER: Self = Self(bell::PEER);
+    /// The host asks for a checkpoint.
+    pub const CHECKPOINT: Self = Self(bell::CHECKPOINT);
     /// The network stack has been given work.
     pub const NET_WORK: Self = Self(1 << 8);
     /// A socket's readiness has changed.

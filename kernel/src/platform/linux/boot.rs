@@ -72,6 +72,7 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     settings::keep(settings);
     tap::attach();
     io::start();
+    super::checkpoint::start();
     usage::start();
     if plan().keys != 0 {
         assign_keys();

@@ -70,13 +70,16 @@ pub fn wait(timeout_ns: Option<u64>) {
         tv_nsec: (ns % 1_000_000_000) as i64,
     });
     let timeout = timeout.as_ref().map_or(0, |timeout| &raw const *timeout as u64);
-    let mut ready = [epoll_event { events: 0, data: 0 }; 4 + MAX_VMS];
+    let mut ready = [epoll_event { events: 0, data: 0 }; 5 + MAX_VMS];
     let arguments =
         [EPOLL_FD.load(Relaxed), ready.as_mut_ptr() as u64, ready.len() as u64, timeout];
     // SAFETY: the call reads the timeout and writes at most the array. A tick may cut it short.
     let count = unsafe { host::call(__NR_epoll_pwait2, arguments) }.unwrap_or(0);
     let bells = ready[..count as usize].iter().fold(0, |bells, event| bells | event.data);
     events::ring(bells & !bell::TERMINATE);
+    if bells & bell::CHECKPOINT != 0 {
+        super::checkpoint::hear();
+    }
     if bells & bell::TERMINATE != 0 {
         take_signals();
         events::terminate();

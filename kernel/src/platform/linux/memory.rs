@@ -198,8 +198,13 @@ pub fn unmap(range: Range<u64>) -> Result<(), Error> {
     change(__NR_munmap, range, [0; 3])
 }
 
+/// Whether all processes have the same writable page there.
+pub fn is_shared(address: u64) -> bool {
+    scope(address, READ_WRITE) == Scope::Shared
+}
+
 pub fn discard(range: Range<u64>) -> Result<(), Error> {
-    let shared = scope(range.start, READ_WRITE) == Scope::Shared;
+    let shared = is_shared(range.start);
     change(__NR_madvise, range, [if shared { MADV_REMOVE } else { MADV_DONTNEED }.into(), 0, 0])
 }
 

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod boot;
+mod checkpoint;
 mod doorway;
 mod folders;
 mod host;

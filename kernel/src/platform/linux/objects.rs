@@ -6,7 +6,7 @@ use abi::call::Error;
 use abi::layout::MAX_OBJECTS;
 use linux_raw_sys::errno::EFAULT;
 use linux_raw_sys::general::{
-    __NR_close, __NR_fallocate, __NR_fstat, __NR_ftruncate, __NR_memfd_create, __NR_pread64,
+    __NR_close, __NR_fallocate, __NR_fstat, __NR_ftruncate, __NR_lseek, __NR_memfd_create, __NR_pread64,
     __NR_pwrite64, FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, stat,
 };
 use spin::Mutex;
@@ -14,8 +14,8 @@ use spin::Mutex;
 use super::host;
 
 /// The calls that this module makes beyond those of any image.
-pub const CALLS: [u32; 6] =
-    [__NR_pwrite64, __NR_memfd_create, __NR_ftruncate, __NR_fallocate, __NR_fstat, __NR_close];
+pub const CALLS: [u32; 7] =
+    [__NR_lseek, __NR_pwrite64, __NR_memfd_create, __NR_ftruncate, __NR_fallocate, __NR_fstat, __NR_close];
 
 const SECTOR_BYTES: u64 = 512;
 

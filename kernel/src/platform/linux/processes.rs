@@ -95,7 +95,7 @@ pub fn ids() -> impl Iterator<Item = u64> {
     IDS.iter().map(|id| id.load(Relaxed).into()).filter(|&id| id != 0)
 }
 
-fn id(space: usize) -> u64 {
+pub fn id(space: usize) -> u64 {
     IDS[space].load(Relaxed).into()
 }
 

@@ -3,6 +3,7 @@
 mod apic;
 pub mod board;
 mod calendar;
+mod checkpoint;
 mod clocks;
 mod entropy;
 mod ivshmem;

@@ -86,6 +86,8 @@ fn serve(key: &[u8], value: &[u8]) {
     let number = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
     if key == request::TERMINATE.as_bytes() {
         crate::events::terminate();
+    } else if key == abi::checkpoint::REQUEST.as_bytes() {
+        crate::checkpoint::request();
     } else if key == request::INPUT_END.as_bytes()
         && let Some(total_bytes) = number
     {

@@ -4,11 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 use std::str::FromStr;
 
 use profile::{Address, Mount, MountKind, Network, Platform, Profile};
 use serde::{Deserialize, Serialize};
 
+use super::carried;
 use crate::folders::Folder;
 use crate::options::{Accelerator, Options};
 
@@ -40,6 +42,8 @@ struct Shown {
     host: Bytes,
     guest: String,
     writable: bool,
+    /// Its files are in the checkpoint, and `host` is only where they were.
+    carried: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +59,13 @@ impl Bytes {
         value
             .to_str()
             .map_or_else(|| Self::Other(value.as_bytes().into()), |it| Self::Text(it.into()))
+    }
+
+    fn as_path(&self) -> &Path {
+        match self {
+            Self::Text(text) => text.as_ref(),
+            Self::Other(bytes) => OsStr::from_bytes(bytes).as_ref(),
+        }
     }
 
     fn into_os(self) -> OsString {
@@ -84,6 +95,7 @@ impl Description {
             host: Bytes::of(&folder.path),
             guest: mount.guest.clone(),
             writable: mount.writable,
+            carried: !mount.writable && carried::is_carried(&folder.path, &options.cache),
         });
         let variables = options.environment.iter();
         Self {
@@ -106,22 +118,32 @@ impl Description {
         }
     }
 
-    /// The options, with no `images` yet.
-    pub fn parse(json: &[u8]) -> Result<Options, String> {
+    /// The number and the folder of each mount whose files go in the checkpoint.
+    pub fn carried(&self) -> impl Iterator<Item = (usize, &Path)> {
+        let mounts = self.mounts.iter().enumerate().filter(|(_, mount)| mount.carried);
+        mounts.map(|(number, mount)| (number, mount.host.as_path()))
+    }
+
+    /// The options, with no `images` yet. `cache` has the folders that were carried.
+    pub fn parse(json: &[u8], cache: &Path) -> Result<Options, String> {
         let saved: Self = serde_json::from_slice(json)
             .map_err(|cause| format!("its options are malformed: {cause}"))?;
         let network = saved.network.map(|Addresses { address, gateway, dns }| {
             let address = address.map_or(Ok(Address::Default), |text| parse(&text));
             address.map(|address| Network { address, gateway, dns })
         });
-        let mounts = saved.mounts.into_iter().map(|Shown { host, guest, writable }| Mount {
-            guest,
+        let mounts = saved.mounts.into_iter().enumerate().map(|(number, mount)| Mount {
+            guest: mount.guest,
             kind: MountKind::Host,
-            folder: host.into_os().into(),
-            writable,
+            folder: match mount.carried {
+                true => carried::place(cache, number),
+                false => mount.host.into_os().into(),
+            },
+            writable: mount.writable,
         });
         let variables = saved.environment.into_iter();
         Ok(Options {
+            cache: cache.into(),
             platform: parse(&saved.platform)?,
             accelerator: saved.emulated.then_some(Accelerator::Tcg),
             memory_bytes: saved.memory_bytes,

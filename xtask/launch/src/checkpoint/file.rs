@@ -25,6 +25,8 @@ pub(super) enum Part {
     Description = 1,
     Image = 2,
     State = 3,
+    /// See [`super::carried`]. It may be absent.
+    Folders = 4,
 }
 
 pub(super) struct Writer<W> {
@@ -157,15 +159,16 @@ impl Contents {
 }
 
 fn blocks(body: &[u8]) -> Option<Vec<Block>> {
-    const PARTS: [Part; 3] = [Part::Description, Part::Image, Part::State];
+    const NEEDED: [Part; 3] = [Part::Description, Part::Image, Part::State];
     let (mut blocks, mut offset) = (Vec::new(), HEADER_BYTES);
     while offset < body.len() {
         let [part, bytes, packed_bytes] = [0, 4, 8].map(|field| word(body, offset + field));
-        let part = PARTS.into_iter().find(|&known| part == Some(known as u32))?;
+        let mut known = NEEDED.into_iter().chain([Part::Folders]);
+        let part = known.find(|&known| part == Some(known as u32))?;
         let start = offset + 3 * size_of::<u32>();
         offset = start + packed_bytes? as usize;
         blocks.push(Block { part, bytes: bytes? as usize, packed: start..offset });
     }
     let has = |part| blocks.iter().any(|block| block.part == part);
-    (offset == body.len() && PARTS.into_iter().all(has)).then_some(blocks)
+    (offset == body.len() && NEEDED.into_iter().all(has)).then_some(blocks)
 }

@@ -1,5 +1,6 @@
 //! Checkpoints: the file, the socket on which a run is asked for one, and the talk with the monitor.
 
+mod carried;
 mod client;
 mod control;
 mod description;
@@ -16,6 +17,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use tempfile::TempDir;
 
 pub use self::client::{Stored, store};
 pub use self::control::{Choice, check_name};
@@ -29,9 +31,15 @@ use crate::options::Options;
 /// A checkpoint that has been read and checked.
 pub struct Checkpoint {
     options: Options,
-    /// In memory. `options` names it by its descriptor.
-    image: File,
+    files: Files,
     contents: Contents,
+}
+
+/// What the options of a restored run name.
+struct Files {
+    /// In memory, and named by its descriptor.
+    _image: File,
+    _cache: Option<TempDir>,
 }
 
 impl Checkpoint {
@@ -39,7 +47,11 @@ impl Checkpoint {
         let refuse = |cause| Error::Usage(format!("cannot restore {}: {cause}", path.display()));
         let contents = Contents::read(path).map_err(refuse)?;
         let description = contents.whole(Part::Description).map_err(refuse)?;
-        let mut options = Description::parse(&description).map_err(refuse)?;
+        let folders = contents.whole(Part::Folders).map_err(refuse)?;
+        let cache = (!folders.is_empty()).then(|| carried::unpack(&folders)).transpose();
+        let cache = cache.during("unpack the checkpoint's program")?;
+        let place = cache.as_ref().map_or(Path::new("/dev/null"), TempDir::path);
+        let mut options = Description::parse(&description, place).map_err(refuse)?;
         let image = in_memory(&contents.whole(Part::Image).map_err(refuse)?)
             .during("keep the checkpoint's image in memory")?;
         options.images = vec![format!("/proc/self/fd/{}", image.as_raw_fd()).into()];
@@ -49,7 +61,7 @@ impl Checkpoint {
             options.memory_bytes =
                 (state_bytes + options.memory_bytes / 4).next_multiple_of(1 << 20);
         }
-        Ok(Self { options, image, contents })
+        Ok(Self { options, files: Files { _image: image, _cache: cache }, contents })
     }
 
     /// Those of the run that was saved. They hold for as long as the checkpoint does.

@@ -45,7 +45,7 @@ impl Line {
 }
 
 pub(super) struct Monitor {
-    channel: UnixStream,
+    pub channel: UnixStream,
     ready: Receiver<Contact>,
     contact: Option<Contact>,
     awaits_verdict: bool,

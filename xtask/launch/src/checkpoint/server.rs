@@ -11,13 +11,14 @@ use std::time::Duration;
 use abi::call::Rights;
 use abi::checkpoint::{PROTOCOL, Verdict};
 use profile::Platform;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, Shutdown};
 
 use super::description::Description;
 use super::file::{Part, Writer};
 use super::monitor::{Line, Monitor};
-use super::{Checkpoint, control};
+use super::{Checkpoint, Files, carried, control};
 use crate::error::{During, Error};
 use crate::folders::Folder;
 use crate::options::Options;
@@ -26,12 +27,15 @@ use crate::options::Options;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long to wait before trying again to accept, when the launcher is out of descriptors.
 const RETRY: Duration = Duration::from_millis(100);
+/// How long the end of a run waits for all of the guest's processes to have gone.
+const LAST_PROCESS: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 /// Takes requests until it is dropped.
 pub(crate) struct Server {
     listener: UnixListener,
-    /// Keeps the descriptor by which a restored run's options name its image.
-    _image: Option<File>,
+    /// Hangs up when the last of the guest's processes has closed its descriptors.
+    channel: Option<UnixStream>,
+    _files: Option<Files>,
 }
 
 struct Subject {
@@ -50,7 +54,7 @@ impl Server {
     ) -> Result<(Self, Option<Line>), Error> {
         let action = "listen for `caisson checkpoint`";
         let listener = control::listen(options.name.as_deref()).during(action)?;
-        let (image, contents) = saved.map(|saved| (saved.image, saved.contents)).unzip();
+        let (files, contents) = saved.map(|saved| (saved.files, saved.contents)).unzip();
         let (line, mut subject) = match options.platform {
             Platform::Xen => (None, Err("a run on `xen` cannot be checkpointed")),
             _ if options.images.len() > 1 => {
@@ -73,6 +77,8 @@ impl Server {
                 (Some(line), Ok(subject))
             }
         };
+        let channel = subject.as_ref().ok().map(|subject| subject.monitor.channel.try_clone());
+        let channel = channel.transpose().during(action)?;
         let accepting = listener.try_clone().during(action)?;
         let work = move || {
             if let (Ok(subject), Some(contents)) = (&subject, contents) {
@@ -90,12 +96,16 @@ impl Server {
             }
         };
         thread::Builder::new().spawn(work).during(action)?;
-        Ok((Self { listener, _image: image }, line))
+        Ok((Self { listener, channel, _files: files }, line))
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
+        // On `linux` the others end just after the first, and hold its locks until then.
+        if let Some(channel) = &self.channel {
+            let _ = poll(&mut [PollFd::new(channel, PollFlags::empty())], Some(&LAST_PROCESS));
+        }
         let _ = net::shutdown(&self.listener, Shutdown::Both);
     }
 }
@@ -141,6 +151,9 @@ impl Subject {
     fn begin(&self, file: File) -> io::Result<Writer<File>> {
         let mut writer = Writer::new(file, self.protocol)?;
         writer.add(Part::Description, &serde_json::to_vec(&self.description)?)?;
+        if self.description.carried().next().is_some() {
+            writer.add(Part::Folders, &carried::pack(self.description.carried())?)?;
+        }
         let mut image = vec![0; self.image.metadata()?.len() as usize];
         self.image.read_exact_at(&mut image, 0)?;
         writer.add(Part::Image, &image).and(Ok(writer))

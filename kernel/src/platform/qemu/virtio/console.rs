@@ -3,6 +3,8 @@
 //! The host sends input only into posted buffers, and a write returns once the host has all of
 //! it. So neither direction loses a byte, and nothing is left to flush at the end of a run.
 
+pub mod checkpoint;
+
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -61,12 +63,17 @@ static CONSOLE: Once<Mutex<Console>> = Once::new();
 static INPUT_END_BYTES: AtomicU64 = AtomicU64::new(u64::MAX);
 
 pub fn init() {
+    if let Some(console) = open(0, vector::CONSOLE_INPUT) {
+        CONSOLE.call_once(|| Mutex::new(console));
+    }
+}
+
+/// Opens the `n`th console, whose input raises `input_vector`.
+fn open(n: usize, input_vector: u8) -> Option<Console> {
     let required = F::from_bits_retain(console::F::MULTIPORT.bits());
-    let vectors = [vector::CONSOLE_INPUT, vector::WAKE];
+    let vectors = [input_vector, vector::WAKE];
     let (input_message, wake_message) = (Some(0), Some(1));
-    let Some(transport) = Transport::open(Id::Console, required, F::empty(), &vectors) else {
-        return;
-    };
+    let transport = Transport::open_nth(Id::Console, n, required, F::empty(), &vectors)?;
     let pages = || core::array::from_fn(|_| DmaPage::new());
     let mut control = ControlChannel {
         incoming: transport.queue(CONTROL_IN_QUEUE, CONTROL_SLOTS, wake_message),
@@ -84,13 +91,13 @@ pub fn init() {
     (0..CONTROL_SLOTS).for_each(|slot| control.post(slot));
     control.incoming.publish();
     control.send(Message::DeviceReady);
-    if control.port_exists {
+    control.port_exists.then(|| {
         control.send(Message::PortReady);
         control.send(Message::PortOpen);
         (0..PAGES as u16).for_each(|slot| input.post(slot));
         input.queue.publish();
-        CONSOLE.call_once(|| Mutex::new(Console { control, input, output, output_pages: pages() }));
-    }
+        Console { control, input, output, output_pages: pages() }
+    })
 }
 
 pub fn end_input_at(total_bytes: u64) {

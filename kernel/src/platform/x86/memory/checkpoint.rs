@@ -1,7 +1,5 @@
 //! Finds the pages that hold something, so that a checkpoint can skip the rest.
 
-#![allow(dead_code, reason = "checkpoints are about to use these")]
-
 use core::ops::Range;
 
 use abi::layout::PAGE_BYTES;

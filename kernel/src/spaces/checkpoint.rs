@@ -1,0 +1,18 @@
+//! What a checkpoint needs of spaces.
+
+use abi::call::Error;
+use abi::layout::MAX_SPACES;
+
+use super::{SPACES, Space};
+use crate::platform::{Machine, Spaces};
+
+pub fn all() -> impl Iterator<Item = usize> {
+    (0..MAX_SPACES).filter(|&space| SPACES.lock()[space].is_some())
+}
+
+/// Makes a copy, with this number, of a current space in which nothing has run.
+pub fn create(number: usize) -> Result<(), Error> {
+    Machine::fork(number, false)?;
+    SPACES.lock()[number] = Some(Space { held: true, ..Space::default() });
+    Ok(())
+}

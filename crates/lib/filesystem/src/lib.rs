@@ -24,3 +24,6 @@ pub const MAX_FILE_BYTES: u64 = i64::MAX as u64;
 
 /// The bits of a mode that are kept: permissions, set-user-id, set-group-id and sticky.
 pub const MODE_BITS: u32 = 0o7777;
+
+/// The most that a file's extended attributes take, names and values together.
+pub const MAX_ATTRIBUTE_BYTES: usize = 68 << 10;

@@ -10,11 +10,23 @@ pub enum Kind {
     File,
     Directory,
     Symlink,
+    /// This and the next two are only names. What opening one does is up to the caller of `vfs`.
+    Fifo,
+    Socket,
+    /// A character device. Its number takes the place of its size.
+    Device,
 }
 
 impl Kind {
     pub(crate) fn from_number(number: u64) -> Option<Self> {
-        [Self::File, Self::Directory, Self::Symlink].into_iter().find(|&kind| kind as u64 == number)
+        [Self::File, Self::Directory, Self::Symlink, Self::Fifo, Self::Socket, Self::Device]
+            .into_iter()
+            .find(|&kind| kind as u64 == number)
+    }
+
+    /// Whether a node of this kind is only a name.
+    pub fn is_special(self) -> bool {
+        matches!(self, Self::Fifo | Self::Socket | Self::Device)
     }
 }
 

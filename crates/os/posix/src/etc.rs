@@ -1,4 +1,4 @@
-//! What a C library needs to look names up: the files of `/etc` that nobody has supplied.
+//! What a C library needs to look names up: a name server, and a lease before it starts.
 
 use alloc::format;
 use alloc::string::String;
@@ -13,15 +13,6 @@ use crate::layouts::NS_PER_MILLISECOND;
 /// How long the application's start waits for a DHCP server, and how often it looks.
 const LEASE_PATIENCE_NS: u64 = 3000 * NS_PER_MILLISECOND;
 const LEASE_POLL_NS: u64 = 2 * NS_PER_MILLISECOND;
-
-/// Whether a real file takes the place of one that would be made up in `directory`.
-pub fn is_supplied(directory: &[u8], base: Option<vfs::File>, path: &[u8]) -> bool {
-    directory == b"/etc" && !matches!(vfs::stat_at(base, path, true), Err(vfs::Error::NotFound))
-}
-
-pub fn hosts() -> Result<String> {
-    Ok("127.0.0.1 localhost\n".into())
-}
 
 pub fn resolver() -> Result<String> {
     Ok(match net::configuration().map_err(|_| EIO)?.dns {

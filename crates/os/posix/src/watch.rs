@@ -17,6 +17,8 @@ bitflags::bitflags! {
         const ERROR = linux::POLLERR;
         const HANG_UP = linux::POLLHUP;
         const READ_CLOSED = linux::POLLRDHUP;
+        /// A FIFO has been opened. No file is ever ready for this.
+        const OPENED = 1 << 20;
     }
 }
 

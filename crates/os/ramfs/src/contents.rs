@@ -39,6 +39,18 @@ impl Contents {
         }
     }
 
+    /// Where the first data, or the first hole, is from `offset` on. The end counts as a hole.
+    pub fn seek(&self, offset: u64, wants_data: bool) -> Option<u64> {
+        let first = offset / PAGE_BYTES;
+        let index = if wants_data && !self.pages.contains_key(&first) {
+            self.pages.keys().copied().filter(|&index| index > first).min()
+        } else {
+            (first..).find(|index| self.pages.contains_key(index) == wants_data)
+        };
+        let found = (index? * PAGE_BYTES).max(offset).min(self.size_bytes);
+        (offset < self.size_bytes && (found < self.size_bytes || !wants_data)).then_some(found)
+    }
+
     pub fn write(&mut self, offset: u64, data: Source, space: &mut Space) -> Result<usize, Error> {
         if offset >= MAX_FILE_BYTES && !data.is_empty() {
             return Err(Error::FileTooLarge);

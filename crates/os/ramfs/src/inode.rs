@@ -5,6 +5,7 @@ use alloc::boxed::Box;
 use filesystem::{Changes, Error, Kind, MODE_BITS, Metadata, Node, TimeChange};
 use gates::Handle;
 
+use crate::attributes::Attributes;
 use crate::contents::Contents;
 use crate::directory::Directory;
 
@@ -19,6 +20,8 @@ pub enum Body {
     File(Contents),
     Directory(Directory),
     Symlink(Box<[u8]>),
+    /// A FIFO, a socket, or a device with its number.
+    Special(Kind, u32),
 }
 
 pub struct Inode {
@@ -26,6 +29,9 @@ pub struct Inode {
     /// For a directory this counts its `.` and its children's `..`, and is zero once it is removed.
     pub links: u32,
     pub holds: u64,
+    /// It was made without a name, and may still get its first.
+    pub awaits_name: bool,
+    pub attributes: Attributes,
     mode: u32,
     user: u32,
     group: u32,
@@ -46,6 +52,8 @@ impl Inode {
             links: if matches!(body, Body::Directory(_)) { 2 } else { 1 },
             body,
             holds: 0,
+            awaits_name: false,
+            attributes: Attributes::default(),
             mode: mode & MODE_BITS,
             user: 0,
             group: 0,
@@ -60,6 +68,7 @@ impl Inode {
             Body::File(_) => Kind::File,
             Body::Directory(_) => Kind::Directory,
             Body::Symlink(_) => Kind::Symlink,
+            Body::Special(kind, _) => kind,
         }
     }
 
@@ -68,6 +77,7 @@ impl Inode {
             Body::File(contents) => (contents.size_bytes(), contents.allocated_bytes()),
             Body::Directory(directory) => ((directory.len() as u64 + 2) * ENTRY_BYTES, 0),
             Body::Symlink(target) => (target.len() as u64, 0),
+            Body::Special(_, number) => (u64::from(*number), 0),
         };
         Metadata {
             device: 0,
@@ -125,7 +135,7 @@ impl Inode {
         match &self.body {
             Body::File(contents) => Ok(contents),
             Body::Directory(_) => Err(Error::IsDirectory),
-            Body::Symlink(_) => Err(Error::Invalid),
+            Body::Symlink(_) | Body::Special(..) => Err(Error::Invalid),
         }
     }
 
@@ -133,7 +143,7 @@ impl Inode {
         match &mut self.body {
             Body::File(contents) => Ok(contents),
             Body::Directory(_) => Err(Error::IsDirectory),
-            Body::Symlink(_) => Err(Error::Invalid),
+            Body::Symlink(_) | Body::Special(..) => Err(Error::Invalid),
         }
     }
 

@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod attributes;
 mod contents;
 mod directory;
 mod inode;
@@ -15,7 +16,7 @@ mod names;
 mod space;
 mod store;
 
-use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
+use filesystem::{Changes, DirectoryEntry, Error, Kind, Metadata, Node, Statistics, Step};
 use gates::{Caller, Sink, Source, gate};
 use names::New;
 use spin::{Mutex, Once};
@@ -193,6 +194,84 @@ pub fn rename(
     new_name: &[u8],
 ) -> Result<(), Error> {
     STORE.lock().rename(caller, (directory, name), (new_directory, new_name), now_ns()?)
+}
+
+/// Swaps what two names stand for.
+#[gate]
+pub fn exchange(
+    caller: Caller,
+    directory: Node,
+    name: &[u8],
+    other_directory: Node,
+    other_name: &[u8],
+) -> Result<(), Error> {
+    STORE.lock().exchange(caller, (directory, name), (other_directory, other_name), now_ns()?)
+}
+
+/// Creates a FIFO, a socket, or the device that has `number`.
+#[gate]
+pub fn create_special(
+    caller: Caller,
+    directory: Node,
+    name: &[u8],
+    kind: Kind,
+    mode: u32,
+    number: u32,
+) -> Result<(), Error> {
+    let new = New::Special { kind, mode, number };
+    STORE.lock().create(caller, directory, name, new, now_ns()?).map(drop)
+}
+
+/// Creates an empty file with no name, and holds it. `may_link` says whether it can get one.
+#[gate]
+pub fn create_unnamed(caller: Caller, mode: u32, may_link: bool) -> Result<Node, Error> {
+    STORE.lock().create_unnamed(caller, mode, may_link, now_ns()?)
+}
+
+/// Where the first data, or the first hole, is from `offset` on, if that is within the file.
+#[gate]
+pub fn seek(
+    caller: Caller,
+    file: Node,
+    offset: u64,
+    wants_data: bool,
+) -> Result<Option<u64>, Error> {
+    Ok(STORE.lock().inode(caller, file)?.contents()?.seek(offset, wants_data))
+}
+
+/// Pushes as much as fits of an extended attribute, and returns its whole length. The empty name
+/// stands for the list of names, each with a NUL after it.
+#[gate]
+pub fn attribute(
+    caller: Caller,
+    node: Node,
+    name: &[u8],
+    value: &mut Sink<'_>,
+) -> Result<usize, Error> {
+    STORE.lock().inode(caller, node)?.attributes.get(name, value)
+}
+
+#[gate]
+pub fn set_attribute(
+    caller: Caller,
+    node: Node,
+    name: &[u8],
+    value: Source<'_>,
+) -> Result<(), Error> {
+    let mut store = STORE.lock();
+    let (inode, space) = store.inode_and_space(caller, node)?;
+    inode.attributes.set(name, value, space)?;
+    inode.changed_ns = now_ns()?;
+    Ok(())
+}
+
+#[gate]
+pub fn remove_attribute(caller: Caller, node: Node, name: &[u8]) -> Result<(), Error> {
+    let mut store = STORE.lock();
+    let inode = store.inode_mut(caller, node)?;
+    inode.attributes.remove(name)?;
+    inode.changed_ns = now_ns()?;
+    Ok(())
 }
 
 #[cfg(test)]

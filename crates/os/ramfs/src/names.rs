@@ -14,6 +14,7 @@ pub enum New<'a> {
     File { mode: u32 },
     Directory { mode: u32 },
     Symlink { target: &'a [u8] },
+    Special { kind: Kind, mode: u32, number: u32 },
 }
 
 impl Store {
@@ -38,6 +39,8 @@ impl Store {
                 return Err(Error::NameTooLong);
             }
             New::Symlink { target } => (Body::Symlink(self.space.copy(target)?), SYMLINK_MODE),
+            New::Special { kind, .. } if !kind.is_special() => return Err(Error::Invalid),
+            New::Special { kind, mode, number } => (Body::Special(kind, number), mode),
         };
         let mut inode = Inode::new(body, mode, now_ns);
         let kind = inode.kind();
@@ -48,6 +51,19 @@ impl Store {
         parent.links += u32::from(kind == Kind::Directory);
         parent.touch(now_ns);
         Ok(node)
+    }
+
+    /// The new file is held.
+    pub fn create_unnamed(
+        &mut self,
+        caller: Caller,
+        mode: u32,
+        may_link: bool,
+        now_ns: i64,
+    ) -> Result<Node, Error> {
+        let mut inode = Inode::new(Body::File(Contents::default()), mode, now_ns);
+        (inode.links, inode.holds, inode.awaits_name) = (0, 1, may_link);
+        self.insert(caller, inode)
     }
 
     pub fn link(
@@ -63,7 +79,7 @@ impl Store {
         if inode.kind() == Kind::Directory {
             return Err(Error::NotPermitted);
         }
-        if inode.links == 0 {
+        if !core::mem::take(&mut inode.awaits_name) && inode.links == 0 {
             return Err(Error::NotFound);
         }
         inode.links = inode.links.checked_add(1).ok_or(Error::TooManyLinks)?;
@@ -137,6 +153,38 @@ impl Store {
         from.directory_mut()?.remove(name);
         from.links -= u32::from(is_directory);
         from.touch(now_ns);
+        Ok(())
+    }
+
+    pub fn exchange(
+        &mut self,
+        caller: Caller,
+        first: (Node, &[u8]),
+        second: (Node, &[u8]),
+        now_ns: i64,
+    ) -> Result<(), Error> {
+        let find = |(parent, name)| {
+            let entry = self.directory(caller, parent)?.get(name).ok_or(Error::NotFound)?;
+            Ok::<_, Error>((entry.node, entry.serial))
+        };
+        let (one, other) = (find(first)?, find(second)?);
+        if self.encloses(caller, one.0, second.0)? || self.encloses(caller, other.0, first.0)? {
+            return Err(Error::Invalid);
+        }
+        for (node, from, (to, name), serial) in
+            [(one.0, first.0, second, other.1), (other.0, second.0, first, one.1)]
+        {
+            let inode = self.inode_mut(caller, node)?;
+            inode.changed_ns = now_ns;
+            if let Ok(directory) = inode.directory_mut() {
+                (directory.parent, directory.serial) = (to, serial);
+                self.inode_mut(caller, from)?.links -= 1;
+                self.inode_mut(caller, to)?.links += 1;
+            }
+            let to = self.inode_mut(caller, to)?;
+            to.directory_mut()?.get_mut(name).ok_or(Error::Io)?.node = node;
+            to.touch(now_ns);
+        }
         Ok(())
     }
 

@@ -7,8 +7,10 @@ use alloc::vec::Vec;
 
 use filesystem::{Error, Kind};
 use gates::Caller;
+use monitor::Setting;
 
 use crate::image::Embedded;
+use crate::resolve::Follow;
 use crate::{At, Memory, Namespace, Provider};
 
 const STANDARD_DIRECTORIES: [(&[u8], u32); 5] =
@@ -44,7 +46,16 @@ pub(crate) fn namespace() -> Result<Namespace, Error> {
         wanted.insert(path, (writable, Tree::Host(provider)));
     }
     namespace.mount_all(wanted)?;
+    for link in (0..).map_while(|index| setting(Setting::Symlink, index)) {
+        namespace.make_link(&link)?;
+    }
     Ok(namespace)
+}
+
+/// One value of a setting that may repeat.
+pub(crate) fn setting(setting: Setting, index: usize) -> Option<Vec<u8>> {
+    let mut value = alloc::vec![0; monitor::setting(setting, index, &mut []).ok()?];
+    monitor::setting(setting, index, &mut value).ok().map(|_| value)
 }
 
 /// An absolute path, which needs no open directory and so belongs to no caller.
@@ -80,6 +91,18 @@ impl Namespace {
         }
         read_only_copies.into_iter().for_each(|mount| self.mounts[mount].read_only = true);
         Ok(())
+    }
+
+    /// Makes a link that the run asks for, unless its place is taken or lies in a mount.
+    fn make_link(&self, setting: &[u8]) -> Result<(), Error> {
+        let mut parts = setting.splitn(2, |&byte| byte == b'\n');
+        let (path, target) = parts.next().zip(parts.next()).ok_or(Error::Invalid)?;
+        match self.resolve(at(path), Follow::Never) {
+            Ok(last) if last.parent.mount == 0 && matches!(last.found(), Ok(None)) => {
+                self.symlink(target, at(path))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Makes the directories of `path` that are missing. None may be a symbolic link, with which

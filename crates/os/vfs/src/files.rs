@@ -1,14 +1,11 @@
 //! Operations on open files.
 
-use filesystem::{
-    Changes, DirectoryEntry, Error, Kind, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata,
-    Statistics,
-};
+use filesystem::{Changes, Error, Kind, MAX_FILE_BYTES, Metadata, Statistics};
 use gates::{Caller, Sink, Source};
 
-use crate::namespace::{Namespace, Place};
+use crate::namespace::Namespace;
 use crate::open::OpenFile;
-use crate::{File, OpenFlags};
+use crate::{File, OpenFlags, Reach};
 
 impl Namespace {
     pub fn read_at(
@@ -81,56 +78,52 @@ impl Namespace {
     }
 
     pub fn change(&self, caller: Caller, file: File, changes: Changes) -> Result<(), Error> {
-        let place = self.file(caller, file)?.place;
-        self.writable(place)?.change(place.node, changes)
+        let OpenFile { place, reach, .. } = self.file(caller, file)?;
+        self.writable(place, reach)?.change(place.node, changes)
     }
 
     pub fn statfs(&self, caller: Caller, file: File) -> Result<Statistics, Error> {
-        let place = self.file(caller, file)?.place;
-        let read_only = self.mounts[place.mount].read_only;
+        let OpenFile { place, reach, .. } = self.file(caller, file)?;
+        let read_only = self.mounts[place.mount].read_only || reach != Reach::Write;
         Ok(Statistics { read_only, ..self.provider(place).statistics()? })
     }
 
-    pub fn read_directory(
+    pub fn seek(
         &self,
         caller: Caller,
-        directory: File,
-        cookie: u64,
-        entries: &mut Sink<DirectoryEntry>,
-    ) -> Result<(), Error> {
-        let place = as_directory(self.opened_for(caller, directory, OpenFlags::READ)?)?;
-        self.provider(place).read_directory(place.node, cookie, entries)
+        file: File,
+        offset: u64,
+        wants_data: bool,
+    ) -> Result<Option<u64>, Error> {
+        let place = self.opened_for(caller, file, OpenFlags::empty())?.place;
+        self.provider(place).seek(place.node, offset, wants_data)
     }
 
-    pub fn directory_path(
+    pub fn attribute(
         &self,
         caller: Caller,
-        directory: File,
-        path: &mut Sink,
+        file: File,
+        name: &[u8],
+        value: &mut Sink,
+    ) -> Result<usize, Error> {
+        let place = self.file(caller, file)?.place;
+        self.provider(place).attribute(place.node, name, value)
+    }
+
+    /// With no `value`, removes it.
+    pub fn set_attribute(
+        &self,
+        caller: Caller,
+        file: File,
+        name: &[u8],
+        value: Option<Source>,
     ) -> Result<(), Error> {
-        let mut place = as_directory(self.file(caller, directory)?)?;
-        // Filled from the end. Running out of it also stops a provider that goes in circles.
-        let mut buffer = [b'/'; MAX_PATH_BYTES];
-        let mut start = buffer.len();
-        while place != self.root() {
-            if let Some(covered) = self.mounts[place.mount].covered
-                && self.is_mount_root(place)
-            {
-                place = covered;
-            }
-            let mut name = [0; MAX_NAME_BYTES];
-            let mut sink = Sink::new(&mut name);
-            place.node = self.provider(place).parent(place.node, &mut sink)?;
-            let length = sink.len();
-            start = start.checked_sub(length + 1).ok_or(Error::NameTooLong)?;
-            buffer[start + 1..][..length].copy_from_slice(&name[..length]);
+        let OpenFile { place, reach, .. } = self.file(caller, file)?;
+        let provider = self.writable(place, reach)?;
+        match value {
+            Some(value) => provider.set_attribute(place.node, name, value),
+            None => provider.remove_attribute(place.node, name),
         }
-        let whole = &buffer[start.min(buffer.len() - 1)..];
-        if whole.len() > path.room() {
-            return Err(Error::Range);
-        }
-        path.extend(whole);
-        Ok(())
     }
 
     /// A file that was opened with `access`, and not just to mark a place.
@@ -144,10 +137,6 @@ impl Namespace {
         let allowed = open.flags.contains(access) && !open.flags.contains(OpenFlags::PATH);
         allowed.then_some(open).ok_or(Error::BadHandle)
     }
-}
-
-fn as_directory(open: OpenFile) -> Result<Place, Error> {
-    (open.kind == Kind::Directory).then_some(open.place).ok_or(Error::NotDirectory)
 }
 
 fn check_range(offset: u64, bytes: u64) -> Result<(), Error> {

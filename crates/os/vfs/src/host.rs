@@ -15,9 +15,7 @@ use crate::{OpenFlags, Provider};
 /// called until a provider is.
 pub(crate) fn mounts() -> impl Iterator<Item = (Vec<u8>, bool, Box<dyn Provider>)> {
     (0..).map_while(|number: u32| {
-        let read = |value: &mut [u8]| monitor::setting(Setting::Mount, number as usize, value).ok();
-        let mut value = alloc::vec![0; read(&mut [])?];
-        read(&mut value)?;
+        let value = crate::boot::setting(Setting::Mount, number as usize)?;
         let (access, path) = value.split_first_chunk()?;
         Some((path.into(), access == b"rw:", Box::new(Folder { number }) as Box<dyn Provider>))
     })

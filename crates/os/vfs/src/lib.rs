@@ -5,7 +5,8 @@
 //! caller's to keep.
 //!
 //! A path is bytes, with no NUL. A relative one starts at `base`, an open directory, or at the root
-//! if that is `None`. An absolute one ignores `base`.
+//! if that is `None`. An absolute one starts at the root. Either stays within the view that `base`
+//! was opened in, if there is one: see [`narrow`].
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -13,20 +14,25 @@
 extern crate alloc;
 
 mod boot;
+mod delegation;
 mod files;
 mod host;
 mod image;
+mod listing;
 mod locks;
 mod memory;
 mod names;
 mod namespace;
 mod open;
+mod paths;
 mod provider;
 mod resolve;
+mod view;
 
 pub use filesystem::{
-    Changes, DirectoryEntry, Error, Kind, LOCK_END, Lock, LockFamily, LockKind, MAX_FILE_BYTES,
-    MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Statistics, TimeChange,
+    Changes, DirectoryEntry, Error, Kind, LOCK_END, Lock, LockFamily, LockKind,
+    MAX_ATTRIBUTE_BYTES, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Statistics,
+    TimeChange,
 };
 use gates::{Caller, Sink, Source, gate};
 pub use locks::{Conflict, LockOwner, MAX_LOCKS_PER_FILE};
@@ -36,6 +42,7 @@ pub use open::{File, Identity, OpenFlags, Opened};
 pub use provider::Provider;
 pub use resolve::MAX_SYMLINKS;
 use spin::Mutex;
+pub use view::{MAX_VIEW_PATHS, Reach};
 
 /// If a mount fails, so does everything: else files meant for the host would end with the run.
 static NAMESPACE: Mutex<Option<Result<Namespace, Error>>> = Mutex::new(None);
@@ -254,4 +261,152 @@ pub fn readlink(
     target: &mut Sink<'_>,
 ) -> Result<(), Error> {
     with(|namespace| namespace.readlink(At { caller, base, path }, target))
+}
+
+/// Opens the root in a new view, which has only `paths`. Each of those is `r` or `w`, for read-only
+/// or writable, then an absolute path, then a NUL. They are resolved now, in the view of `base`, and
+/// one that asks for more than that gives is [`Error::NotPermitted`].
+///
+/// What is opened through a handle is in that handle's view. There, nothing exists but the paths,
+/// what is beneath them, and the directories and symbolic links on the way to them.
+#[gate]
+pub fn narrow(caller: Caller, base: Option<File>, paths: Source<'_>) -> Result<Opened, Error> {
+    with(|namespace| namespace.narrow(caller, base, paths))
+}
+
+/// What the view of the handle `view` allows with an open file, going by the name that it has now.
+#[gate]
+pub fn reach(caller: Caller, view: Option<File>, file: File) -> Result<Reach, Error> {
+    with(|namespace| namespace.reach(caller, view, file))
+}
+
+/// Opens an open file again, in the view of the handle `view`. It need no longer have a name.
+#[gate]
+pub fn reopen(
+    caller: Caller,
+    view: Option<File>,
+    file: File,
+    flags: OpenFlags,
+) -> Result<Opened, Error> {
+    with(|namespace| namespace.reopen(caller, view, file, flags))
+}
+
+/// Like [`directory_path`], for any kind of file: the name that it was opened by, or has moved to.
+#[gate]
+pub fn file_path(caller: Caller, file: File, path: &mut Sink<'_>) -> Result<(), Error> {
+    with(|namespace| namespace.file_path(caller, file, path))
+}
+
+/// Makes every path of this caller that leads to a directory fail with [`Error::Delegated`], so that
+/// the caller can serve what is in it. A caller has one such directory, which is not a mount's root.
+#[gate]
+pub fn delegate(caller: Caller, path: &[u8]) -> Result<(), Error> {
+    with(|namespace| namespace.delegate(At { caller, base: None, path }))
+}
+
+/// Whether a path leads to the caller's delegated directory. If so, pushes what follows that.
+#[gate]
+pub fn delegated_path(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    follow: bool,
+    rest: &mut Sink<'_>,
+) -> Result<bool, Error> {
+    with(|namespace| namespace.delegated_path(At { caller, base, path }, follow, rest))
+}
+
+/// Opens the directory at `path`, or the one that a mount hides there. From then on, the names in
+/// the hidden one show wherever the mount's root has none of its own.
+#[gate]
+pub fn underlay(caller: Caller, path: &[u8]) -> Result<Opened, Error> {
+    with(|namespace| namespace.underlay(At { caller, base: None, path }))
+}
+
+/// Pushes the path of the mount with this index, or answers `false` past the last. The root is 0.
+#[gate]
+pub fn mount_point(index: u32, path: &mut Sink<'_>) -> Result<bool, Error> {
+    with(|namespace| namespace.mount_point(index as usize, path))
+}
+
+/// Makes a FIFO, a socket, or the device that has `number`. Opening one only marks its place.
+#[gate]
+pub fn make_special(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    kind: Kind,
+    mode: u32,
+    number: u32,
+) -> Result<(), Error> {
+    with(|namespace| namespace.make_special(At { caller, base, path }, kind, mode, number))
+}
+
+/// Creates a file with no name in the directory at `path`, as Linux's `O_TMPFILE` does.
+#[gate]
+pub fn open_unnamed(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<Opened, Error> {
+    with(|namespace| namespace.open_unnamed(At { caller, base, path }, flags, mode))
+}
+
+/// Like [`link`], for an open file.
+#[gate]
+pub fn link_file(caller: Caller, file: File, base: Option<File>, path: &[u8]) -> Result<(), Error> {
+    with(|namespace| namespace.link_file(file, At { caller, base, path }))
+}
+
+/// Swaps what two names stand for.
+#[gate]
+pub fn exchange(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    other_base: Option<File>,
+    other_path: &[u8],
+) -> Result<(), Error> {
+    let other = At { caller, base: other_base, path: other_path };
+    with(|namespace| namespace.exchange(At { caller, base, path }, other))
+}
+
+/// Where the first data, or the first hole, is from `offset` on, if that is within the file.
+#[gate]
+pub fn seek(
+    caller: Caller,
+    file: File,
+    offset: u64,
+    wants_data: bool,
+) -> Result<Option<u64>, Error> {
+    with(|namespace| namespace.seek(caller, file, offset, wants_data))
+}
+
+/// Pushes as much as fits of an extended attribute, and returns its whole length. The empty name
+/// stands for the list of names, each with a NUL after it.
+#[gate]
+pub fn attribute(
+    caller: Caller,
+    file: File,
+    name: &[u8],
+    value: &mut Sink<'_>,
+) -> Result<usize, Error> {
+    with(|namespace| namespace.attribute(caller, file, name, value))
+}
+
+#[gate]
+pub fn set_attribute(
+    caller: Caller,
+    file: File,
+    name: &[u8],
+    value: Source<'_>,
+) -> Result<(), Error> {
+    with(|namespace| namespace.set_attribute(caller, file, name, Some(value)))
+}
+
+#[gate]
+pub fn remove_attribute(caller: Caller, file: File, name: &[u8]) -> Result<(), Error> {
+    with(|namespace| namespace.set_attribute(caller, file, name, None))
 }

@@ -1,6 +1,6 @@
 //! `ramfs` as a provider.
 
-use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Statistics, Step};
+use filesystem::{Changes, DirectoryEntry, Error, Kind, Metadata, Node, Statistics, Step};
 use gates::{Sink, Source};
 
 use crate::{OpenFlags, Provider};
@@ -113,5 +113,39 @@ impl Provider for Memory {
 
     fn change(&self, node: Node, changes: Changes) -> Result<(), Error> {
         ramfs::change(node, changes)
+    }
+
+    fn seek(&self, file: Node, offset: u64, wants_data: bool) -> Result<Option<u64>, Error> {
+        ramfs::seek(file, offset, wants_data)
+    }
+
+    fn create_special(
+        &self,
+        (directory, name): (Node, &[u8]),
+        kind: Kind,
+        mode: u32,
+        number: u32,
+    ) -> Result<(), Error> {
+        ramfs::create_special(directory, name, kind, mode, number)
+    }
+
+    fn create_unnamed(&self, mode: u32, may_link: bool) -> Result<Node, Error> {
+        ramfs::create_unnamed(mode, may_link)
+    }
+
+    fn exchange(&self, first: (Node, &[u8]), second: (Node, &[u8])) -> Result<(), Error> {
+        ramfs::exchange(first.0, first.1, second.0, second.1)
+    }
+
+    fn attribute(&self, node: Node, name: &[u8], value: &mut Sink) -> Result<usize, Error> {
+        ramfs::attribute(node, name, value)
+    }
+
+    fn set_attribute(&self, node: Node, name: &[u8], value: Source) -> Result<(), Error> {
+        ramfs::set_attribute(node, name, value)
+    }
+
+    fn remove_attribute(&self, node: Node, name: &[u8]) -> Result<(), Error> {
+        ramfs::remove_attribute(node, name)
     }
 }

@@ -3,8 +3,10 @@
 use filesystem::{Changes, Error, Kind, Metadata};
 use gates::Sink;
 
-use crate::namespace::{At, Namespace};
-use crate::resolve::{Ending, Follow, Resolved, check_path};
+use crate::namespace::{At, Namespace, Place};
+use crate::open::{OpenFile, Origin};
+use crate::resolve::{Ending, Follow, Found, Resolved, check_path};
+use crate::{File, Provider, Reach};
 
 /// `mkdir` ignores the set-user-id and set-group-id bits.
 const DIRECTORY_MODE_BITS: u32 = 0o1777;
@@ -17,27 +19,47 @@ impl Namespace {
     }
 
     pub fn change_at(&self, at: At, follow: bool, changes: Changes) -> Result<(), Error> {
-        let place = self.find(at, follow)?.place;
-        self.writable(place)?.change(place.node, changes)
+        let Found { place, reach, .. } = self.find(at, follow)?;
+        self.writable(place, reach)?.change(place.node, changes)
     }
 
     pub fn mkdir(&self, at: At, mode: u32) -> Result<(), Error> {
         let new = self.vacancy(at, Kind::Directory)?;
         let mode = mode & DIRECTORY_MODE_BITS;
-        self.writable(new.parent)?.create_directory(new.parent.node, new.name(), mode)
+        self.changing(&new)?.create_directory(new.parent.node, new.name(), mode)
     }
 
     pub fn symlink(&self, target: &[u8], at: At) -> Result<(), Error> {
         check_path(target)?;
         let new = self.vacancy(at, Kind::Symlink)?;
-        self.writable(new.parent)?.create_symlink(new.parent.node, new.name(), target)
+        self.changing(&new)?.create_symlink(new.parent.node, new.name(), target)
+    }
+
+    pub fn make_special(&self, at: At, kind: Kind, mode: u32, number: u32) -> Result<(), Error> {
+        let new = self.vacancy(at, kind)?;
+        let provider = self.changing(&new)?;
+        // A device's node would bring into a view what was left out of it.
+        if kind == Kind::Device && new.view.is_some() {
+            return Err(Error::NotPermitted);
+        }
+        provider.create_special((new.parent.node, new.name()), kind, mode, number)
     }
 
     pub fn link(&self, at: At, new: At, follow: bool) -> Result<(), Error> {
-        let place = self.find(at, follow)?.place;
+        let Found { place, reach, .. } = self.find(at, follow)?;
+        self.link_place(place, reach, new)
+    }
+
+    pub fn link_file(&self, file: File, new: At) -> Result<(), Error> {
+        let OpenFile { place, .. } = self.file(new.caller, file)?;
+        self.link_place(place, self.reach(new.caller, new.base, file)?, new)
+    }
+
+    fn link_place(&self, place: Place, reach: Reach, new: At) -> Result<(), Error> {
         let new = self.vacancy(new, Kind::File)?;
-        let provider = self.writable(new.parent)?;
-        if place.mount != new.parent.mount {
+        let provider = self.changing(&new)?;
+        // A new name must not make writable what was not.
+        if place.mount != new.parent.mount || reach != Reach::Write {
             return Err(Error::CrossDevice);
         }
         provider.link(new.parent.node, new.name(), place.node)
@@ -65,10 +87,11 @@ impl Namespace {
         if last.ending != Ending::Name {
             return Err(Error::IsDirectory);
         }
-        let provider = self.writable(last.parent)?;
+        let provider = self.changing(&last)?;
         match last.existing()?.kind {
             Kind::Directory => Err(Error::IsDirectory),
             _ if last.trailing_slash => Err(Error::NotDirectory),
+            _ if last.is_pinned => Err(Error::Busy),
             _ => provider.remove(last.parent.node, last.name()),
         }
     }
@@ -76,13 +99,13 @@ impl Namespace {
     pub fn rmdir(&self, at: At) -> Result<(), Error> {
         let last = self.resolve(at, Follow::Never)?;
         let provider = match last.ending {
-            Ending::Name => self.writable(last.parent)?,
+            Ending::Name => self.changing(&last)?,
             Ending::Dot => return Err(Error::Invalid),
             Ending::DotDot => return Err(Error::NotEmpty),
             Ending::Root => return Err(Error::Busy),
         };
         match last.existing()?.kind {
-            Kind::Directory if last.is_mount_point() => Err(Error::Busy),
+            Kind::Directory if last.is_busy() => Err(Error::Busy),
             Kind::Directory => provider.remove(last.parent.node, last.name()),
             _ => Err(Error::NotDirectory),
         }
@@ -99,7 +122,7 @@ impl Namespace {
         if to.ending != Ending::Name {
             return Err(if replace { Error::Busy } else { Error::Exists });
         }
-        let provider = self.writable(from.parent)?;
+        let provider = self.changing(&from).and(self.changing(&to))?;
         let moved = from.existing()?;
         if to.found()?.is_some() && !replace {
             return Err(Error::Exists);
@@ -107,10 +130,50 @@ impl Namespace {
         if moved.kind != Kind::Directory && (from.trailing_slash || to.trailing_slash) {
             return Err(Error::NotDirectory);
         }
-        if from.is_mount_point() || to.is_mount_point() {
+        if from.is_busy() || to.is_busy() {
             return Err(Error::Busy);
         }
-        provider.rename((from.parent.node, from.name()), (to.parent.node, to.name()))
+        provider.rename((from.parent.node, from.name()), (to.parent.node, to.name()))?;
+        self.follow_move(moved, &from, &to);
+        Ok(())
+    }
+
+    pub fn exchange(&self, at: At, other: At) -> Result<(), Error> {
+        let sides = [self.resolve(at, Follow::Never)?, self.resolve(other, Follow::Never)?];
+        let [first, second] = &sides;
+        if first.parent.mount != second.parent.mount {
+            return Err(Error::CrossDevice);
+        }
+        let provider = self.changing(first).and(self.changing(second))?;
+        let moved = [first.target()?, second.target()?];
+        if sides.iter().any(|side| side.ending != Ending::Name || side.is_busy()) {
+            return Err(Error::Busy);
+        }
+        provider
+            .exchange((first.parent.node, first.name()), (second.parent.node, second.name()))?;
+        self.follow_move(moved[0], first, second);
+        self.follow_move(moved[1], second, first);
+        Ok(())
+    }
+
+    /// Updates the handles that were opened by a name that has moved. One for which there is no
+    /// memory is left with no name, and so in no view.
+    fn follow_move(&self, moved: Found, from: &Resolved, to: &Resolved) {
+        let is_old = |it: &Origin| it.directory == from.parent && it.name == from.name();
+        for (_, (open, origin)) in self.files.iter() {
+            if open.place == moved.place && origin.borrow().as_ref().is_some_and(is_old) {
+                origin.replace(Origin::new(to.parent, to.name()).ok());
+            }
+        }
+    }
+
+    /// The provider, for an operation that adds or removes a path's last component.
+    pub(crate) fn changing(&self, last: &Resolved) -> Result<&dyn Provider, Error> {
+        let is_absent_and_pinned = last.is_pinned && matches!(last.found(), Ok(None));
+        self.writable(
+            last.parent,
+            if is_absent_and_pinned { Reach::Read } else { last.parent_reach },
+        )
     }
 
     /// Resolves a path at which something of this kind is to be created.

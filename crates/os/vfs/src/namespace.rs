@@ -3,13 +3,15 @@
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::cell::RefCell;
 
 use filesystem::{Error, Kind, Metadata, Node};
 use gates::{Caller, Handles};
 
 use crate::locks::Locks;
-use crate::open::OpenFile;
-use crate::{File, OpenFlags, Provider};
+use crate::open::{OpenFile, Origin};
+use crate::view::View;
+use crate::{File, OpenFlags, Provider, Reach};
 
 /// The root, and those of the profile and of the run together.
 pub const MAX_MOUNTS: usize = ramfs::MAX_VOLUMES as usize;
@@ -45,21 +47,29 @@ pub(crate) struct Mount {
     /// The directory that this mount hides. The root mount has none.
     pub covered: Option<Place>,
     pub read_only: bool,
+    /// Whether a name that its root lacks is looked up in the covered directory.
+    pub has_underlay: bool,
 }
 
 /// A tree of mounts and the files open in it. The gates of the same names document its methods.
 pub struct Namespace {
     pub(crate) mounts: Vec<Mount>,
-    pub(crate) files: Handles<OpenFile>,
+    pub(crate) files: Handles<(OpenFile, RefCell<Option<Origin>>)>,
+    pub(crate) views: Handles<View>,
+    /// The directory that each caller serves itself, if it does.
+    pub(crate) delegations: Vec<(Caller, Place)>,
     pub(crate) locks: Locks,
 }
 
 impl Namespace {
     pub fn new(provider: Box<dyn Provider>) -> Result<Self, Error> {
-        let root = Mount { root: provider.root()?, provider, covered: None, read_only: false };
+        let root = provider.root()?;
+        let root = Mount { root, provider, covered: None, read_only: false, has_underlay: false };
         Ok(Self {
             mounts: vec![root],
             files: Handles::new(MAX_OPEN_FILES),
+            views: Handles::new(MAX_OPEN_FILES),
+            delegations: Vec::new(),
             locks: Locks::default(),
         })
     }
@@ -84,7 +94,8 @@ impl Namespace {
         self.mounts.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
         let root = provider.root()?;
         self.provider(found.place).hold(found.place.node, OpenFlags::PATH)?;
-        self.mounts.push(Mount { provider, root, covered: Some(found.place), read_only });
+        let covered = Some(found.place);
+        self.mounts.push(Mount { provider, root, covered, read_only, has_underlay: false });
         Ok(())
     }
 
@@ -102,19 +113,25 @@ impl Namespace {
         Some(Place { mount, node: self.mounts[mount].root })
     }
 
+    /// The directory that shows through `place`.
+    pub(crate) fn beneath(&self, place: Place) -> Option<Place> {
+        let mount = &self.mounts[place.mount];
+        mount.covered.filter(|_| mount.has_underlay && mount.root == place.node)
+    }
+
     pub(crate) fn provider(&self, place: Place) -> &dyn Provider {
         &*self.mounts[place.mount].provider
     }
 
     /// The provider, for an operation that writes.
-    pub(crate) fn writable(&self, place: Place) -> Result<&dyn Provider, Error> {
-        if self.mounts[place.mount].read_only {
+    pub(crate) fn writable(&self, place: Place, reach: Reach) -> Result<&dyn Provider, Error> {
+        if self.mounts[place.mount].read_only || reach != Reach::Write {
             return Err(Error::ReadOnly);
         }
         Ok(self.provider(place))
     }
 
     pub(crate) fn file(&self, caller: Caller, file: File) -> Result<OpenFile, Error> {
-        self.files.get(caller, file.0).copied().ok_or(Error::BadHandle)
+        self.files.get(caller, file.0).map(|(open, _)| *open).ok_or(Error::BadHandle)
     }
 }

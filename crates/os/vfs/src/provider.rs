@@ -1,7 +1,7 @@
 //! The interface between `vfs` and a file system.
 
 use filesystem::{
-    Changes, DirectoryEntry, Error, Lock, LockFamily, Metadata, Node, Statistics, Step,
+    Changes, DirectoryEntry, Error, Kind, Lock, LockFamily, Metadata, Node, Statistics, Step,
 };
 use gates::{Sink, Source};
 
@@ -67,6 +67,12 @@ pub trait Provider: Send {
         Ok(None)
     }
 
+    /// See [`crate::seek`]. A file may be reported as all data, with one hole at its end.
+    fn seek(&self, file: Node, offset: u64, wants_data: bool) -> Result<Option<u64>, Error> {
+        let size_bytes = self.stat(file)?.size_bytes;
+        Ok((offset < size_bytes).then_some(if wants_data { offset } else { size_bytes }))
+    }
+
     /// The new file is held.
     fn create_file(&self, _directory: Node, _name: &[u8], _mode: u32) -> Result<Node, Error> {
         Err(Error::ReadOnly)
@@ -121,5 +127,39 @@ pub trait Provider: Send {
 
     fn change(&self, _node: Node, _changes: Changes) -> Result<(), Error> {
         Err(Error::ReadOnly)
+    }
+
+    /// See [`crate::make_special`]. This and the methods after it refuse by default, as Linux does
+    /// on a file system that lacks them.
+    fn create_special(
+        &self,
+        _at: (Node, &[u8]),
+        _kind: Kind,
+        _mode: u32,
+        _number: u32,
+    ) -> Result<(), Error> {
+        Err(Error::NotPermitted)
+    }
+
+    /// The new file is held.
+    fn create_unnamed(&self, _mode: u32, _may_link: bool) -> Result<Node, Error> {
+        Err(Error::Unsupported)
+    }
+
+    fn exchange(&self, _first: (Node, &[u8]), _second: (Node, &[u8])) -> Result<(), Error> {
+        Err(Error::Invalid)
+    }
+
+    /// See [`crate::attribute`].
+    fn attribute(&self, _node: Node, _name: &[u8], _value: &mut Sink) -> Result<usize, Error> {
+        Err(Error::Unsupported)
+    }
+
+    fn set_attribute(&self, _node: Node, _name: &[u8], _value: Source) -> Result<(), Error> {
+        Err(Error::Unsupported)
+    }
+
+    fn remove_attribute(&self, _node: Node, _name: &[u8]) -> Result<(), Error> {
+        Err(Error::Unsupported)
     }
 }

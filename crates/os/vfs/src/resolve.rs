@@ -8,6 +8,7 @@ use filesystem::{Error, Kind, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Step};
 use gates::Sink;
 
 use crate::namespace::{At, Namespace, Place};
+use crate::view::{Reach, Trail, ViewId};
 
 /// How many symbolic links one path may go through: Linux's `MAXSYMLINKS`.
 pub const MAX_SYMLINKS: usize = 40;
@@ -25,6 +26,11 @@ pub(crate) enum Follow {
 }
 
 impl Follow {
+    /// For a lookup that follows a last link, or does not.
+    pub fn of(follow: bool) -> Self {
+        if follow { Self::Always } else { Self::IfSlash }
+    }
+
     fn applies(self, trailing_slash: bool) -> bool {
         match self {
             Self::Never => false,
@@ -62,22 +68,38 @@ pub(crate) struct Found {
     pub kind: Kind,
     /// Set if the walk happened to bring it, which saves asking again.
     pub metadata: Option<Metadata>,
+    pub reach: Reach,
 }
 
 impl Found {
     fn directory(place: Place) -> Self {
-        Self { place, kind: Kind::Directory, metadata: None }
+        Self { place, kind: Kind::Directory, metadata: None, reach: Reach::Write }
     }
 }
 
 /// A path whose directories all exist. Its last component may not.
 pub(crate) struct Resolved<'a> {
     pub parent: Place,
+    pub parent_reach: Reach,
+    pub view: Option<ViewId>,
+    /// Whether the view names the last component or something in it, which must then stay put.
+    pub is_pinned: bool,
     pub ending: Ending,
     pub trailing_slash: bool,
     path: Cow<'a, [u8]>,
     name: Range<usize>,
     found: Result<Option<Found>, Error>,
+}
+
+/// What a walk can tell of its way, for the few callers that ask.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// Where it ended, as a path with no link, `.` or `..` in it.
+    pub path: Vec<u8>,
+    /// The same for each symbolic link that it followed.
+    pub links: Vec<Vec<u8>>,
+    /// What was left of the path at a delegated directory.
+    pub rest: Vec<u8>,
 }
 
 impl Resolved<'_> {
@@ -99,6 +121,20 @@ impl Resolved<'_> {
     pub fn is_mount_point(&self) -> bool {
         matches!(self.found, Ok(Some(found)) if found.place.mount != self.parent.mount)
     }
+
+    /// Whether the last component may be neither removed nor replaced.
+    pub fn is_busy(&self) -> bool {
+        self.is_pinned || self.is_mount_point()
+    }
+
+    /// What the whole path names, trailing slash included.
+    pub fn target(&self) -> Result<Found, Error> {
+        let found = self.existing()?;
+        if self.trailing_slash && found.kind != Kind::Directory {
+            return Err(Error::NotDirectory);
+        }
+        Ok(found)
+    }
 }
 
 /// Refuses what Linux would as it copied a path in.
@@ -109,6 +145,15 @@ pub(crate) fn check_path(path: &[u8]) -> Result<(), Error> {
         _ if path.contains(&0) => Err(Error::Invalid),
         _ => Ok(()),
     }
+}
+
+/// The parts, end to end.
+pub(crate) fn join(parts: &[&[u8]]) -> Result<Vec<u8>, Error> {
+    let mut whole = Vec::new();
+    let bytes = parts.iter().map(|part| part.len()).sum();
+    whole.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory)?;
+    parts.iter().for_each(|part| whole.extend_from_slice(part));
+    Ok(whole)
 }
 
 /// The first component of `path` from `position` on. Empty if there is none.
@@ -136,6 +181,7 @@ impl Batch {
                 place: Place { mount, node: step.node() },
                 kind: step.kind().ok_or(Error::Io)?,
                 metadata: (self.used == self.answered).then_some(self.metadata),
+                reach: Reach::Write,
             })),
             // Nothing can be created in a directory that has been removed.
             None if self.metadata.links == 0 => Err(Error::NotFound),
@@ -149,17 +195,22 @@ impl Batch {
 impl Namespace {
     /// The node that a path names.
     pub(crate) fn find(&self, at: At, follow: bool) -> Result<Found, Error> {
-        let last = self.resolve(at, if follow { Follow::Always } else { Follow::IfSlash })?;
-        let found = last.existing()?;
-        if last.trailing_slash && found.kind != Kind::Directory {
-            return Err(Error::NotDirectory);
-        }
-        Ok(found)
+        self.resolve(at, Follow::of(follow))?.target()
     }
 
     pub(crate) fn resolve<'a>(&self, at: At<'a>, follow: Follow) -> Result<Resolved<'a>, Error> {
+        self.resolve_noting(at, follow, None)
+    }
+
+    pub(crate) fn resolve_noting<'a>(
+        &self,
+        at: At<'a>,
+        follow: Follow,
+        mut notes: Option<&mut Notes>,
+    ) -> Result<Resolved<'a>, Error> {
         check_path(at.path)?;
-        let mut parent = self.start(at)?;
+        let (mut parent, view) = self.start(at)?;
+        let mut trail = self.trail(view, parent, notes.is_some())?;
         let mut path = Cow::Borrowed(at.path);
         let mut name = component(&path, 0);
         let mut batch = None;
@@ -174,11 +225,29 @@ impl Namespace {
             {
                 (parent, batch) = (covered, None);
             }
-            let found = match ending {
-                Ending::Root => Ok(Some(Found::directory(parent))),
-                _ => self.look_up(parent, &path[name.start..], &mut batch),
+            let parent_reach = trail.reach();
+            trail.step(ending, &path[name.clone()])?;
+            // Reading ahead in a passage could meet an error that tells of what is hidden.
+            let ahead = if parent_reach == Reach::Passage { name.end } else { path.len() };
+            let found = match (ending, trail.reach()) {
+                (Ending::Root, _) => Ok(Some(Found::directory(parent))),
+                (_, Reach::Hidden) => Ok(None),
+                _ => match self.look_up(parent, &path[name.start..ahead], &mut batch) {
+                    Ok(None) => {
+                        batch = None;
+                        self.look_beneath(parent, &path[name.clone()], is_last.then_some(follow))
+                    }
+                    found => found,
+                },
             };
+            let found = found.map(|found| trail.admit(found?));
             match found {
+                Ok(Some(found)) if self.delegations.contains(&(at.caller, found.place)) => {
+                    if let Some(notes) = notes {
+                        notes.rest = join(&[&path[name.end..]])?;
+                    }
+                    return Err(Error::Delegated);
+                }
                 Ok(Some(Found { kind: Kind::Symlink, place, .. }))
                     if !is_last || follow.applies(trailing_slash) =>
                 {
@@ -186,14 +255,33 @@ impl Namespace {
                     if symlinks > MAX_SYMLINKS {
                         return Err(Error::Loop);
                     }
+                    if let Some(notes) = &mut notes {
+                        notes.links.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
+                        notes.links.push(join(&[trail.path()])?);
+                    }
                     path = Cow::Owned(self.expand(place, &path[name.end..])?);
+                    trail.step(Ending::DotDot, b"..")?;
                     if path.starts_with(b"/") {
                         parent = self.root();
+                        trail.restart();
                     }
                     (name, batch) = (component(&path, 0), None);
                 }
                 _ if is_last => {
-                    return Ok(Resolved { parent, ending, trailing_slash, path, name, found });
+                    if let Some(notes) = notes {
+                        notes.path = join(&[trail.path()])?;
+                    }
+                    return Ok(Resolved {
+                        parent,
+                        parent_reach,
+                        view,
+                        is_pinned: trail.is_pinned(),
+                        ending,
+                        trailing_slash,
+                        path,
+                        name,
+                        found,
+                    });
                 }
                 Ok(Some(Found { kind: Kind::Directory, place, .. })) => {
                     (parent, name) = (place, next)
@@ -205,12 +293,50 @@ impl Namespace {
         }
     }
 
-    fn start(&self, at: At) -> Result<Place, Error> {
-        let Some(base) = at.base.filter(|_| !at.path.starts_with(b"/")) else {
-            return Ok(self.root());
-        };
-        let base = self.file(at.caller, base)?;
-        (base.kind == Kind::Directory).then_some(base.place).ok_or(Error::NotDirectory)
+    fn start(&self, at: At) -> Result<(Place, Option<ViewId>), Error> {
+        let base = at.base.map(|base| self.file(at.caller, base));
+        match base {
+            Some(base) if !at.path.starts_with(b"/") => match base? {
+                base if base.kind == Kind::Directory => Ok((base.place, base.view)),
+                _ => Err(Error::NotDirectory),
+            },
+            _ => Ok((self.root(), base.and_then(|base| base.ok()?.view))),
+        }
+    }
+
+    /// Starts at a directory, wherever that is now. It follows the walk if a view or the caller
+    /// needs it to.
+    pub(crate) fn trail(
+        &self,
+        view: Option<ViewId>,
+        directory: Place,
+        is_wanted: bool,
+    ) -> Result<Trail<'_>, Error> {
+        let view = view.map(|view| self.view(view)).transpose()?;
+        let path = (is_wanted || view.is_some()).then(|| self.path_of(directory)).transpose()?;
+        let trail = Trail::new(view, path);
+        (trail.reach() != Reach::Hidden).then_some(trail).ok_or(Error::NotFound)
+    }
+
+    /// Looks up a name in a directory, with no regard to views.
+    pub(crate) fn child(&self, directory: Place, name: &[u8]) -> Result<Option<Found>, Error> {
+        self.look_up(directory, name, &mut None)
+    }
+
+    /// Looks in the underlay for a name that `directory` lacks. `last` is given for a path's last
+    /// component: an underlay's names are not in the way of new ones, nor its files of a creation.
+    fn look_beneath(
+        &self,
+        directory: Place,
+        name: &[u8],
+        last: Option<Follow>,
+    ) -> Result<Option<Found>, Error> {
+        let Some(underlay) = self.beneath(directory) else { return Ok(None) };
+        Ok(self.child(underlay, name)?.filter(|found| match last {
+            Some(Follow::Never) => false,
+            Some(Follow::UnlessSlash) => found.kind != Kind::File,
+            _ => true,
+        }))
     }
 
     /// Looks up the first component of `path`, asking the provider only when `batch` is spent.
@@ -254,10 +380,6 @@ impl Namespace {
         self.provider(link).read_link(link.node, &mut sink)?;
         let length = sink.len();
         check_path(&buffer[..length])?;
-        let mut path = Vec::new();
-        path.try_reserve_exact(length + rest.len()).map_err(|_| Error::OutOfMemory)?;
-        path.extend_from_slice(&buffer[..length]);
-        path.extend_from_slice(rest);
-        Ok(path)
+        join(&[&buffer[..length], rest])
     }
 }

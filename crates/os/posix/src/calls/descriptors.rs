@@ -3,14 +3,15 @@
 use linux_raw_sys::{general as linux, ioctl};
 
 use super::locks::record_lock;
-use crate::errno::{EBADF, EINVAL, ENOTTY, Result, require};
-use crate::file::{EventCounter, Object, OpenFile, PipeEnd, Slot};
+use crate::errno::{EBADF, EINVAL, ENOTTY, EPERM, Result, require};
+use crate::file::{EventCounter, Node, Object, OpenFile, PipeEnd, Slot};
 use crate::memory::Pointer;
-use crate::socket::InetSocket;
 use crate::thread::Thread;
 
 /// The flags that any call that makes a descriptor takes.
 pub const CREATION_FLAGS: u32 = linux::O_CLOEXEC | linux::O_NONBLOCK;
+
+const MAX_ID: u32 = i32::MAX as u32;
 
 pub fn close(thread: &Thread, descriptor: i32) -> Result<()> {
     thread.process.descriptors.borrow_mut().remove(descriptor).map(drop)
@@ -97,6 +98,8 @@ pub fn fcntl(thread: &Thread, descriptor: i32, command: u32, argument: u64) -> R
     let file = thread.file(descriptor)?;
     let (table, value) = (&thread.process.descriptors, argument as u32);
     let pipe = || file.downcast::<PipeEnd>().ok_or(EBADF);
+    let seals =
+        || file.downcast::<Node>().and_then(|it| Some(&it.memfd.as_ref()?.seals)).ok_or(EINVAL);
     match command {
         linux::F_DUPFD | linux::F_DUPFD_CLOEXEC => {
             require(u64::from(value) < table.borrow().limit.soft, EINVAL)?;
@@ -107,7 +110,7 @@ pub fn fcntl(thread: &Thread, descriptor: i32, command: u32, argument: u64) -> R
         linux::F_SETFD => set_close_on_exec(thread, descriptor, value & linux::FD_CLOEXEC != 0),
         linux::F_GETFL => Ok(file.flags.get() as i32),
         linux::F_SETFL => {
-            require(value & linux::FASYNC == 0, EINVAL)?;
+            file.set_async(value & linux::FASYNC != 0)?;
             set_flags(&file, linux::O_APPEND | linux::O_NONBLOCK, value)
         }
         linux::F_GETLK
@@ -117,6 +120,31 @@ pub fn fcntl(thread: &Thread, descriptor: i32, command: u32, argument: u64) -> R
         | linux::F_OFD_SETLK
         | linux::F_OFD_SETLKW => {
             record_lock(thread, (descriptor, &file), command, Pointer::new(argument)).map(|()| 0)
+        }
+        linux::F_GETOWN => Ok(file.owner_id()),
+        linux::F_SETOWN => file.set_owner(&thread.process, value as i32).and(Ok(0)),
+        linux::F_GETOWN_EX => {
+            let id = file.owner_id();
+            let kind = if id < 0 { linux::F_OWNER_PGRP } else { linux::F_OWNER_PID };
+            thread.write(Pointer::new(argument), &[kind, id.unsigned_abs()]).and(Ok(0))
+        }
+        linux::F_SETOWN_EX => match thread.read(Pointer::<[u32; 2]>::new(argument))? {
+            [linux::F_OWNER_PID, id @ ..=MAX_ID] => file.set_owner(&thread.process, id as i32),
+            [linux::F_OWNER_PGRP, id @ ..=MAX_ID] => file.set_owner(&thread.process, -(id as i32)),
+            _ => Err(EINVAL),
+        }
+        .and(Ok(0)),
+        linux::F_GET_SEALS => Ok(seals()?.get() as i32),
+        linux::F_ADD_SEALS => {
+            const KNOWN: u32 = linux::F_SEAL_SEAL | linux::F_SEAL_SHRINK | linux::F_SEAL_GROW;
+            let seals = seals()?;
+            require(value & !KNOWN == 0, EINVAL)?;
+            require(
+                file.require_writable().is_ok() && seals.get() & linux::F_SEAL_SEAL == 0,
+                EPERM,
+            )?;
+            seals.set(seals.get() | value);
+            Ok(0)
         }
         linux::F_GETPIPE_SZ => Ok(pipe()?.capacity_bytes() as i32),
         linux::F_SETPIPE_SZ => Ok(pipe()?.resize(value as usize)? as i32),
@@ -142,11 +170,13 @@ pub fn ioctl(
             if thread.read(argument)? == 0 { 0 } else { u32::MAX },
         ),
         ioctl::FIONREAD => answer(file.object.readable_bytes()?),
-        ioctl::TIOCOUTQ => answer(file.downcast::<InetSocket>().ok_or(ENOTTY)?.unsent_bytes()?),
-        // Zeros say that the size is unknown, as on a serial line.
-        ioctl::TIOCGWINSZ if file.object.is_terminal() => {
-            thread.write(argument.cast(), &[0u16; 4]).map(|()| 0)
+        ioctl::FIOASYNC => file.set_async(thread.read(argument)? != 0).and(Ok(0)),
+        _ if file.object.socket().is_some() => {
+            super::interfaces::ioctl(thread, &file, request, argument.cast())
         }
-        _ => Err(ENOTTY),
+        _ => {
+            let terminal = file.object.terminal().ok_or(ENOTTY)?;
+            super::terminals::ioctl(thread, (&file, &terminal), request, argument)
+        }
     }
 }

@@ -9,6 +9,7 @@ use crate::errno::{EAGAIN, EBADF, EINVAL, ENOLCK, EOVERFLOW, ETIMEDOUT, Result, 
 use crate::file::{Node, Object, OpenFile, lock_waiters};
 use crate::layouts::FileLock;
 use crate::memory::Pointer;
+use crate::process;
 use crate::sleep::deadline_after;
 use crate::thread::Thread;
 use crate::watch::Events;
@@ -106,6 +107,9 @@ pub fn record_lock(
     };
     if matches!(command, linux::F_GETLK | linux::F_OFD_GETLK) {
         let conflict = vfs::find_lock(node.file, owner, lock)?;
+        // As across Linux's namespaces, a holder in another sandbox is process 0.
+        let shown = |id: u32| process::find(&thread.process, id.cast_signed()).map_or(0, |_| id);
+        let conflict = conflict.map(|it| Conflict { process: it.process.map(shown), ..it });
         return thread.write(pointer, &describe(request, conflict));
     }
     set(thread, node, owner, lock, matches!(command, linux::F_SETLKW | linux::F_OFD_SETLKW))?;

@@ -1,12 +1,12 @@
 //! The system calls, and the dispatch from a number to one of them.
 
+mod attributes;
 mod control;
 mod descriptors;
 mod directories;
 mod futexes;
 mod handler;
 mod identity;
-#[allow(dead_code)]
 mod interfaces;
 mod lifecycle;
 mod locks;
@@ -21,10 +21,13 @@ mod scheduling;
 mod sending;
 mod signals;
 mod sockets;
+mod splicing;
 mod status;
 mod switches;
+mod storage;
 mod system;
 mod table;
+mod terminals;
 mod threads;
 mod timers;
 mod times;

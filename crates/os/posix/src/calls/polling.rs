@@ -115,11 +115,36 @@ pub fn epoll_pwait(
     mask: Option<Pointer<u64>>,
     mask_bytes: usize,
 ) -> Result<usize> {
+    wait_for_events(thread, set, room, limit, from_milliseconds(timeout_ms), mask, mask_bytes)
+}
+
+pub fn epoll_pwait2(
+    thread: &Thread,
+    set: i32,
+    room: Pointer<EpollEvent>,
+    limit: i32,
+    timeout: Option<Pointer<Timespec>>,
+    mask: Option<Pointer<u64>>,
+    mask_bytes: usize,
+) -> Result<usize> {
+    let timeout_ns = thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?;
+    wait_for_events(thread, set, room, limit, timeout_ns, mask, mask_bytes)
+}
+
+#[inline]
+fn wait_for_events(
+    thread: &Thread,
+    set: i32,
+    room: Pointer<EpollEvent>,
+    limit: i32,
+    timeout_ns: Option<u64>,
+    mask: Option<Pointer<u64>>,
+    mask_bytes: usize,
+) -> Result<usize> {
     require(limit > 0, EINVAL)?;
     let file = thread.file(set)?;
     let epoll = file.downcast::<Epoll>().ok_or(EINVAL)?;
     let watchers = file.object.watchers().ok_or(EINVAL)?;
-    let timeout_ns = from_milliseconds(timeout_ms);
     let mut collect = || {
         let mut memory = thread.memory();
         let room = memory.bytes_mut(room.cast(), limit as usize * size_of::<EpollEvent>())?;

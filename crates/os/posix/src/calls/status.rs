@@ -1,28 +1,29 @@
-//! Reading and changing what is known of a file: its status, size, owner and times.
+//! Reading and changing what is known of a file: its status, mode, owner and times.
 
 use alloc::rc::Rc;
 
 use linux_raw_sys::general as linux;
-use vfs::{Changes, Kind, OpenFlags, TimeChange};
+use vfs::{Changes, OpenFlags, TimeChange};
+use zerocopy::{Immutable, IntoBytes};
 
 use super::paths::{HERE, Location, PathPointer, read_path};
-use super::transfer::unsigned;
 use crate::errno::*;
-use crate::file::{Node, OpenFile, stat_of};
-use crate::layouts::{FileSystemStat, NS_PER_SECOND, Stat, Timespec};
+use crate::file::{Found, Node, OpenFile, stat_of};
+use crate::layouts::{FileSystemStat, NS_PER_SECOND, Stat, Timespec, Timeval};
 use crate::memory::Pointer;
+use crate::proc;
 use crate::thread::Thread;
 
-const NO_FOLLOW: u32 = linux::AT_SYMLINK_NOFOLLOW;
+pub const NO_FOLLOW: u32 = linux::AT_SYMLINK_NOFOLLOW;
 
 /// The file that a call of the `*at` family is about.
-enum Target {
+pub enum Target {
     Open(Rc<OpenFile>),
     Path { location: Location, follow: bool },
 }
 
 impl Target {
-    fn new(thread: &Thread, directory: i32, path: PathPointer, flags: u32) -> Result<Self> {
+    pub fn new(thread: &Thread, directory: i32, path: PathPointer, flags: u32) -> Result<Self> {
         require(flags & !(NO_FOLLOW | linux::AT_EMPTY_PATH | linux::AT_NO_AUTOMOUNT) == 0, EINVAL)?;
         let mut path = read_path(thread, path)?;
         if path.is_empty() {
@@ -33,40 +34,152 @@ impl Target {
             path.push(b'.');
         }
         let location = Location::of(thread, directory, path)?;
-        match location.special() {
-            Some(special) => special.open(thread, linux::O_PATH).map(Self::Open),
-            None => Ok(Self::Path { location, follow: flags & NO_FOLLOW == 0 }),
-        }
+        Ok(Self::Path { location, follow: flags & NO_FOLLOW == 0 })
+    }
+
+    /// For a call that `O_PATH` is not enough for.
+    pub fn opened(thread: &Thread, descriptor: i32) -> Result<Self> {
+        let file = thread.file(descriptor)?;
+        require(!file.has(linux::O_PATH), EBADF).and(Ok(Self::Open(file)))
     }
 
     fn status(&self) -> Result<Stat> {
         match self {
             Self::Open(file) => file.object.status(),
             Self::Path { location, follow } => {
-                Ok(stat_of(vfs::stat_at(location.base, &location.path, *follow)?))
+                match location.apply(*follow, |base, path| vfs::stat_at(base, path, *follow))? {
+                    Found::Stored(metadata) => Ok(stat_of(metadata)),
+                    Found::Proc(entry) => Ok(entry.status()),
+                    Found::Open(file) => file.object.status(),
+                }
             }
         }
     }
 
-    fn change(&self, changes: Changes) -> Result<()> {
-        Ok(match self {
-            Self::Open(file) => vfs::change(file.downcast::<Node>().ok_or(EPERM)?.file, changes),
-            Self::Path { location, follow } => {
-                vfs::change_at(location.base, &location.path, *follow, changes)
-            }
-        }?)
-    }
-
-    fn file_system(&self) -> Result<vfs::Statistics> {
-        Ok(match self {
-            Self::Open(file) => vfs::statfs(file.downcast::<Node>().ok_or(EOPNOTSUPP)?.file),
+    /// `EOPNOTSUPP` if no file system holds it.
+    pub fn with_node<T>(&self, action: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Open(file) => action(file.object.node().ok_or(EOPNOTSUPP)?),
             Self::Path { location, follow } => {
                 let mut flags = OpenFlags::PATH;
                 flags.set(OpenFlags::NO_FOLLOW, !follow);
-                vfs::statfs(location.open(flags, 0)?.file)
+                let Found::Stored(node) = location.find(flags, 0)? else { return Err(EOPNOTSUPP) };
+                action(&node)
             }
-        }?)
+        }
     }
+
+    pub fn with_node_to_change(
+        &self,
+        thread: &Thread,
+        action: impl FnOnce(&Node) -> Result<()>,
+    ) -> Result<()> {
+        self.with_node(|node| {
+            require(thread.process.sandbox.borrow().view.may_change(node), EROFS)?;
+            action(node)
+        })
+    }
+
+    fn change(&self, thread: &Thread, changes: Changes) -> Result<()> {
+        match self {
+            Self::Open(file) => {
+                require(file.object.node().is_some(), EPERM)?;
+                self.with_node_to_change(thread, |node| Ok(vfs::change(node.file, changes)?))
+            }
+            Self::Path { location, follow } => {
+                let change = |base, path: &[u8]| vfs::change_at(base, path, *follow, changes);
+                match location.apply(*follow, change)? {
+                    Found::Stored(()) => Ok(()),
+                    Found::Proc(_) => Err(EPERM),
+                    Found::Open(file) => Self::Open(file).change(thread, changes),
+                }
+            }
+        }
+    }
+
+    fn file_system(&self) -> Result<vfs::Statistics> {
+        let found = self.with_node(|node| Ok(vfs::statfs(node.file)?));
+        if found != Err(EOPNOTSUPP) {
+            return found;
+        }
+        let status = self.status()?;
+        let magic = match status.mode & linux::S_IFMT {
+            _ if status.device == proc::DEVICE => linux::PROC_SUPER_MAGIC,
+            linux::S_IFIFO => linux::PIPEFS_MAGIC,
+            linux::S_IFSOCK => linux::SOCKFS_MAGIC,
+            _ => linux::ANON_INODE_FS_MAGIC,
+        };
+        let (blocks, free_blocks, nodes, free_nodes, read_only) = Default::default();
+        Ok(vfs::Statistics {
+            magic,
+            block_bytes: 4096,
+            blocks,
+            free_blocks,
+            nodes,
+            free_nodes,
+            read_only,
+        })
+    }
+}
+
+/// `struct statx`.
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ExtendedStat {
+    mask: u32,
+    block_bytes: u32,
+    attributes: u64,
+    links: u32,
+    user: u32,
+    group: u32,
+    /// Sixteen bits, and as many of padding.
+    mode: u32,
+    inode: u64,
+    bytes: u64,
+    blocks: u64,
+    known_attributes: u64,
+    /// Of access, birth, change and modification.
+    times: [Timespec; 4],
+    /// Each is a major and a minor number.
+    special_device: [u32; 2],
+    device: [u32; 2],
+    mount: u64,
+    unused: [u64; 13],
+}
+
+const _: () = assert!(size_of::<ExtendedStat>() == size_of::<linux::statx>());
+
+pub fn statx(
+    thread: &Thread,
+    directory: i32,
+    path: PathPointer,
+    flags: u32,
+    mask: u32,
+    out: Pointer<ExtendedStat>,
+) -> Result<()> {
+    const SYNC: u32 = linux::AT_STATX_SYNC_TYPE;
+    require(flags & SYNC != SYNC && mask & linux::STATX__RESERVED == 0, EINVAL)?;
+    let it = Target::new(thread, directory, path, flags & !SYNC)?.status()?;
+    let split = |number: u64| {
+        [number >> 8 & 0xfff, number & 0xff | number >> 12 & !0xff].map(|it| it as u32)
+    };
+    let status = ExtendedStat {
+        mask: linux::STATX_BASIC_STATS | linux::STATX_MNT_ID,
+        block_bytes: it.block_bytes as u32,
+        links: it.links as u32,
+        user: it.user,
+        group: it.group,
+        mode: it.mode,
+        inode: it.inode,
+        bytes: it.bytes,
+        blocks: it.blocks,
+        times: [it.accessed, Timespec::default(), it.changed, it.modified],
+        special_device: split(it.special_device),
+        device: split(it.device),
+        mount: it.device,
+        ..ExtendedStat::default()
+    };
+    thread.write(out, &status)
 }
 
 pub fn stat(thread: &Thread, path: PathPointer, out: Pointer<Stat>) -> Result<()> {
@@ -99,7 +212,7 @@ pub fn faccessat(thread: &Thread, directory: i32, path: PathPointer, mode: u32) 
     faccessat2(thread, directory, path, mode, 0)
 }
 
-/// The process is root, whom only a read-only mount or a file that nobody may execute stops.
+/// Modes are not enforced, so only a read-only mount or a file that nobody may execute refuses.
 pub fn faccessat2(
     thread: &Thread,
     directory: i32,
@@ -112,7 +225,12 @@ pub fn faccessat2(
     let found = target.status()?.mode;
     let is_executable = found & 0o111 != 0 || found & linux::S_IFMT == linux::S_IFDIR;
     require(mode & linux::X_OK == 0 || is_executable, EACCES)?;
-    require(mode & linux::W_OK == 0 || !target.file_system().is_ok_and(|it| it.read_only), EROFS)
+    let is_stored =
+        matches!(found & linux::S_IFMT, linux::S_IFREG | linux::S_IFDIR | linux::S_IFLNK);
+    require(
+        mode & linux::W_OK == 0 || !is_stored || !target.file_system().is_ok_and(|it| it.read_only),
+        EROFS,
+    )
 }
 
 fn write_file_system(thread: &Thread, target: Target, out: Pointer<FileSystemStat>) -> Result<()> {
@@ -152,11 +270,21 @@ pub fn chmod(thread: &Thread, path: PathPointer, mode: u32) -> Result<()> {
 }
 
 pub fn fchmod(thread: &Thread, descriptor: i32, mode: u32) -> Result<()> {
-    Target::Open(thread.file(descriptor)?).change(new_mode(mode))
+    Target::Open(thread.file(descriptor)?).change(thread, new_mode(mode))
 }
 
 pub fn fchmodat(thread: &Thread, directory: i32, path: PathPointer, mode: u32) -> Result<()> {
-    Target::new(thread, directory, path, 0)?.change(new_mode(mode))
+    fchmodat2(thread, directory, path, mode, 0)
+}
+
+pub fn fchmodat2(
+    thread: &Thread,
+    directory: i32,
+    path: PathPointer,
+    mode: u32,
+    flags: u32,
+) -> Result<()> {
+    Target::new(thread, directory, path, flags)?.change(thread, new_mode(mode))
 }
 
 fn new_owner(user: u32, group: u32) -> Changes {
@@ -173,7 +301,7 @@ pub fn lchown(thread: &Thread, path: PathPointer, user: u32, group: u32) -> Resu
 }
 
 pub fn fchown(thread: &Thread, descriptor: i32, user: u32, group: u32) -> Result<()> {
-    Target::Open(thread.file(descriptor)?).change(new_owner(user, group))
+    Target::Open(thread.file(descriptor)?).change(thread, new_owner(user, group))
 }
 
 pub fn fchownat(
@@ -184,7 +312,7 @@ pub fn fchownat(
     group: u32,
     flags: u32,
 ) -> Result<()> {
-    Target::new(thread, directory, path, flags)?.change(new_owner(user, group))
+    Target::new(thread, directory, path, flags)?.change(thread, new_owner(user, group))
 }
 
 pub fn utimensat(
@@ -192,6 +320,16 @@ pub fn utimensat(
     directory: i32,
     path: Option<PathPointer>,
     times: Option<Pointer<[Timespec; 2]>>,
+    flags: u32,
+) -> Result<()> {
+    set_times(thread, directory, path, thread.read_optional(times)?, flags)
+}
+
+fn set_times(
+    thread: &Thread,
+    directory: i32,
+    path: Option<PathPointer>,
+    times: Option<[Timespec; 2]>,
     flags: u32,
 ) -> Result<()> {
     const SECOND: i64 = NS_PER_SECOND as i64;
@@ -203,54 +341,38 @@ pub fn utimensat(
         }
         _ => Err(EINVAL),
     };
-    let [accessed, modified] = thread
-        .read_optional(times)?
-        .map_or([Ok(Some(TimeChange::Now)); 2], |times| times.map(change));
+    let [accessed, modified] =
+        times.map_or([Ok(Some(TimeChange::Now)); 2], |times| times.map(change));
     let target = match path {
         Some(path) => Target::new(thread, directory, path, flags)?,
         None => Target::Open(thread.file(directory)?),
     };
-    target.change(Changes { accessed: accessed?, modified: modified?, ..Changes::default() })
+    target
+        .change(thread, Changes { accessed: accessed?, modified: modified?, ..Changes::default() })
 }
 
-pub fn truncate(thread: &Thread, path: PathPointer, bytes: i64) -> Result<()> {
-    let (bytes, location) = (unsigned(bytes)?, Location::new(thread, HERE, path)?);
-    require(location.special().is_none(), EINVAL)?;
-    location.open(OpenFlags::WRITE, 0)?.truncate(bytes)
-}
-
-pub fn ftruncate(thread: &Thread, descriptor: i32, bytes: i64) -> Result<()> {
-    let (bytes, file) = (unsigned(bytes)?, thread.file(descriptor)?);
-    file.require_writable().map_err(|_| EINVAL)?;
-    file.downcast::<Node>().ok_or(EINVAL)?.truncate(bytes)
-}
-
-pub fn fallocate(
+pub fn utimes(
     thread: &Thread,
-    descriptor: i32,
-    mode: u32,
-    offset: i64,
-    bytes: i64,
+    path: PathPointer,
+    times: Option<Pointer<[Timeval; 2]>>,
 ) -> Result<()> {
-    let file = thread.file(descriptor)?;
-    require(bytes > 0, EINVAL)?;
-    require(mode & !linux::FALLOC_FL_KEEP_SIZE == 0, EOPNOTSUPP)?;
-    file.require_writable()?;
-    let node = file.downcast::<Node>().filter(|node| node.kind == Kind::File).ok_or(ENODEV)?;
-    Ok(vfs::allocate(node.file, unsigned(offset)?, bytes as u64, mode != 0)?)
+    futimesat(thread, HERE, Some(path), times)
 }
 
-pub fn fsync(thread: &Thread, descriptor: i32) -> Result<()> {
-    thread.file(descriptor)?.downcast::<Node>().ok_or(EINVAL)?.sync()
-}
-
-pub fn fadvise64(
+pub fn futimesat(
     thread: &Thread,
-    descriptor: i32,
-    _offset: i64,
-    bytes: i64,
-    advice: u32,
+    directory: i32,
+    path: Option<PathPointer>,
+    times: Option<Pointer<[Timeval; 2]>>,
 ) -> Result<()> {
-    thread.file(descriptor)?.object.offset().ok_or(ESPIPE)?;
-    require(bytes >= 0 && advice <= linux::POSIX_FADV_NOREUSE, EINVAL)
+    let times = thread.read_optional(times)?;
+    let is_valid = |time: &Timeval| (0..1_000_000).contains(&time.microseconds);
+    require(times.iter().flatten().all(is_valid), EINVAL)?;
+    let exact = |it: Timeval| Timespec { seconds: it.seconds, nanoseconds: it.microseconds * 1000 };
+    set_times(thread, directory, path, times.map(|times| times.map(exact)), 0)
+}
+
+pub fn utime(thread: &Thread, path: PathPointer, times: Option<Pointer<[i64; 2]>>) -> Result<()> {
+    let exact = |seconds| Timespec { seconds, nanoseconds: 0 };
+    set_times(thread, HERE, Some(path), thread.read_optional(times)?.map(|it| it.map(exact)), 0)
 }

@@ -2,10 +2,11 @@
 
 use linux_raw_sys::general as linux;
 
-use crate::errno::{EINVAL, ENXIO, EPIPE, ESPIPE, Result, require};
-use crate::file::OpenFile;
+use crate::errno::{EINVAL, ENXIO, EOPNOTSUPP, EPIPE, ESPIPE, Result, require};
+use crate::file::{Node, OpenFile, joined};
 use crate::layouts::IoVector;
-use crate::memory::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, Pointer, with_staging};
+use crate::memory::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, Pointer, views, with_staging};
+use crate::proc;
 use crate::signal::Signal;
 use crate::socket::InetSocket;
 use crate::thread::Thread;
@@ -98,15 +99,46 @@ pub fn signal_broken_pipe(thread: &Thread, result: Result<usize>) -> Result<usiz
     result
 }
 
+/// Lets a file of `/proc` make its text for a read at `offset`, or at its own.
+#[inline]
+pub fn prepare_read(thread: &Thread, file: &OpenFile, offset: Option<u64>) -> Result<()> {
+    match file.downcast::<proc::Open>() {
+        Some(open) => open.prepare(&thread.process, offset.unwrap_or(open.offset.get())),
+        None => Ok(()),
+    }
+}
+
+/// A file of `/proc` takes a write in one piece, and may change the writer's memory or descriptors.
+#[cold]
+fn store(
+    thread: &Thread,
+    file: &OpenFile,
+    open: &proc::Open,
+    mut buffers: Buffers,
+) -> Result<usize> {
+    file.require_writable()?;
+    require(buffers.remaining_bytes() <= CHUNK_BYTES, EINVAL)?;
+    let mut copy = alloc::vec::Vec::new();
+    buffers.drain(&mut thread.memory(), |data| {
+        copy = joined(&[data])?;
+        Ok(data.len())
+    })?;
+    open.store(thread, &copy).and(Ok(copy.len()))
+}
+
 #[inline]
 fn read_buffers(thread: &Thread, descriptor: i32, buffers: Buffers) -> Result<usize> {
     let file = thread.file(descriptor)?;
+    prepare_read(thread, &file, None)?;
     read_with(thread, &file, buffers, Wait::FirstByte.on(&file), |room| file.object.read(room))
 }
 
 #[inline]
 fn write_buffers(thread: &Thread, descriptor: i32, buffers: Buffers) -> Result<usize> {
     let file = thread.file(descriptor)?;
+    if let Some(open) = file.downcast() {
+        return store(thread, &file, open, buffers);
+    }
     let result =
         write_with(thread, &file, buffers, Wait::EveryByte.on(&file), |data| file.write(data));
     signal_broken_pipe(thread, result)
@@ -124,6 +156,7 @@ fn read_buffers_at(
 ) -> Result<usize> {
     let (mut offset, file) = (unsigned(offset)?, thread.file(descriptor)?);
     file.object.offset().ok_or(ESPIPE)?;
+    prepare_read(thread, &file, Some(offset))?;
     read_with(thread, &file, buffers, Wait::Nothing, |room| {
         file.object.read_at(offset, room).inspect(|&bytes| offset += bytes as u64)
     })
@@ -217,6 +250,59 @@ pub fn pwritev(
     write_buffers_at(thread, descriptor, vectors(thread, array, count as usize)?, offset)
 }
 
+/// Asks for the file's own offset.
+const OWN_OFFSET: i64 = -1;
+
+/// `RWF_HIPRI` is only a hint. A transfer under `RWF_NOWAIT` is refused, as by Linux's tmpfs.
+fn check_transfer_flags(flags: u32) -> Result<()> {
+    const KNOWN: u32 = linux::RWF_HIPRI | linux::RWF_DSYNC | linux::RWF_SYNC | linux::RWF_APPEND;
+    require(flags & !KNOWN == 0, EOPNOTSUPP)
+}
+
+pub fn preadv2(
+    thread: &Thread,
+    descriptor: i32,
+    array: Pointer<IoVector>,
+    count: u32,
+    offset: i64,
+    _offset_high: u64,
+    flags: u32,
+) -> Result<usize> {
+    check_transfer_flags(flags)?;
+    match offset {
+        OWN_OFFSET => readv(thread, descriptor, array, count),
+        _ => preadv(thread, descriptor, array, count, offset),
+    }
+}
+
+pub fn pwritev2(
+    thread: &Thread,
+    descriptor: i32,
+    array: Pointer<IoVector>,
+    count: u32,
+    offset: i64,
+    _offset_high: u64,
+    flags: u32,
+) -> Result<usize> {
+    check_transfer_flags(flags)?;
+    let file = thread.file(descriptor)?;
+    let write = || match offset {
+        OWN_OFFSET => writev(thread, descriptor, array, count),
+        _ => pwritev(thread, descriptor, array, count, offset),
+    };
+    if file.downcast::<Node>().is_none() {
+        return write();
+    }
+    // A write to a node never sleeps, so no other thread sees these flags.
+    let when = |given: u32, flag: u32| if flags & given == 0 { 0 } else { flag };
+    let added = when(linux::RWF_APPEND, linux::O_APPEND)
+        | when(linux::RWF_DSYNC | linux::RWF_SYNC, linux::O_DSYNC);
+    let original = file.flags.replace(file.flags.get() | added);
+    let result = write();
+    file.flags.set(original);
+    result
+}
+
 pub fn lseek(thread: &Thread, descriptor: i32, distance: i64, whence: u32) -> Result<u64> {
     let file = thread.file(descriptor)?;
     let position = file.object.offset().ok_or(ESPIPE)?;
@@ -227,10 +313,10 @@ pub fn lseek(thread: &Thread, descriptor: i32, distance: i64, whence: u32) -> Re
         linux::SEEK_SET => from(0),
         linux::SEEK_CUR => from(position.get()),
         linux::SEEK_END => from(size()?),
-        // A file may be reported as all data, with one hole at its end.
         linux::SEEK_DATA | linux::SEEK_HOLE => {
-            require((distance as u64) < size()?, ENXIO)?;
-            if whence == linux::SEEK_DATA { from(0) } else { Some(size()?) }
+            let node = file.downcast::<Node>().ok_or(ENXIO)?;
+            views::write_back(node, views::WHOLE_FILE)?;
+            Some(vfs::seek(node.file, distance as u64, whence == linux::SEEK_DATA)?.ok_or(ENXIO)?)
         }
         _ => None,
     };
@@ -261,6 +347,7 @@ pub fn sendfile(
     require(!output.has(linux::O_APPEND), EINVAL)?;
     let position = input.object.offset().ok_or(EINVAL)?;
     let mut offset = thread.read_optional(given_offset)?.map_or(Ok(position.get()), unsigned)?;
+    prepare_read(thread, &input, Some(offset))?;
     let bytes = bytes.min(MAX_TRANSFER_BYTES);
     let end = offset.saturating_add(bytes as u64);
     let result =

@@ -4,11 +4,14 @@ mod channel;
 mod console;
 mod counter;
 mod descriptors;
+pub mod device;
 mod epoll;
 mod location;
 mod node;
+mod opening;
+mod owner;
 mod pipe;
-mod special;
+pub mod terminal;
 mod view;
 
 use alloc::rc::Rc;
@@ -17,19 +20,21 @@ use core::any::Any;
 use core::cell::{Cell, RefCell};
 
 pub use self::console::{ConsoleInput, ConsoleOutput};
-pub use channel::Channel;
+use channel::Channel;
 pub use counter::EventCounter;
 pub use descriptors::{Descriptors, Slot};
+#[allow(unused_imports)]
+pub use device::{OpenDevice, fill_random, is_zero_device};
 pub use epoll::Epoll;
 use linux_raw_sys::general as linux;
-pub use location::Location;
-pub use node::{Node, lock_waiters, stat_of};
+pub use location::{Found, Location, fetch_path, joined};
+pub use node::{Memfd, Node, lock_waiters, stat_of};
+pub use opening::wanted_by;
 pub use pipe::PipeEnd;
-pub use special::{Special, fill_random};
-#[allow(unused_imports)]
+use terminal::Terminal;
 pub use view::View;
 
-use crate::errno::{EBADF, EINVAL, ENOTTY, ESPIPE, Result, require, require_headroom};
+use crate::errno::{EBADF, EINVAL, ENOTTY, ENXIO, ESPIPE, Result, require, require_headroom};
 use crate::layouts::Stat;
 use crate::socket::Socket;
 use crate::watch::{Events, Watchers};
@@ -82,8 +87,18 @@ pub trait Object: Any {
         Err(ENOTTY)
     }
 
-    fn is_terminal(&self) -> bool {
-        false
+    fn terminal(&self) -> Option<Rc<Terminal>> {
+        None
+    }
+
+    /// What it was opened from, if a file system holds that.
+    fn node(&self) -> Option<&Node> {
+        None
+    }
+
+    /// Opens it anew, as a link in `/proc/PID/fd` does.
+    fn reopen(&self, _flags: u32) -> Result<Rc<OpenFile>> {
+        Err(ENXIO)
     }
 
     fn status(&self) -> Result<Stat> {
@@ -101,6 +116,7 @@ pub struct OpenFile<T: Object + ?Sized = dyn Object> {
     pub flags: Cell<u32>,
     /// Its entries in epoll sets, which end with it.
     interests: RefCell<Vec<Rc<epoll::Interest>>>,
+    owner: RefCell<Option<Rc<owner::Owner>>>,
     pub object: T,
 }
 
@@ -110,8 +126,9 @@ impl OpenFile {
             linux::O_CLOEXEC | linux::O_CREAT | linux::O_EXCL | linux::O_NOCTTY | linux::O_TRUNC;
         require_headroom()?;
         Ok(Rc::new(OpenFile {
-            flags: Cell::new(flags & !NOT_KEPT),
+            flags: Cell::new(flags & !(NOT_KEPT | linux::FASYNC)),
             interests: RefCell::default(),
+            owner: RefCell::default(),
             object,
         }))
     }
@@ -166,6 +183,7 @@ impl OpenFile {
 
 impl<T: Object + ?Sized> Drop for OpenFile<T> {
     fn drop(&mut self) {
+        self.end_async();
         self.interests.take().iter().rev().for_each(|it| it.detach(self.object.watchers()));
     }
 }

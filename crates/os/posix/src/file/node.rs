@@ -1,12 +1,14 @@
 //! Files and directories that `vfs` holds.
 
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::Cell;
 
 use gates::{Sink, Source};
-use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFREG};
-use vfs::{Error, Identity, Kind, Lock, LockOwner, Metadata, Opened};
+use linux_raw_sys::general as linux;
+use vfs::{Error, Identity, Kind, Lock, LockOwner, Metadata, OpenFlags, Opened};
 
-use super::Object;
+use super::{Object, fetch_path, joined};
 use crate::errno::*;
 use crate::global::Global;
 use crate::layouts::{NS_PER_SECOND, Stat, Timespec};
@@ -24,12 +26,19 @@ fn wake_lock_waiters() {
     lock_waiters(|waiters| waiters.notify(Events::WRITABLE));
 }
 
+/// What a file that `memfd_create` made has beside its bytes.
+pub struct Memfd {
+    pub name: Vec<u8>,
+    pub seals: Cell<u32>,
+}
+
 pub struct Node {
     pub file: vfs::File,
     pub kind: Kind,
     pub identity: Identity,
     /// In a directory, the cookie of the next entry.
     pub offset: Cell<u64>,
+    pub memfd: Option<Rc<Memfd>>,
     needs_sync: bool,
     has_locked: Cell<bool>,
 }
@@ -41,6 +50,7 @@ impl From<Opened> for Node {
             kind,
             identity,
             offset: Cell::new(0),
+            memfd: None,
             needs_sync,
             has_locked: Cell::new(false),
         }
@@ -58,6 +68,49 @@ impl Drop for Node {
 }
 
 impl Node {
+    /// Finishes an open that may have emptied the file.
+    pub(super) fn opened_with(opened: Opened, flags: OpenFlags) -> Result<Self> {
+        let node = opened.into();
+        if flags.contains(OpenFlags::TRUNCATE) && !flags.contains(OpenFlags::PATH) {
+            views::cut(&node, 0)?;
+        }
+        Ok(node)
+    }
+
+    /// Opens the same file, with no regard to sandboxes.
+    #[allow(dead_code)]
+    pub fn reopen(&self, flags: OpenFlags) -> Result<Self> {
+        self.reopen_in(None, flags)
+    }
+
+    pub(super) fn reopen_in(&self, view: Option<vfs::File>, flags: OpenFlags) -> Result<Self> {
+        require(
+            !flags.contains(OpenFlags::TRUNCATE) || !self.has_seal(linux::F_SEAL_SHRINK),
+            EPERM,
+        )?;
+        let mut node = Self::opened_with(vfs::reopen(view, self.file, flags)?, flags)?;
+        node.memfd = self.memfd.clone();
+        Ok(node)
+    }
+
+    /// The absolute path that it has, or last had.
+    pub fn path(&self) -> Result<Vec<u8>> {
+        match &self.memfd {
+            Some(memfd) => joined(&[b"/memfd:", &memfd.name]),
+            None => fetch_path(|path| vfs::file_path(self.file, path)),
+        }
+    }
+
+    #[inline]
+    fn has_seal(&self, seal: u32) -> bool {
+        self.memfd.as_ref().is_some_and(|memfd| memfd.seals.get() & seal != 0)
+    }
+
+    #[inline]
+    pub fn require_growable_to(&self, end: u64) -> Result<()> {
+        require(!self.has_seal(linux::F_SEAL_GROW) || end <= self.status()?.bytes, EPERM)
+    }
+
     /// `EAGAIN` if another's lock is in the way.
     pub fn lock(&self, owner: LockOwner, lock: Lock) -> Result<()> {
         vfs::lock(self.file, owner, lock)?;
@@ -68,6 +121,8 @@ impl Node {
     }
 
     pub fn truncate(&self, size_bytes: u64) -> Result<()> {
+        self.require_growable_to(size_bytes)?;
+        require(!self.has_seal(linux::F_SEAL_SHRINK) || size_bytes >= self.status()?.bytes, EPERM)?;
         vfs::truncate(self.file, size_bytes)?;
         views::cut(self, size_bytes)
     }
@@ -92,6 +147,7 @@ impl Object for Node {
     }
 
     fn append(&self, data: &[u8]) -> Result<usize> {
+        self.require_growable_to(u64::MAX)?;
         let (bytes, end) = vfs::append(self.file, Source::new(data))?;
         self.offset.set(end);
         views::reload(self, end.saturating_sub(bytes as u64)..end)?;
@@ -106,6 +162,7 @@ impl Object for Node {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<usize> {
+        self.require_growable_to(offset.saturating_add(data.len() as u64))?;
         let bytes = vfs::write_at(self.file, offset, Source::new(data))?;
         views::reload(self, offset..offset.saturating_add(bytes as u64))?;
         Ok(bytes)
@@ -123,6 +180,10 @@ impl Object for Node {
     fn status(&self) -> Result<Stat> {
         Ok(stat_of(vfs::stat(self.file)?))
     }
+
+    fn node(&self) -> Option<&Node> {
+        Some(self)
+    }
 }
 
 pub fn stat_of(metadata: Metadata) -> Stat {
@@ -132,19 +193,24 @@ pub fn stat_of(metadata: Metadata) -> Stat {
         nanoseconds: ns.rem_euclid(NS_PER_SECOND as i64),
     };
     let kind = match metadata.kind {
-        Kind::File => S_IFREG,
-        Kind::Directory => S_IFDIR,
-        Kind::Symlink => S_IFLNK,
+        Kind::File => linux::S_IFREG,
+        Kind::Directory => linux::S_IFDIR,
+        Kind::Symlink => linux::S_IFLNK,
+        Kind::Fifo => linux::S_IFIFO,
+        Kind::Socket => linux::S_IFSOCK,
+        Kind::Device => linux::S_IFCHR,
     };
+    let is_device = metadata.kind == Kind::Device;
     Stat {
-        // Device 0 stands for the objects that no file system holds.
+        // Device 0 stands for the objects that no file system holds, and 1 for `/proc`.
         device: u64::from(metadata.device) + 1,
         inode: metadata.inode,
         links: metadata.links.into(),
         mode: kind | metadata.mode & 0o7777,
         user: metadata.user,
         group: metadata.group,
-        bytes: metadata.size_bytes,
+        special_device: if is_device { metadata.size_bytes } else { 0 },
+        bytes: if is_device { 0 } else { metadata.size_bytes },
         block_bytes: 4096,
         blocks: metadata.allocated_bytes.div_ceil(SECTOR_BYTES),
         accessed: time(metadata.accessed_ns),
@@ -178,7 +244,7 @@ impl From<Error> for Errno {
             Error::WouldBlock => EAGAIN,
             Error::NoLocks => ENOLCK,
             Error::Busy => EBUSY,
-            Error::CrossDevice => EXDEV,
+            Error::CrossDevice | Error::Delegated => EXDEV,
             Error::ReadOnly => EROFS,
             Error::OutOfMemory => ENOMEM,
             Error::Range => ERANGE,

@@ -260,10 +260,6 @@ impl InetSocket {
         self.transferred(sent, Events::WRITABLE)
     }
 
-    pub fn unsent_bytes(&self) -> Result<usize> {
-        Socket::unsent_bytes(self)
-    }
-
     /// About how much a write would take now.
     pub fn room_bytes(&self) -> Result<usize> {
         let capacity_bytes =

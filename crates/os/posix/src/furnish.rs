@@ -10,6 +10,7 @@ use vfs::{Error, Kind, OpenFlags};
 use crate::accounts::{GROUPS, USERS};
 use crate::errno::Result;
 use crate::file::{Node, device};
+use crate::global::Global;
 
 enum Item {
     Device(u32),
@@ -77,6 +78,13 @@ const VAR: &[(&str, Item)] = &[
 
 static IS_DONE: AtomicBool = AtomicBool::new(false);
 
+static SLAVES: Global<Option<Node>> = Global::new(None);
+
+/// The directory that was made as `/dev/pts`. Its path could since have been made to lead anywhere.
+pub fn slaves() -> Option<vfs::File> {
+    SLAVES.with(|it| Some(it.as_ref()?.file))
+}
+
 #[inline]
 pub fn once() -> Result<()> {
     if IS_DONE.load(Relaxed) { Ok(()) } else { furnish() }
@@ -86,7 +94,11 @@ pub fn once() -> Result<()> {
 fn furnish() -> Result<()> {
     // It is refused if the profile mounts something else there.
     let _ = vfs::delegate(b"/proc");
-    fill(&vfs::underlay(b"/dev")?.into(), DEV)?;
+    let dev = vfs::underlay(b"/dev")?.into();
+    fill(&dev, DEV)?;
+    let flags = OpenFlags::PATH | OpenFlags::NO_FOLLOW;
+    let slaves = Node::from(vfs::open(Some(dev.file), b"pts", flags, 0)?);
+    SLAVES.with(|it| *it = Some(slaves));
     let etc = vfs::underlay(b"/etc")?.into();
     fill(&etc, ETC)?;
     if cfg!(feature = "loader") {

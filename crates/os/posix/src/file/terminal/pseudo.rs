@@ -1,8 +1,8 @@
 //! Pseudo-terminals: a master from `/dev/ptmx`, and its slave in `/dev/pts`.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::rc::{Rc, Weak};
+use alloc::string::ToString;
 use core::cell::{Cell, RefCell};
 
 use linux_raw_sys::general as linux;
@@ -13,6 +13,7 @@ use super::{Settings, Terminal};
 use crate::errno::{EAGAIN, EIO, ENOSPC, Result, require, require_headroom};
 use crate::file::device::{PTMX, device_number};
 use crate::file::{Node, Object, OpenFile};
+use crate::furnish::slaves;
 use crate::global::Global;
 use crate::layouts::Stat;
 use crate::process::Process;
@@ -70,13 +71,13 @@ impl Master {
         let index = PAIRS.with(|pairs| (0..MAX_PAIRS).find(|it| !pairs.contains_key(it)));
         let (index, discipline) = (index.ok_or(ENOSPC)?, Discipline::new()?);
         require_headroom()?;
-        let (path, number) = (format!("/dev/pts/{index}"), device_number(SLAVE_MAJOR, index));
-        vfs::make_special(None, path.as_bytes(), Kind::Device, 0o620, number)?;
+        let (path, number) = (index.to_string(), device_number(SLAVE_MAJOR, index));
+        vfs::make_special(slaves(), path.as_bytes(), Kind::Device, 0o620, number)?;
         let pair = Rc::new(Pair {
             index,
             terminal: Terminal::new(number, Settings::STANDARD, sandbox, 0),
             is_locked: Cell::new(true),
-            node: vfs::open(None, path.as_bytes(), OpenFlags::PATH, 0)?.into(),
+            node: vfs::open(slaves(), path.as_bytes(), OpenFlags::PATH, 0)?.into(),
             discipline: RefCell::new(discipline),
             has_master: Cell::new(true),
             slaves: Cell::new(None),
@@ -92,7 +93,7 @@ impl Drop for Master {
         let Pair { index, terminal, .. } = &*self.0;
         PAIRS.with(|pairs| pairs.remove(index));
         // A process may have removed it already.
-        let _ = vfs::unlink(None, format!("/dev/pts/{index}").as_bytes());
+        let _ = vfs::unlink(slaves(), index.to_string().as_bytes());
         self.0.has_master.set(false);
         self.0.watchers.notify(Events::all());
         for signal in [linux::SIGHUP, linux::SIGCONT] {

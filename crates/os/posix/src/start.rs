@@ -37,7 +37,7 @@ fn launch(app: &App, process: &Rc<Process>, input: &Rc<Watchers>) -> Result<()> 
     clock::synchronise()?;
     crate::etc::await_lease();
     vfs::prepare()?;
-    process.install(ConsoleInput(input.clone()), O_RDONLY)?;
+    process.install(ConsoleInput::new(input.clone()), O_RDONLY)?;
     process.install(ConsoleOutput::new(console::Stream::Output), O_WRONLY)?;
     process.install(ConsoleOutput::new(console::Stream::Error), O_WRONLY)?;
 

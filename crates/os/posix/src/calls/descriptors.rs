@@ -18,12 +18,16 @@ pub fn close(thread: &Thread, descriptor: i32) -> Result<()> {
 }
 
 pub fn close_range(thread: &Thread, first: u32, last: u32, flags: u32) -> Result<()> {
+    const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
     const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
-    require(first <= last && flags & !CLOSE_RANGE_CLOEXEC == 0, EINVAL)?;
+    require(first <= last && flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) == 0, EINVAL)?;
+    if flags & CLOSE_RANGE_UNSHARE != 0 {
+        thread.process.unshare_descriptors()?;
+    }
     let mut table = thread.process.descriptors.borrow_mut();
     for descriptor in first as usize..table.end().min(last as usize + 1) {
         match table.slot(descriptor as i32) {
-            Ok(slot) if flags == CLOSE_RANGE_CLOEXEC => slot.close_on_exec = true,
+            Ok(slot) if flags & CLOSE_RANGE_CLOEXEC != 0 => slot.close_on_exec = true,
             Ok(_) => drop(table.remove(descriptor as i32)),
             Err(_) => {}
         }

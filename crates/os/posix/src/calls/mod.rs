@@ -23,8 +23,8 @@ mod signals;
 mod sockets;
 mod splicing;
 mod status;
-mod switches;
 mod storage;
+mod switches;
 mod system;
 mod table;
 mod terminals;
@@ -41,6 +41,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
 use monitor::app::Context;
+pub use system::names as system_names;
 use table::{NUMBER_LIMIT, Run};
 pub use times::{NS_PER_TICK, TICKS_PER_SECOND};
 

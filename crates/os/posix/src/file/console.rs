@@ -14,7 +14,7 @@ use crate::layouts::Stat;
 use crate::watch::{Events, Watchers};
 
 /// Standard input. The housekeeper tells its watchers when some comes.
-pub struct ConsoleInput(pub Rc<Watchers>);
+pub struct ConsoleInput(Rc<Watchers>);
 
 pub struct ConsoleOutput {
     stream: Stream,
@@ -44,7 +44,6 @@ impl Console {
 }
 
 impl ConsoleInput {
-    #[allow(dead_code)]
     pub fn new(watchers: Rc<Watchers>) -> Self {
         INPUT_WATCHERS.with(|it| *it = Some(watchers.clone()));
         Self(watchers)

@@ -29,12 +29,6 @@ pub fn fill_random(room: &mut [u8]) -> Result<usize> {
     Ok(sink.len())
 }
 
-/// Whether mapping `file` gives anonymous memory.
-#[allow(dead_code)]
-pub fn is_zero_device(file: &OpenFile) -> bool {
-    file.downcast::<OpenDevice>().is_some_and(|it| it.number == ZERO)
-}
-
 pub struct OpenDevice {
     number: u32,
     node: Rc<Node>,

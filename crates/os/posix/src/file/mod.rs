@@ -23,8 +23,7 @@ pub use self::console::{ConsoleInput, ConsoleOutput};
 use channel::Channel;
 pub use counter::EventCounter;
 pub use descriptors::{Descriptors, Slot};
-#[allow(unused_imports)]
-pub use device::{OpenDevice, fill_random, is_zero_device};
+pub use device::{OpenDevice, fill_random};
 pub use epoll::Epoll;
 use linux_raw_sys::general as linux;
 pub use location::{Found, Location, fetch_path, joined};

@@ -77,12 +77,6 @@ impl Node {
         Ok(node)
     }
 
-    /// Opens the same file, with no regard to sandboxes.
-    #[allow(dead_code)]
-    pub fn reopen(&self, flags: OpenFlags) -> Result<Self> {
-        self.reopen_in(None, flags)
-    }
-
     pub(super) fn reopen_in(&self, view: Option<vfs::File>, flags: OpenFlags) -> Result<Self> {
         require(
             !flags.contains(OpenFlags::TRUNCATE) || !self.has_seal(linux::F_SEAL_SHRINK),

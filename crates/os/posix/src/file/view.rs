@@ -4,7 +4,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use gates::Source;
-use linux_raw_sys::general::{O_ACCMODE, O_PATH, O_RDONLY};
+use linux_raw_sys::general::{O_ACCMODE, O_PATH};
 use vfs::{Kind, OpenFlags, Reach};
 
 use super::{ConsoleOutput, Node, OpenDevice, OpenFile, wanted_by};
@@ -77,14 +77,6 @@ impl View {
     /// Whether the view lets a file's mode, owner, times and attributes be changed.
     pub fn may_change(&self, node: &Node) -> bool {
         self.reach(node) == Reach::Write
-    }
-
-    /// Whether a file could be opened in this view as it is open now. `None` if it has no path.
-    #[allow(dead_code)]
-    pub fn holds(&self, file: &OpenFile) -> Option<bool> {
-        let node = file.downcast::<Node>().filter(|node| node.memfd.is_none())?;
-        let writes = file.flags.get() & O_ACCMODE != O_RDONLY && !file.has(O_PATH);
-        Some(self.reach(node) >= if writes { Reach::Write } else { Reach::Passage })
     }
 
     /// A description like `file` that shares nothing with it: for what lies within the view, a

@@ -6,7 +6,7 @@ use core::arch::x86_64::__cpuid;
 use vfs::OpenFlags;
 
 use super::{Content, Row, Subject, Text};
-use crate::calls::TICKS_PER_SECOND;
+use crate::calls::{NS_PER_TICK, system_names};
 use crate::errno::{EIO, Result};
 use crate::file::{Location, fetch_path, fill_random};
 use crate::layouts::NS_PER_SECOND;
@@ -55,10 +55,8 @@ pub const ROWS: &[Row] = &[
     ("sys/vm/overcommit_memory", Content::Fixed("1\n")),
 ];
 
-const NAMES: [&str; 6] = ["Linux", "caisson", "6.1.0-caisson", "Caisson", "x86_64", "(none)"];
-
 pub fn ticks(ns: u64) -> u64 {
-    ns / (NS_PER_SECOND / TICKS_PER_SECOND)
+    ns / NS_PER_TICK
 }
 
 fn own_thread(it: &Subject, text: &mut Text) -> Result<()> {
@@ -73,13 +71,13 @@ pub fn unpadded(bytes: &[u8]) -> &[u8] {
 
 /// A field of `uname`.
 fn name_line<const FIELD: usize>(_: &Subject, text: &mut Text) -> Result<()> {
-    text.push(unpadded(NAMES[FIELD].as_bytes()))?;
+    text.push(unpadded(&system_names()[FIELD]))?;
     text.push(b"\n")
 }
 
 fn version(it: &Subject, text: &mut Text) -> Result<()> {
     text.push(b"Linux version ")?;
-    text.push(unpadded(NAMES[2].as_bytes()))?;
+    text.push(unpadded(&system_names()[2]))?;
     text.push(b" ")?;
     name_line::<3>(it, text)
 }
@@ -140,7 +138,8 @@ fn pages(_: &Subject, text: &mut Text) -> Result<()> {
 }
 
 fn statistics(it: &Subject, text: &mut Text) -> Result<()> {
-    let (busy, idle) = (ticks(clock::busy_ns()), ticks(monitor::idle_ns()));
+    let idle_ns = monitor::idle_ns();
+    let (busy, idle) = (ticks(monitor::now_ns().saturating_sub(idle_ns)), ticks(idle_ns));
     for name in ["cpu ", "cpu0"] {
         writeln!(text, "{name} {busy} 0 0 {idle} 0 0 0 0 0 0")?;
     }

@@ -23,7 +23,7 @@ calls! {
     }
     "Descriptors" {
         __NR_close => plain(descriptors::close),
-        __NR_close_range => plain(descriptors::close_range) "No `CLOSE_RANGE_UNSHARE`.",
+        __NR_close_range => plain(descriptors::close_range),
         __NR_dup => plain(descriptors::dup),
         __NR_dup2 => plain(descriptors::dup2),
         __NR_dup3 => plain(descriptors::dup3),

@@ -98,6 +98,14 @@ static void a_stopped_group_that_is_orphaned_is_hung_up(void) {
     CHECK(wait(&status) > 0 && status == SIGHUP);
 }
 
+static void the_foreground_is_hung_up_when_its_session_leader_ends(void) {
+    int status, master = posix_openpt(O_RDWR | O_NOCTTY);
+    signal(SIGHUP, SIG_DFL);
+    CHECK(master >= 0 && unlockpt(master) == 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+    EXITS(CHILD(setsid(), open(ptsname(master), O_RDWR), CHILD(alarm(20), pause())), 0);
+    CHECK(wait(&status) > 0 && status == SIGHUP);
+}
+
 static void a_signal_names_its_sender_and_carries_a_value(void) {
     pid_t parent = getpid();
     mask(SIG_BLOCK, SIGRTMIN);
@@ -159,6 +167,7 @@ int main(void) {
     RUN_APART(a_call_goes_on_after_a_stop);
     RUN_APART(only_a_group_that_a_shell_could_continue_stops_for_the_terminal);
     RUN_APART(a_stopped_group_that_is_orphaned_is_hung_up);
+    RUN_APART(the_foreground_is_hung_up_when_its_session_leader_ends);
     RUN_APART(a_signal_names_its_sender_and_carries_a_value);
     RUN_APART(a_signalfd_gives_its_readers_signals);
     RUN_APART(an_alternate_stack_may_disarm_itself);

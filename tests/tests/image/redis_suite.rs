@@ -21,7 +21,7 @@ const TIMEOUT_SECONDS: u32 = 900;
 
 /// The units besides `unit/type/*`.
 const GENERAL_UNITS: [&str; 6] = ["keyspace", "expire", "multi", "pubsub", "scan", "protocol"];
-/// These turn on the append-only file. That takes `fork`, unless it has been on since the start.
+/// These turn on the append-only file, which is quicker if it has been on since the start.
 const LOGGING_UNITS: [&str; 3] = ["unit/type/stream", "unit/type/stream-cgroups", "unit/expire"];
 
 fn exclusions() -> BTreeSet<&'static str> {
@@ -51,6 +51,7 @@ fn run_unit(profile: &str, platform: Platform, link: &Link, suite: &Path, unit: 
         ["--enable-debug-command", "yes"],
         ["--enable-protected-configs", "yes"],
         ["--appendonly", logging],
+        ["--repl-diskless-sync-delay", "0"],
         ["--auto-aof-rewrite-percentage", "0"],
     ];
     // The suite probes for ports of its own, which is harmless inside a namespace.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use linux_raw_sys::general as linux;
 
 use crate::credentials::Capability;
-use crate::errno::{EACCES, EINVAL, EPERM, ESRCH, Result, require};
+use crate::errno::{EACCES, EINVAL, EPERM, ESRCH, Result, require, require_room};
 use crate::layouts::Timespec;
 use crate::memory::Pointer;
 use crate::process;
@@ -14,6 +14,9 @@ use crate::thread::{Scheduling, Thread};
 
 /// The monitor's time slice.
 const SLICE_NS: u64 = 4_000_000;
+
+/// What lists of all processes and all threads may take.
+const MAX_LIST_BYTES: usize = 64 << 10;
 
 /// `getpriority` returns this less the nice value, so as never to look like an error.
 const NICE_BIAS: i32 = 20;
@@ -70,6 +73,7 @@ fn select(thread: &Thread, which: u32, who: i32) -> Result<Vec<Rc<Thread>>> {
         _ => it.credentials.borrow().user.real.cast_signed(),
     };
     let wanted = if who == 0 { key(thread) } else { who };
+    require_room(MAX_LIST_BYTES)?;
     let processes = process::visible(own);
     let threads = processes.iter().flat_map(|it| it.threads());
     let chosen: Vec<_> = threads.filter(|it| key(it) == wanted).collect();

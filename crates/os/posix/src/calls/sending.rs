@@ -67,10 +67,10 @@ pub fn kill(thread: &Thread, target: i32, number: i32) -> Result<()> {
         1.. => to_process(thread, &*process::find_by_any_id(own, target)?, info),
         0 => to_each(thread, process::members(own, own.group.get()), info),
         -1 => {
-            let mut others = process::visible(own);
-            others.retain(|it| it.id != FIRST_ID && it.id != own.id);
+            let others =
+                process::each().filter(|it| ![FIRST_ID, own.id].contains(&it.id) && own.sees(it));
             // Linux does not count a refusal here.
-            to_each(thread, others.into_iter(), info).or_else(|it| require(it == EPERM, it))
+            to_each(thread, others, info).or_else(|it| require(it == EPERM, it))
         }
         _ => to_each(thread, process::members(own, target.wrapping_neg()), info),
     }

@@ -67,7 +67,10 @@ pub fn sysinfo(thread: &Thread, out: Pointer<SystemInfo>) -> Result<()> {
         uptime_seconds: monitor::now_ns().div_ceil(NS_PER_SECOND),
         total_bytes: memory.total_bytes,
         free_bytes: memory.free_bytes,
-        threads: process::visible(&thread.process).iter().map(|it| it.thread_count() as u16).sum(),
+        threads: process::each()
+            .filter(|it| thread.process.sees(it))
+            .map(|it| it.thread_count() as u16)
+            .sum(),
         unit_bytes: 1,
         ..SystemInfo::default()
     };

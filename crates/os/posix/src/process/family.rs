@@ -201,6 +201,7 @@ impl Process {
 
     fn become_zombie(&self, last: &Thread, ending: Ending) {
         self.timers.clear();
+        self.hang_up_terminal();
         self.descriptors.part(Descriptors::default());
         self.directory.part(None);
         crate::ipc::on_exit(self);
@@ -249,7 +250,7 @@ impl Process {
 fn end_run(ending: Ending) -> ! {
     IS_RUN_ENDING.store(true, Relaxed);
     views::write_back_all();
-    for process in table::all() {
+    for process in table::each() {
         process.descriptors.part(Descriptors::default());
     }
     network::close_all_and_flush();

@@ -135,7 +135,7 @@ fn require_share_of_threads(thread: &Thread) -> Result<()> {
     if limit == UNLIMITED || user == 0 || credentials.has(Capability::RESOURCES) {
         return Ok(());
     }
-    let own = table::all().into_iter().filter(|it| it.credentials().user.real == user);
+    let own = table::each().filter(|it| it.credentials().user.real == user);
     require((own.map(|it| it.thread_count().max(1)).sum::<usize>() as u64) < limit, EAGAIN)
 }
 

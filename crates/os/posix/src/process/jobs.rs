@@ -2,15 +2,16 @@
 
 use alloc::rc::Rc;
 
-use linux_raw_sys::general::SI_KERNEL;
+use linux_raw_sys::general::{SI_KERNEL, SIGHUP};
 
 use super::{Change, FIRST_ID, Process, table};
 use crate::errno::{EACCES, EPERM, ESRCH, Result, require};
+use crate::file::terminal;
 use crate::signal::Signal;
 
 /// The processes of a group that are in `viewer`'s sandbox.
-pub fn members(viewer: &Process, group: i32) -> impl Iterator<Item = Rc<Process>> + use<> {
-    table::visible(viewer).into_iter().filter(move |it| it.group.get() == group)
+pub fn members(viewer: &Process, group: i32) -> impl Iterator<Item = Rc<Process>> {
+    table::each().filter(move |it| it.group.get() == group && viewer.sees(it))
 }
 
 impl Process {
@@ -60,6 +61,17 @@ impl Process {
         }
     }
 
+    /// _exit(2): a session ends its hold on its terminal with its leader.
+    pub(super) fn hang_up_terminal(&self) {
+        if self.session.get() == self.id
+            && let Some(terminal) = terminal::controlling(self)
+        {
+            terminal.signal_foreground(SIGHUP);
+            terminal.session.set(0);
+            terminal.foreground.set(0);
+        }
+    }
+
     /// setpgid(2), as this process asks for it.
     pub fn set_group_of(&self, target: &Self, group: i32) -> Result<()> {
         if target.id != self.id {
@@ -76,7 +88,7 @@ impl Process {
 
     /// setsid(2).
     pub fn start_session(&self) -> Result<()> {
-        require(table::all().iter().all(|it| it.group.get() != self.id), EPERM)?;
+        require(table::each().all(|it| it.group.get() != self.id), EPERM)?;
         self.group.set(self.id);
         self.session.set(self.id);
         Ok(())

@@ -44,6 +44,9 @@ impl<T> Shared<T> {
 
     /// Leaves the present value to its other holders, if it has any, and takes `own` instead.
     pub fn part(&self, own: T) {
+        if !self.is_shared() {
+            return drop(self.replace(own));
+        }
         let own = Rc::new(RefCell::new(own));
         drop(self.borrow_mut());
         // SAFETY: the borrow above would have panicked if anything still referred to the old cell.

@@ -101,6 +101,12 @@ pub fn all() -> Vec<Rc<Process>> {
     TABLE.with(|table| table.processes.values().cloned().collect())
 }
 
+/// Like [`all`], but it takes no memory, so that signals and exits work when there is none.
+pub fn each() -> impl Iterator<Item = Rc<Process>> {
+    let from = |id: i32| TABLE.with(|table| Some(table.processes.range(id..).next()?.1.clone()));
+    core::iter::successors(from(FIRST_ID), move |previous| from(previous.id + 1))
+}
+
 /// Those of [`all`] that are in `viewer`'s sandbox.
 pub fn visible(viewer: &Process) -> Vec<Rc<Process>> {
     let mut processes = all();
@@ -122,9 +128,4 @@ pub fn find_by_any_id(viewer: &Process, id: i32) -> Result<Rc<Process>> {
 pub fn find_thread(viewer: &Process, id: i32) -> Result<Rc<Thread>> {
     let thread = TABLE.with(|table| table.threads.get(&id).and_then(Weak::upgrade));
     thread.filter(|it| viewer.sees(&it.process)).ok_or(ESRCH)
-}
-
-/// How many threads there are in all processes.
-pub fn thread_count() -> usize {
-    TABLE.with(|table| table.threads.len())
 }

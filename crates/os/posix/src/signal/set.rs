@@ -6,7 +6,6 @@ use linux_raw_sys::general as linux;
 
 use crate::errno::{EAGAIN, EINVAL, Result, require};
 use crate::layouts::{Action, SignalInfo};
-use crate::thread::Thread;
 
 /// The most real-time signals that wait for one thread, or for one process.
 pub const MAX_QUEUED: usize = 1024;
@@ -68,11 +67,6 @@ impl Signal {
         let mut info = SignalInfo { signal: self.0.into(), code, ..SignalInfo::default() };
         info.fields[0] = detail;
         info
-    }
-
-    /// The description of this signal as `thread` sends it.
-    pub fn info_from(self, code: i32, thread: &Thread) -> SignalInfo {
-        self.info(code, sender(thread.process.id, thread.credentials.borrow().user.real))
     }
 }
 

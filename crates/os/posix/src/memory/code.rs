@@ -124,9 +124,10 @@ impl AddressSpace {
     pub(super) fn remove_stubs_of(&mut self, range: &Range<u64>) {
         let has_code = |area: &Area| matches!(area.backing, Backing::File { code: Some(_), .. });
         let mut rest = range.clone();
-        while self.areas.within(rest.clone()).any(|(_, area)| has_code(area))
-            && let Some((_, area)) = self.areas.take_next(&mut rest)
-        {
+        loop {
+            let next = self.areas.within(rest.clone()).find(|(_, area)| has_code(area));
+            let Some((part, area)) = next.map(|(part, area)| (part, area.clone())) else { return };
+            rest.start = part.end;
             let Backing::File { code: Some(code), .. } = &area.backing else { continue };
             let start = area.origin.wrapping_add(code.offsets.start);
             let end = start + (code.offsets.end - code.offsets.start);

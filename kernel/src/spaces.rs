@@ -175,7 +175,7 @@ pub fn copy(
     (own, bytes): (u64, u64),
     inward: bool,
 ) -> Result<(), Error> {
-    let mut bounce = [0; BOUNCE_BYTES];
+    let mut bounce = [0u8; BOUNCE_BYTES];
     for done in (0..bytes).step_by(BOUNCE_BYTES) {
         let (length, there) = ((bytes - done).min(BOUNCE_BYTES as u64), address.wrapping_add(done));
         let (bounce, own) = (&mut bounce[..length as usize], own.wrapping_add(done));

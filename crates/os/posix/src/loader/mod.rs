@@ -7,7 +7,6 @@ mod stack;
 mod strings;
 
 use alloc::format;
-use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use abi::plan::App;
@@ -22,7 +21,7 @@ use zerocopy::IntoBytes;
 
 use crate::credentials::Credentials;
 use crate::errno::{E2BIG, ELIBBAD, ELOOP, ENOENT, ENOEXEC, ENOSYS, Result, require};
-use crate::file::OpenFile;
+use crate::file::Node;
 use crate::layouts::ProgramHeader;
 use crate::memory::{ANONYMOUS, AddressSpace, Backing, READ_WRITE, allows_writable_code, exports};
 use crate::process::Process;
@@ -40,7 +39,6 @@ const MIN_STRING_ROOM_BYTES: u64 = 128 << 10;
 pub struct Program {
     /// Of the ELF file, which for a script is its interpreter.
     pub path: Vec<u8>,
-    pub file: Rc<OpenFile>,
     /// For its first thread.
     pub name: [u8; NAME_BYTES],
     /// The path as it was given.
@@ -115,8 +113,7 @@ pub fn prepare(
             .map_err(|error| if error == ENOEXEC { ELIBBAD } else { error })
     });
     Ok(Program {
-        path,
-        file: image.file.clone(),
+        path: image.file.downcast::<Node>().and_then(|node| node.path().ok()).unwrap_or(path),
         name: name_of(&file_name),
         file_name,
         image,

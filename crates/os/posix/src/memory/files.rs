@@ -95,9 +95,4 @@ impl AddressSpace {
         });
         results.reduce(Result::and).unwrap_or(Ok(()))
     }
-
-    /// For the end of the run.
-    pub fn write_back_files(&self) {
-        views::write_back_all();
-    }
 }

@@ -1,7 +1,7 @@
 //! A guest can use the memory that it is given, and is told when it asks for more.
 
 use harness::redis::{self, Client, Reply};
-use harness::{Platform, Run};
+use harness::{Compiled, Platform, Run};
 
 harness::on_each_platform!(
     two_hundred_thousand_keys_fit_in_64_mebibytes,
@@ -37,4 +37,13 @@ fn three_quarters_of_4_gibibytes_can_be_touched_and_too_much_is_enomem(platform:
     let run = Run::program("process.c", platform).options(["--memory", "4GiB"]);
     let run = run.arguments(["memory", "3072", "5000"]).finish();
     assert_eq!(run.assert_status(0).stdout, "touched\nrefused\ntouched\n");
+}
+
+/// On `linux`, the frames are the host's to count and to copy.
+#[test]
+fn on_qemu_forks_leak_nothing_and_a_child_that_runs_out_of_memory_ends_alone() {
+    let program = Compiled::new("linux-pages.c");
+    let run = Run::binary(&program.path, Platform::Qemu).options(["--memory", "96MiB"]);
+    let run = run.arguments(["machine"]).timeout_seconds(120).finish();
+    assert!(run.assert_status(0).stderr.contains("out of memory"), "{run}");
 }

@@ -64,6 +64,18 @@ static void a_sparse_shared_mapping_is_one_for_all(void) {
     CHECK(munmap(pages, bytes) == 0);
 }
 
+static long swap_gs_base(long base) {
+    long old;
+    __asm__ volatile("rdgsbase %0; wrgsbase %1" : "=&r"(old) : "r"(base));
+    return old;
+}
+
+static void the_gs_base_is_inherited_and_not_shared(void) {
+    swap_gs_base(PAGE);
+    EXITS(CHILD(CHECK(swap_gs_base(2 * PAGE) == PAGE)), 0);
+    CHECK(swap_gs_base(0) == PAGE);
+}
+
 static long free_bytes(void) {
     struct sysinfo info;
     CHECK(sysinfo(&info) == 0);
@@ -94,7 +106,9 @@ static void a_child_that_runs_out_of_memory_ends_alone(void) {
         pages[offset] = 'p';
     EXITS(CHILD(pages[0] = 'c'), 0);
     DIES(CHILD(for (long at = 0; at < bytes; at += PAGE) pages[at] = 'c'), SIGKILL);
-    CHECK(pages[0] == 'p');
+    int zero = open("/dev/zero", O_RDONLY);
+    DIES(CHILD(CHECK(read(zero, (char *)pages, bytes) == bytes)), SIGKILL);
+    CHECK(pages[0] == 'p' && pages[bytes - PAGE] == 'p');
     CHECK(munmap((char *)pages, bytes) == 0 && before - free_bytes() < 250 * PAGE);
 }
 
@@ -108,4 +122,5 @@ int main(int count, char **arguments) {
     RUN(a_page_that_only_the_system_has_read_is_still_private);
     RUN(a_write_to_a_program_s_file_stays_in_its_mapping);
     RUN(a_sparse_shared_mapping_is_one_for_all);
+    RUN(the_gs_base_is_inherited_and_not_shared);
 }

@@ -1,6 +1,7 @@
 //! What each exception and interrupt means.
 
 use abi::context::Registers;
+use abi::layout::APP_SPACE;
 use x86_64::registers::control::Cr2;
 use x86_64::structures::idt::PageFaultErrorCode;
 
@@ -89,6 +90,9 @@ fn page_fault(frame: &TrapFrame) -> Option<Event> {
         Access::Read
     };
     let key = code.contains(PageFaultErrorCode::PROTECTION_KEY);
+    if access == Access::Execute && APP_SPACE.contains(&address) && memory::doom::is_doomed() {
+        return Some(Event::OutOfMemory { address });
+    }
     // Only a write can be refused by a present page and yet be allowed.
     if key || code.contains(PageFaultErrorCode::PROTECTION_VIOLATION) && access != Access::Write {
         return Some(Event::Memory { address, access, key });

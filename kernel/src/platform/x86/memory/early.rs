@@ -93,6 +93,7 @@ pub fn init(
         total_bytes,
         reserve_frames: reserve_bytes / PAGE_BYTES,
         zero_frame: None,
+        sink: None,
     };
 
     let storage = window::physical(bitmap, Entry::monitor_data());

@@ -101,6 +101,11 @@ impl Entry {
         Self(self.0 | PINNED)
     }
 
+    /// This table, with no page under it executable.
+    pub fn never_executed(self) -> Self {
+        Self(self.0 | NO_EXECUTE)
+    }
+
     pub fn is_pinned(self) -> bool {
         self.0 & PINNED != 0
     }

@@ -30,10 +30,17 @@ pub fn resolve(address: u64, access: Access, rip: Option<u64>) -> Result<(), Eve
     // The application's own fault can end one process, where any other would end the run.
     let limited = by_app && (APP_SPACE.contains(&page) || entry.copies_on_write());
     let keep = if limited { manager.reserve_frames } else { 0 };
-    let result = if Shadow::BOTH.contains(&page) && !entry.allows(Access::Write, true) {
+    let result = if by_app && manager.sink.is_some() {
+        Err(Error::OutOfMemory)
+    } else if Shadow::BOTH.contains(&page) && !entry.allows(Access::Write, true) {
         manager.zeros(0).and_then(|zeros| manager.tables.set(page, entry.on_loan(zeros)))
     } else if !by_app && access == Access::Read && APP_SPACE.contains(&page) {
         manager.supply_for_reading(page, entry, keep)
+    } else if !by_app && access == Access::Write && manager.can_sink(page) {
+        // The other half is for the components' own needs.
+        let keep = manager.reserve_frames / 2;
+        let supplied = manager.supply(page, entry, access, keep);
+        supplied.map(|()| manager.back_ahead(page, entry)).or_else(|_| manager.sink(page))
     } else {
         manager.supply(page, entry, access, keep).map(|()| manager.back_ahead(page, entry))
     };
@@ -104,7 +111,8 @@ impl Manager {
         let start = page - page % (AROUND_PAGES * PAGE_BYTES);
         let (first, mut backed) = (Slot::of(1, start), 0);
         for index in 0..AROUND_PAGES {
-            let (slot, offset) = (first.after(index as usize), view.offset_at(start + index * PAGE_BYTES));
+            let (slot, offset) =
+                (first.after(index as usize), view.offset_at(start + index * PAGE_BYTES));
             if slot.get() == view
                 && let Some(frame) = self.frame_of(object, offset)
             {

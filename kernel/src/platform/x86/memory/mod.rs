@@ -3,6 +3,7 @@
 #[cfg(feature = "qemu")]
 pub mod checkpoint;
 mod cover;
+pub mod doom;
 pub mod early;
 mod entry;
 pub mod faults;
@@ -35,6 +36,8 @@ struct Manager {
     /// Frames that the application cannot take, so that the components can still tell it so.
     reserve_frames: u64,
     zero_frame: Option<u64>,
+    /// The current space's, if it is [doomed](doom).
+    sink: Option<u64>,
 }
 
 static MANAGER: Mutex<Manager> = Mutex::new(Manager {
@@ -42,6 +45,7 @@ static MANAGER: Mutex<Manager> = Mutex::new(Manager {
     total_bytes: 0,
     reserve_frames: 0,
     zero_frame: None,
+    sink: None,
 });
 
 /// A page of the monitor's statics, kept for its address: another frame is mapped there.

@@ -9,20 +9,33 @@ use core::ops::Range;
 
 use abi::call::Error;
 use abi::layout::{APP_SPACE, ARENA_BASE, MAX_SPACES};
+use abi::plan::{Region, RegionKind};
 use spin::Mutex;
+use x86_64::VirtAddr;
 use x86_64::instructions::tlb;
+use x86_64::registers::segmentation::{GS, Segment64};
 
 use super::MANAGER;
 use super::cover::{Run, cover, span};
 use super::entry::Entry;
 use super::scratch::{Alias, Place};
 use super::tables::{Slot, Tables};
+use crate::memory::region_of;
 
 struct Spaces {
     /// The entries that differ between spaces. Empty until the first fork.
     runs: Vec<Run>,
-    /// Those entries of each space that exists. The current one's are out of date.
-    saved: Vec<Vec<Entry>>,
+    /// The current space's is out of date.
+    saved: Vec<Saved>,
+}
+
+#[derive(Clone, Default)]
+struct Saved {
+    /// Its values for the runs.
+    entries: Vec<Entry>,
+    /// The monitor has no use for it, but a program can set it.
+    gs_base: u64,
+    sink: Option<u64>,
 }
 
 static SPACES: Mutex<Spaces> = Mutex::new(Spaces { runs: Vec::new(), saved: Vec::new() });
@@ -64,8 +77,8 @@ impl Spaces {
             let keep = manager.reserve_frames;
             manager.tables.pin(run.level, run.start, keep)?;
         }
-        let mut saved = filled(Vec::new(), MAX_SPACES)?;
-        saved[0] = filled(Entry::UNMAPPED, runs.iter().map(|run| run.count).sum())?;
+        let mut saved = filled(Saved::default(), MAX_SPACES)?;
+        saved[0].entries = filled(Entry::UNMAPPED, runs.iter().map(|run| run.count).sum())?;
         Ok(Self { runs, saved })
     }
 }
@@ -77,33 +90,47 @@ pub fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
     if spaces.runs.is_empty() {
         *spaces = Spaces::start()?;
     }
-    let mut entries = filled(Entry::UNMAPPED, spaces.saved[0].len())?;
+    let mut entries = filled(Entry::UNMAPPED, spaces.saved[0].entries.len())?;
     let copied = |run: &Run| with_memory || run.start >= APP_SPACE.end;
 
+    // Another program must not find its parent's registers and arguments there.
+    let of_threads = |it: &Region| matches!(it.kind, RegionKind::Stack | RegionKind::Exchange);
+    let blank = |run: &Run| !with_memory && region_of(run.start).is_some_and(of_threads);
+
     let mut manager = MANAGER.lock();
+    if manager.sink.is_some() {
+        return Err(Error::OutOfMemory);
+    }
     manager.require(spaces.runs.iter().copied().filter(copied).map(count_tables).sum())?;
     let mut first = 0;
     for run in &spaces.runs {
         if copied(run) {
-            manager.tables.duplicate(*run, &mut entries[first..first + run.count]);
+            manager.tables.duplicate(*run, &mut entries[first..first + run.count], blank(run));
         }
         first += run.count;
     }
     drop(manager);
     tlb::flush_all();
-    spaces.saved[child] = entries;
+    let gs_base = if with_memory { GS::read_base().as_u64() } else { 0 };
+    spaces.saved[child] = Saved { entries, gs_base, sink: None };
     Ok(())
 }
 
 pub fn enter(from: usize, to: usize, ending: bool) {
     let Spaces { runs, saved } = &mut *SPACES.lock();
+    let mut manager = MANAGER.lock();
     if ending {
-        let mut manager = MANAGER.lock();
         runs.iter().for_each(|&run| manager.tables.dismantle(run));
         manager.end_unused_objects();
+        manager.sink.into_iter().for_each(|sink| manager.tables.frames.give_back(sink));
     }
     let [left, entered] = saved.get_disjoint_mut([from, to]).expect("these are two spaces");
-    let mut pairs = left.iter_mut().zip(entered);
+    left.sink = core::mem::replace(&mut manager.sink, entered.sink);
+    drop(manager);
+    left.gs_base = GS::read_base().as_u64();
+    // SAFETY: the monitor never uses GS.
+    unsafe { GS::write_base(VirtAddr::new_truncate(entered.gs_base)) };
+    let mut pairs = left.entries.iter_mut().zip(&entered.entries);
     for &run in runs.iter() {
         for (slot, (old, new)) in slots(run).zip(&mut pairs) {
             *old = slot.get();
@@ -112,7 +139,7 @@ pub fn enter(from: usize, to: usize, ending: bool) {
     }
     tlb::flush_all();
     if ending {
-        saved[from] = Vec::new();
+        saved[from] = Saved::default();
     }
 }
 
@@ -127,8 +154,9 @@ fn count_tables(run: Run) -> u64 {
 
 impl Tables {
     /// Makes `copies` govern the same pages as `run`, and has both copy a private one to write it.
-    /// The caller has counted the frames that this takes, and flushes the TLB.
-    fn duplicate(&mut self, run: Run, copies: &mut [Entry]) {
+    /// If `blank`, the copies get only the rights. The caller has counted the frames that this
+    /// takes, and flushes the TLB.
+    fn duplicate(&mut self, run: Run, copies: &mut [Entry], blank: bool) {
         for (index, (slot, copy)) in slots(run).zip(copies).enumerate() {
             let mut entry = slot.get();
             if entry == Entry::UNMAPPED {
@@ -139,8 +167,10 @@ impl Tables {
                 let alias = Alias::new(Place::Table(under.level), frame);
                 // SAFETY: the page is mapped to a frame that nothing else uses.
                 let table = unsafe { core::slice::from_raw_parts_mut(alias.start(), under.count) };
-                self.duplicate(under, table);
+                self.duplicate(under, table, blank);
                 entry = Entry::table(frame);
+            } else if blank {
+                entry = entry.without_frame();
             } else {
                 self.hold(run.level, entry);
                 if entry.frame().is_some() {

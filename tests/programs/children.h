@@ -33,6 +33,9 @@ static inline int status_of(pid_t child, int options) {
 /* The host may add the bit that says that it dumped core. */
 #define DIES(child, signal) CHECK((status_of(child, 0) & ~0x80) == (signal))
 
+/* Gives up root, for the checks that root is spared. */
+static inline void drop_privilege(void) { CHECK(geteuid() != 0 || setuid(65534) == 0); }
+
 /* One process waits at it until another opens it. */
 struct gate {
     int ends[2];

@@ -35,6 +35,7 @@ mod recovery;
 mod redis;
 mod redis_suite;
 mod restart;
+mod sandboxes;
 mod scan;
 mod scheduler;
 mod shared_files;

@@ -5,12 +5,15 @@
 
 mod network;
 mod rules;
+mod sever;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 pub use network::Network;
 use rules::Rules;
+pub use sever::Severed;
+use sever::Severing;
 
 use crate::errno::*;
 use crate::file::View;
@@ -64,7 +67,18 @@ impl Sandbox {
 /// Moves the thread's process into a new sandbox, which `rules` describe. The caller must have no
 /// borrow of its memory or descriptors.
 pub fn enter(thread: &Thread, rules: &[u8]) -> Result<()> {
-    thread.process.sandbox.borrow().narrow(rules).and(Err(ENOSYS))
+    let process = &thread.process;
+    let old = process.sandbox.borrow().clone();
+    let new = Rc::new(old.narrow(rules)?);
+    require(process.is_alone(), EBUSY)?;
+    let severing = Severing::prepare(process)?;
+    thread.memory().make_private()?;
+    // Nothing fails from here on. The move comes first, so that no other process can get hold of a
+    // file after it has been found to be this one's alone.
+    ipc::on_exit(process);
+    process.move_to(new.clone());
+    severing.carry_out(process, &new);
+    Ok(())
 }
 
 /// The rules of a process's sandbox, as [`enter`] takes them.

@@ -14,7 +14,7 @@ use crate::errno::*;
 use crate::layouts::{Message, Timespec};
 use crate::memory::{Buffers, Pointer};
 use crate::sleep::deadline_after;
-use crate::socket::{Address, Envelope, Kind, Place, UnixSocket};
+use crate::socket::{Address, Envelope, Kind, Place, RouteSocket, UnixSocket};
 use crate::thread::Thread;
 
 /// Flags that only advise, or that mean something only in the other direction.
@@ -62,6 +62,8 @@ fn send(
         write_with(thread, &file, buffers, wait, |data| {
             unix.send(data, place.as_ref(), &mut envelope)
         })
+    } else if file.downcast::<RouteSocket>().is_some() {
+        write_with(thread, &file, buffers, wait, |data| file.write(data))
     } else {
         let inet = as_inet(&file)?;
         let peer = address.map(|it| read_endpoint(thread, it.cast(), name.1)).transpose()?;
@@ -201,6 +203,11 @@ fn receive(
         }
         control.put_files(thread, &envelope.files, flags)?;
         source = envelope.source.map(Address::Unix);
+    } else if let Some(route) = file.downcast::<RouteSocket>() {
+        copied = read_with(thread, &file, buffers, wait.on(&file), |room| {
+            route.receive(room, mode).inspect(|&bytes| whole_bytes = bytes)
+        })?;
+        source = Some(Address::Netlink(0));
     } else {
         let inet = as_inet(&file)?;
         copied = read_with(thread, &file, buffers, wait.on(&file), |room| {

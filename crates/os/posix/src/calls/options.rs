@@ -11,7 +11,7 @@ use crate::errno::{EDOM, EINVAL, ENOPROTOOPT, EOPNOTSUPP, Errno, Result, require
 use crate::file::{Object, OpenFile};
 use crate::layouts::{Linger, Timeval};
 use crate::memory::Pointer;
-use crate::socket::{InetSocket, Kind, Sender, Socket, UnixSocket};
+use crate::socket::{Address, InetSocket, Kind, Sender, Socket, UnixSocket};
 use crate::thread::Thread;
 use crate::watch::Events;
 
@@ -157,7 +157,11 @@ pub fn getsockopt(
             Kind::Datagram => linux::SOCK_DGRAM,
             Kind::Packets => linux::SOCK_SEQPACKET,
         },
-        (SOCKET, linux::SO_DOMAIN) => inet.map_or(linux::AF_UNIX, |_| linux::AF_INET),
+        (SOCKET, linux::SO_DOMAIN) => match socket.local_address()? {
+            Address::Unix(_) => linux::AF_UNIX,
+            Address::Inet(_) => linux::AF_INET,
+            Address::Netlink(_) => linux::AF_NETLINK,
+        },
         (SOCKET, linux::SO_PROTOCOL) => inet.map_or(0, |it| if it.is_stream() { TCP } else { UDP }),
         _ => match form_of(&file, level, name)? {
             Form::Cork(socket) => socket.is_corked().into(),

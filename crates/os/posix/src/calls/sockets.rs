@@ -14,19 +14,21 @@ use crate::errno::*;
 use crate::file::OpenFile;
 use crate::layouts::InetAddress;
 use crate::memory::Pointer;
-use crate::socket::{Address, InetSocket, Kind, Sender, Socket, UnixSocket};
+use crate::socket::{Address, InetSocket, Kind, RouteSocket, Sender, Socket, UnixSocket};
 use crate::thread::Thread;
 use crate::watch::Events;
 
 const MAX_ADDRESS_BYTES: u32 = 128;
+const NETLINK_ROUTE: u32 = 0;
 
 pub fn as_socket(file: &OpenFile) -> Result<&dyn Socket> {
     file.object.socket().ok_or(ENOTSOCK)
 }
 
-/// The socket behind a `file` that is not a Unix one.
+/// The internet socket behind `file`.
 pub fn as_inet(file: &OpenFile) -> Result<&InetSocket> {
-    file.downcast().ok_or(ENOTSOCK)
+    as_socket(file)?;
+    file.downcast().ok_or(EOPNOTSUPP)
 }
 
 pub fn read_endpoint(
@@ -56,12 +58,16 @@ pub fn write_address(
     room: Pointer<u8>,
     length: Pointer<i32>,
 ) -> Result<()> {
-    let (inet, unix): (_, Vec<u8>);
+    let (inet, netlink, unix): (_, _, Vec<u8>);
     let bytes = match address {
         None => &[][..],
         Some(Address::Unix(name)) => {
             unix = [(linux::AF_UNIX as u16).as_bytes(), &name].concat();
             &unix[..]
+        }
+        Some(Address::Netlink(port)) => {
+            netlink = [linux::AF_NETLINK, port, 0];
+            netlink.as_bytes()
         }
         Some(Address::Inet(endpoint)) => {
             inet = inet_address(endpoint);
@@ -89,6 +95,13 @@ pub fn socket(thread: &Thread, family: u32, kind: u32, protocol: u32) -> Result<
         require_headroom()?;
         let socket =
             UnixSocket::new(unix_kind(kind, protocol)?, thread.process.sandbox.borrow().id);
+        return thread.process.install(socket, O_RDWR | kind & CREATION_FLAGS);
+    }
+    if family == linux::AF_NETLINK {
+        let is_raw = matches!(kind & !CREATION_FLAGS, linux::SOCK_RAW | linux::SOCK_DGRAM);
+        require(is_raw, ESOCKTNOSUPPORT)?;
+        require(protocol == NETLINK_ROUTE, EPROTONOSUPPORT)?;
+        let socket = RouteSocket::new(thread.process.id as u32);
         return thread.process.install(socket, O_RDWR | kind & CREATION_FLAGS);
     }
     require(family == linux::AF_INET, EAFNOSUPPORT)?;
@@ -127,6 +140,10 @@ pub fn bind(
     let file = thread.file(descriptor)?;
     match file.downcast() {
         Some(socket) => unix::bind(thread, socket, address.cast(), bytes),
+        // Its port is fixed, and no news is ever sent to a group.
+        None if file.downcast::<RouteSocket>().is_some() => {
+            require(u32::from(thread.read(address.cast::<u16>())?) == linux::AF_NETLINK, EINVAL)
+        }
         None => as_inet(&file)?.bind(read_endpoint(thread, address, bytes)?),
     }
 }

@@ -1,5 +1,7 @@
-//! System V message queues, semaphores and shared memory (sysvipc(7)). Each sandbox has its own.
+//! System V message queues, semaphores and shared memory (sysvipc(7)), and POSIX message queues.
+//! Each sandbox has its own.
 
+pub mod mailboxes;
 pub mod queues;
 pub mod segments;
 pub mod semaphores;
@@ -25,6 +27,7 @@ pub struct Namespace {
     queues: Table<queues::Queue>,
     sets: Table<sets::Set>,
     segments: Table<segments::Segment>,
+    mailboxes: mailboxes::Names,
 }
 
 fn sandbox_of(thread: &Thread) -> Rc<Sandbox> {

@@ -1,8 +1,10 @@
-//! Sockets: IPv4 ones, which `net` holds, and Unix ones, which live here.
+//! Sockets: IPv4 ones, which `net` holds, and Unix and netlink ones, which live here.
 
 mod hints;
 mod inet;
+mod interfaces;
 mod link;
+mod netlink;
 pub mod network;
 pub mod recovery;
 mod shared;
@@ -12,7 +14,9 @@ use core::cell::Cell;
 
 pub use hints::Hints;
 pub use inet::InetSocket;
+pub use interfaces::Interface;
 use net::{Endpoint, Shutdown, SocketOption};
+pub use netlink::RouteSocket;
 pub use unix::{Envelope, Name, Parcel, Place, Sender, UnixSocket, collect_cycles};
 
 use crate::errno::{Errno, Result};
@@ -22,6 +26,8 @@ use crate::watch::Events;
 pub enum Address {
     Unix(Name),
     Inet(Endpoint),
+    /// A port. That of `posix` itself is zero.
+    Netlink(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

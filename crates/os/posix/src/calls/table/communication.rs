@@ -1,13 +1,14 @@
-//! The calls about sockets, and System V's ways for processes to talk.
+//! The calls about sockets, and other ways for processes to talk.
 
 use super::*;
-use crate::ipc::{queues, segments, semaphores};
+use crate::ipc::{mailboxes, queues, segments, semaphores};
 
 calls! {
     "Sockets" {
         __NR_socket => plain(sockets::socket)
             "`AF_INET` with TCP or UDP, and `AF_UNIX` with `SOCK_STREAM`, `SOCK_DGRAM` or \
-             `SOCK_SEQPACKET`. Other families are `EAFNOSUPPORT`.",
+             `SOCK_SEQPACKET`. `AF_NETLINK` with `NETLINK_ROUTE` only lists links and addresses. \
+             Other families are `EAFNOSUPPORT`.",
         __NR_socketpair => plain(sockets::socketpair),
         __NR_bind => plain(sockets::bind)
             "A Unix socket's name leads to it only from its own [sandbox](sandboxes.md).",
@@ -60,5 +61,15 @@ calls! {
         __NR_shmdt => plain(segments::shmdt),
         __NR_shmctl => plain(segments::shmctl)
             "Only `shmat` and `shmdt` set the times and `shm_lpid`; `fork` and `exit` do not.",
+    }
+    "POSIX message queues" {
+        __NR_mq_open => plain(mailboxes::mq_open)
+            "A sandbox has its own, at most 256 (`ENOSPC`). There is no `/dev/mqueue`, and no \
+             `RLIMIT_MSGQUEUE`.",
+        __NR_mq_unlink => plain(mailboxes::mq_unlink),
+        __NR_mq_timedsend => plain(mailboxes::mq_timedsend),
+        __NR_mq_timedreceive => plain(mailboxes::mq_timedreceive),
+        __NR_mq_notify => plain(mailboxes::mq_notify) "No `SIGEV_THREAD`.",
+        __NR_mq_getsetattr => plain(mailboxes::mq_getsetattr),
     }
 }

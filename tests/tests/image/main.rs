@@ -38,6 +38,7 @@ mod restart;
 mod sandboxes;
 mod scan;
 mod scheduler;
+mod servers;
 mod shared_files;
 mod specifications;
 mod sqlite;

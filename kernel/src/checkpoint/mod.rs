@@ -25,6 +25,9 @@ use crate::{events, report, spaces, threads, watchdog};
 /// Whether the launcher is waiting for an answer.
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 
+/// Whether the channel is bringing a saved state.
+pub static RESTORING: AtomicBool = AtomicBool::new(false);
+
 /// One step of a restore. It travels as it lies in memory, since one image is at both ends.
 #[derive(Clone, Copy)]
 enum Record {

@@ -9,10 +9,10 @@ use abi::call::{Error, View, bell};
 use abi::checkpoint::Area;
 use abi::plan::NONE;
 
-use super::Record;
 use super::features::Features;
 use super::save::PAGE;
 use super::stream::Reader;
+use super::{RESTORING, Record};
 use crate::memory::{self, READ_WRITE, change_app_range};
 use crate::platform::{Exit, Machine, Platform};
 use crate::spaces::{self, INITIAL};
@@ -24,6 +24,7 @@ const PAGES_PER_CHECK: u64 = 64;
 /// Returns the way into the thread that took the checkpoint.
 #[cold]
 pub fn restore() -> Exit {
+    RESTORING.store(true, Relaxed);
     let result = match Machine::with_all_keys(replay) {
         Ok(result) => result,
         Err(Error::OutOfMemory) => report::refuse(format_args!(
@@ -31,6 +32,7 @@ pub fn restore() -> Exit {
         )),
         Err(error) => report::refuse(format_args!("cannot restore: the monitor says {error:?}")),
     };
+    RESTORING.store(false, Relaxed);
     // A stack protector's canary is one word that both copies name, and every open frame holds it.
     crate::draw_secrets_if(|secret| secret.copies[0] != secret.copies[1]);
     Machine::public().restores.fetch_add(1, Relaxed);

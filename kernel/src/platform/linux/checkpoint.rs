@@ -13,6 +13,7 @@ use linux_raw_sys::general::{__NR_lseek, SEEK_DATA};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Linux, host, io, memory, objects, processes};
+use crate::checkpoint::RESTORING;
 use crate::platform::Checkpoints;
 use crate::{checkpoint, settings, spaces};
 
@@ -28,7 +29,8 @@ pub fn start() {
 /// For when the socket has something to read.
 #[cold]
 pub fn hear() {
-    if Linux::receive(&mut [0]).is_ok() {
+    // A change of space looks for events, and what is there during a restore is the state.
+    if !RESTORING.load(Relaxed) && Linux::receive(&mut [0]).is_ok() {
         checkpoint::request();
     }
 }

@@ -19,11 +19,12 @@ pub(super) fn none(probe: Probe) -> Pages {
 
 /// `guest` leads the session that all the guest's processes are in.
 pub(super) fn find(guest: Pid, probe: Probe) -> io::Result<Pages> {
-    let process = probe.process.try_into().ok().filter(|&id| id > 0).and_then(Pid::from_raw);
-    if process.is_none() || getsid(process)? != guest {
+    let id = i32::try_from(probe.process).map_err(io::Error::other)?;
+    let process = Pid::from_raw(id).unwrap_or(guest);
+    if getsid(Some(process))? != guest {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    let map = File::open(format!("/proc/{}/pagemap", probe.process))?;
+    let map = File::open(format!("/proc/{}/pagemap", process.as_raw_pid()))?;
     let mut entries = vec![0_u64; Pages::COUNT];
     for start in (probe.start..probe.end).step_by(Pages::COUNT * PAGE_BYTES as usize) {
         let count = Pages::COUNT.min((probe.end - start).div_ceil(PAGE_BYTES) as usize);

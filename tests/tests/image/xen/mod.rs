@@ -44,6 +44,12 @@ fn redis_serves_and_keeps_time() {
     // Nothing touches the key, so it is Redis's own timer that removes it.
     assert_eq!(client.call("SET brief 1 PX 200"), Reply::text("OK"));
     wait_until(|| (client.info("expired_keys") == 1).then_some(()).ok_or("nothing has expired"));
+    // Only a forked child that has written the file clears the count.
+    assert!(client.info("rdb_changes_since_last_save") > 0);
+    assert_eq!(client.call("BGSAVE"), Reply::text("Background saving started"));
+    wait_until(|| {
+        (client.info("rdb_changes_since_last_save") == 0).then_some(()).ok_or("nothing is saved")
+    });
 
     let run = guest.terminate();
     run.assert_ending(0, "application", "exit");

@@ -121,7 +121,10 @@ pub fn launch(
     on_tap: bool,
     record: Option<&Path>,
 ) -> Result<u8, Failure> {
-    let mut options = Options::from_profile(&load(&profile.to_string_lossy(), overrides)?);
+    let profile = load(&profile.to_string_lossy(), overrides)?;
+    let cache = crate::root().join("target/caisson");
+    let mut options = Options { cache, ..Options::from_profile(&profile) };
+    crate::binary::install(&mut options, &profile, None)?;
     let (images, arguments) = images_and_arguments
         .split_at_checked(options.vms.len())
         .ok_or_else(|| unexpected("an image for each VM", &format!("{images_and_arguments:?}")))

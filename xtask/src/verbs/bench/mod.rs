@@ -7,6 +7,7 @@ mod gates;
 mod guest;
 mod host_program;
 mod iperf;
+mod linux_abi;
 mod machine;
 mod plan;
 mod process;
@@ -47,10 +48,11 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 11] = [
+const BENCHMARKS: [Benchmark; 12] = [
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
+    linux_abi::BENCHMARK,
     plan::BENCHMARK,
     redis::PROFILES,
     redis::LAYOUTS,

@@ -15,8 +15,12 @@ pub(crate) struct Meter(OwnedFd);
 impl Meter {
     /// Also returns the monitor's end.
     pub(crate) fn new() -> io::Result<(Self, OwnedFd)> {
-        let (ours, theirs) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         Ok((Self(ours), theirs))
     }
 
@@ -27,7 +31,8 @@ impl Meter {
             while let Ok(length @ 1..) =
                 rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut question))
             {
-                let mut words = question[..length].as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+                let mut words =
+                    question[..length].as_chunks().0.iter().copied().map(u64::from_ne_bytes);
                 let threshold_bytes = words.next().unwrap_or(0);
                 let own: Vec<_> = words
                     .filter_map(|id| Pid::from_raw(id.try_into().ok()?))

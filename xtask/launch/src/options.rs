@@ -33,6 +33,8 @@ pub struct Options {
     pub allow: Vec<Destination>,
     /// The host folders that the guest sees, sorted by their place in it.
     pub mounts: Vec<Mount>,
+    /// The symbolic links that the guest starts with: each one's path and its target.
+    pub symlinks: Vec<(String, String)>,
     /// Must be empty when there is a `tap`.
     pub ports: Vec<Port>,
     /// An existing TAP device to use in place of a private network.
@@ -75,6 +77,7 @@ impl Options {
                 .filter(|it| it.kind == MountKind::Host)
                 .cloned()
                 .collect(),
+            symlinks: Vec::new(),
             ports: profile.machine.ports.clone(),
             tap: None,
             timeout: None,

@@ -46,6 +46,9 @@ impl Settings {
             let access = if mount.writable { "rw" } else { "ro" };
             settings.push(Setting::Mount, format!("{access}:{}", mount.guest))?;
         }
+        for (path, target) in &options.symlinks {
+            settings.push(Setting::Symlink, format!("{path}\n{target}"))?;
+        }
         let is_here = |it: &&Injection| vm.compartments.contains(&it.compartment);
         for Injection { compartment, interval } in options.injections.iter().filter(is_here) {
             settings

@@ -8,7 +8,7 @@ mod view;
 use std::path::{Path, PathBuf};
 
 use launch::{Error, Options};
-use profile::{MountKind, Platform, Profile};
+use profile::{Mount, MountKind, Platform, Profile};
 
 use crate::host;
 
@@ -34,8 +34,30 @@ pub fn install(
         let cause = "the `xen` platform has no host folders to load it from; use `qemu` or `linux`";
         return Err(refusal(cause.into()));
     }
+    restore_links(options);
     let embedded = profile.mounts.iter().filter(|it| it.kind == MountKind::Embed);
     staging::show(options, &Vec::from_iter(embedded.cloned()), &program).map_err(refusal)
+}
+
+/// Where the host's /bin is a link into /usr, and the guest is shown both, it is one there too.
+/// Otherwise `..` and a program's search for its own files would lead elsewhere than on the host.
+fn restore_links(options: &mut Options) {
+    let all = options.mounts.clone();
+    let is_the_hosts = |it: &Mount| {
+        !it.writable && Path::new(&it.guest).canonicalize().is_ok_and(|real| real == it.folder)
+    };
+    options.mounts.retain(|mount| {
+        let (place, others) = (Path::new(&mount.guest), || all.iter().filter(|it| *it != mount));
+        let around = others().filter(|it| mount.folder.starts_with(&it.guest));
+        let is_link = place.is_symlink()
+            && is_the_hosts(mount)
+            && around.max_by_key(|it| it.guest.len()).is_some_and(is_the_hosts)
+            && !others()
+                .any(|it| place.starts_with(&it.guest) || Path::new(&it.guest).starts_with(place));
+        let target = mount.folder.to_str().filter(|_| is_link);
+        options.symlinks.extend(target.map(|it| (mount.guest.clone(), it.to_owned())));
+        target.is_none()
+    });
 }
 
 /// As a shell would find it.

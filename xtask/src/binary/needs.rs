@@ -26,6 +26,9 @@ const GLIBC_CONFIGURATION: &str = "/etc/ld.so.conf";
 const MUSL_FOLDERS: [&str; 3] = ["/lib", "/usr/local/lib", "/usr/lib"];
 const MUSL_CONFIGURATION: &str = "/etc/ld-musl-x86_64.path";
 
+/// What the dynamic linkers read to find libraries in other folders than their own.
+pub const LINKER_FILES: [&str; 2] = ["/etc/ld.so.cache", MUSL_CONFIGURATION];
+
 /// A file by the path at which the guest will ask for it, which is also the host's.
 #[derive(Debug)]
 pub struct Need {
@@ -40,8 +43,8 @@ pub struct Need {
 pub struct Needs {
     /// The program is first.
     pub files: Vec<Need>,
-    /// The folders in which only the host's configuration found a library.
-    pub configured: Vec<PathBuf>,
+    /// Some library is found only by one of [`LINKER_FILES`].
+    pub uses_configuration: bool,
 }
 
 /// A folder to search, and whether it comes of the first program's `$ORIGIN`.
@@ -148,28 +151,21 @@ impl Search<'_> {
                         folders.iter().map(|(it, follows)| (it.join(name), *follows)).collect()
                     }
                 };
-                let found =
-                    candidates.into_iter().enumerate().find_map(|(index, place)| match file::read(
-                        &place.0,
-                    ) {
-                        _ if (self.is_the_guests)(&place.0) => Some(None),
-                        Ok(Kind::Elf(library)) => Some(Some((index, place, library))),
-                        _ => None,
-                    });
+                let found = candidates.into_iter().find_map(|place| match file::read(&place.0) {
+                    _ if (self.is_the_guests)(&place.0) => Some(None),
+                    Ok(Kind::Elf(library)) => Some(Some((place, library))),
+                    _ => None,
+                });
                 let missing = || {
                     format!(
                         "`{}` needs the library {name:?}, which was not found",
                         user.0.display()
                     )
                 };
-                let Some((index, place, library)) = found.ok_or_else(missing)? else { continue };
-                if let Some((folder, _)) = folders.get(index).filter(|_| index >= own_folders.len())
-                    && place.0.starts_with(folder)
-                    && !standard.contains(folder)
-                    && !self.needs.configured.contains(folder)
-                {
-                    self.needs.configured.push(folder.clone());
-                }
+                let Some((place, library)) = found.ok_or_else(missing)? else { continue };
+                let is_in = |folder: &PathBuf| place.0.parent() == Some(folder);
+                self.needs.uses_configuration |= configured.iter().any(is_in)
+                    && !standard.iter().chain(own_folders.iter().map(|it| &it.0)).any(is_in);
                 seen.extend(library.soname.clone());
                 let (path, follows_program) = place.clone();
                 self.needs.files.push(Need { path, follows_program, is_program: false });

@@ -1,20 +1,19 @@
 //! Copies the files that no mount shows into a private folder, and mounts that where they belong.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use launch::Options;
 use profile::{Mount, MountKind};
 
-use super::needs::Needs;
+use super::needs::{LINKER_FILES, Needs};
 use super::view::View;
 
-/// Where a program goes that cannot be shown at its own path.
+/// Where a file goes that cannot be shown at its own path.
 const ELSEWHERE: &str = "/.host";
 /// Copies that no run has used for this long are removed.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -34,25 +33,29 @@ pub fn show(options: &mut Options, embedded: &[Mount], program: &Path) -> Result
         options.environment.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone())
     };
     let mounts = Vec::from_iter(embedded.iter().chain(&options.mounts).cloned());
-    let view = View { mounts: &mounts, links: &[] };
+    let view = View { mounts: &mounts, links: &options.symlinks };
     let program = &without_dots(program);
     let needs = Needs::of(program, &variable, &|path| view.has_its_own(path))?;
-    let library_path = variable("LD_LIBRARY_PATH");
 
-    let (prefix, entries) = match entries(&needs, &view, Path::new("/")) {
+    let (prefix, mut entries) = match entries(&needs, &view, Path::new("/")) {
         Ok(entries) => ("/", entries),
         Err(_) => (ELSEWHERE, entries(&needs, &view, ELSEWHERE.as_ref())?),
     };
     let place = under(prefix.as_ref(), program);
+    // The programs that this one starts may need them too, if the host's are all there.
+    let usr = Path::new("/usr");
+    if needs.uses_configuration || view.on_host(usr).is_some_and(|it| it == usr) {
+        let is_wanted = |it: &&str| Path::new(it).is_file() && view.on_host(it.as_ref()).is_none();
+        for file in Vec::from_iter(LINKER_FILES.into_iter().filter(is_wanted)) {
+            let copy = format!("{ELSEWHERE}{file}");
+            entries.insert(copy.clone().into(), Entry::Copy(file.into()));
+            options.symlinks.push((file.into(), copy));
+        }
+    }
     if !entries.is_empty() {
         let added = stage(&entries, &mounts, &options.cache.join("programs"));
         options.mounts.extend(added.map_err(|cause| format!("cannot copy its files: {cause}"))?);
         options.mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
-    }
-    if !needs.configured.is_empty() {
-        let own = library_path.iter().flat_map(env::split_paths);
-        let folders = env::join_paths(own.chain(needs.configured)).map_err(|it| it.to_string())?;
-        options.environment.push((OsString::from("LD_LIBRARY_PATH"), folders));
     }
     options.arguments[0] = place.into();
     Ok(())

@@ -18,7 +18,7 @@ pub struct View<'a> {
 
 impl View<'_> {
     /// The host's name for a path of the guest's that has no links in it.
-    fn on_host(&self, place: &Path) -> Option<PathBuf> {
+    pub fn on_host(&self, place: &Path) -> Option<PathBuf> {
         let around = self.mounts.iter().filter(|it| place.starts_with(&it.guest));
         let mount = around.max_by_key(|it| it.guest.len())?;
         Some(mount.folder.join(place.strip_prefix(&mount.guest).ok()?))

@@ -3,6 +3,7 @@
 mod audit;
 mod backtraces;
 mod basics;
+mod binaries;
 mod building;
 mod checkpoints;
 mod clocks;

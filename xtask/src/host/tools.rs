@@ -98,6 +98,8 @@ pub const TOOLS: &[Tool] = {
         tool("unshare", Need::ImageTests, Packages(&["util-linux"])),
         tool("mount", Need::ImageTests, Packages(&["mount"])),
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
+        tool("musl-gcc", Need::ImageTests, Packages(&["musl-tools"])),
+        tool("nettle-hash", Need::ImageTests, Packages(&["nettle-bin"])),
         tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]
 };

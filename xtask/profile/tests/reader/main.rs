@@ -1,6 +1,7 @@
 //! The reader, driven through `load` on a small checkout of its own.
 
 mod assertions;
+mod binary;
 mod catalog;
 mod destinations;
 mod extends;

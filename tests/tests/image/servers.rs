@@ -1,12 +1,13 @@
 //! Debian's servers, unmodified, answer in a guest as they do on the host.
 
 use std::fmt::Debug;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use harness::redis::{Client, Reply};
 use harness::{Platform, Run, connect, free_port, wait_until};
@@ -124,8 +125,11 @@ fn compare<T: PartialEq + Debug>(
     let (site, state) = (open_folder(0o755), open_folder(0o777));
     let large: String = (0..100_000).map(|number| format!("{number}\n")).collect();
     for (name, text) in [("page.txt", "Hello\n"), ("large.txt", &large), ("script.cgi", SCRIPT)] {
-        fs::write(site.path().join(name), text).unwrap();
-        fs::set_permissions(site.path().join(name), Permissions::from_mode(0o755)).unwrap();
+        let mut file = File::create(site.path().join(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+        file.set_permissions(Permissions::from_mode(0o755)).unwrap();
+        // Apache marks the ETag of a file as weak in the second that it is written.
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
     }
     let configure = |address: &str, port: u16, seen_site: &Path, seen_state: &Path| {
         let text = configuration
@@ -153,7 +157,10 @@ fn compare<T: PartialEq + Debug>(
         .arguments(command[1..].iter().chain([&&*file]))
         .start();
     assert_eq!(ask(port), expected);
-    guest.terminate().assert_status(0);
+    let run = guest.terminate();
+    // lighttpd exits with 1 if it has not yet seen the last client hang up.
+    let status = i32::from(run.status == 1 && command[0].ends_with("lighttpd"));
+    run.assert_ending(status, "application", "exit");
 }
 
 fn exchange(port: u16, request: &str) -> io::Result<String> {

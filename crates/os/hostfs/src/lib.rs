@@ -18,6 +18,7 @@ mod locks;
 mod names;
 mod ninep;
 mod nodes;
+mod recall;
 mod restore;
 mod store;
 
@@ -27,10 +28,14 @@ use filesystem::{
 use gates::{Caller, Sink, Source, gate};
 use host::Access;
 pub use nodes::{MAX_DEPTH, RECENT_NODES};
+use recall::Answers;
+pub use recall::RECALL_NS;
 use spin::Mutex;
 use store::Store;
 
 static STORE: Mutex<Option<Store>> = Mutex::new(None);
+
+static ANSWERS: Mutex<Answers> = Mutex::new(Answers::new());
 
 /// Runs `operation` if all the `nodes` are the caller's.
 fn with<T>(
@@ -42,6 +47,7 @@ fn with<T>(
     let store = store.get_or_insert_with(Store::new);
     if store.restores != monitor::checkpoint::restores() {
         store.reconnect();
+        *ANSWERS.lock() = Answers::new();
     }
     for &node in nodes {
         store.nodes.get(node).ok().filter(|entry| entry.owner == caller).ok_or(Error::Stale)?;
@@ -65,6 +71,23 @@ pub fn walk(
     steps: &mut Sink<'_, Step>,
 ) -> Result<Metadata, Error> {
     with(caller, &[directory], |store| store.walk(directory, path, steps))
+}
+
+/// Like [`walk`], but it may repeat what the host said up to [`RECALL_NS`] ago.
+#[gate]
+pub fn recall_walk(
+    caller: Caller,
+    directory: Node,
+    path: &[u8],
+    steps: &mut Sink<'_, Step>,
+) -> Result<Metadata, Error> {
+    with(caller, &[directory], |store| ANSWERS.lock().walk(store, directory, path, steps))
+}
+
+/// Like [`read_link`], in the manner of [`recall_walk`].
+#[gate]
+pub fn recall_link(caller: Caller, link: Node, target: &mut Sink<'_>) -> Result<(), Error> {
+    with(caller, &[link], |store| ANSWERS.lock().read_link(store, link, target))
 }
 
 /// Keeps a node until [`release`], and opens it as asked. With `truncate` it is emptied.

@@ -11,18 +11,26 @@ use monitor::Setting;
 
 use crate::{OpenFlags, Provider};
 
+/// Where a system's programs and libraries are mounted.
+const SYSTEM_FOLDERS: [&str; 8] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"];
+
 /// Each folder's path in the guest, whether it is writable, and its provider. `hostfs` is not
 /// called until a provider is.
 pub(crate) fn mounts() -> impl Iterator<Item = (Vec<u8>, bool, Box<dyn Provider>)> {
     (0..).map_while(|number: u32| {
         let value = crate::boot::setting(Setting::Mount, number as usize)?;
         let (access, path) = value.split_first_chunk()?;
-        Some((path.into(), access == b"rw:", Box::new(Folder { number }) as Box<dyn Provider>))
+        let writable = access == b"rw:";
+        let is_settled = !writable && SYSTEM_FOLDERS.iter().any(|it| it.as_bytes() == path);
+        Some((path.into(), writable, Box::new(Folder { number, is_settled }) as Box<dyn Provider>))
     })
 }
 
 struct Folder {
     number: u32,
+    /// Whether its names change so seldom that lookups may be a little out of date.
+    is_settled: bool,
 }
 
 impl Provider for Folder {
@@ -36,7 +44,8 @@ impl Provider for Folder {
         path: &[u8],
         steps: &mut Sink<Step>,
     ) -> Result<Metadata, Error> {
-        hostfs::walk(directory, path, steps)
+        let walk = if self.is_settled { hostfs::recall_walk } else { hostfs::walk };
+        walk(directory, path, steps)
     }
 
     fn hold(&self, node: Node, flags: OpenFlags) -> Result<(), Error> {
@@ -62,7 +71,8 @@ impl Provider for Folder {
     }
 
     fn read_link(&self, link: Node, target: &mut Sink) -> Result<(), Error> {
-        hostfs::read_link(link, target)
+        let read = if self.is_settled { hostfs::recall_link } else { hostfs::read_link };
+        read(link, target)
     }
 
     fn read_directory(

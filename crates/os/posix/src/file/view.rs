@@ -81,7 +81,6 @@ impl View {
 
     /// A description like `file` that shares nothing with it: for what lies within the view, a
     /// device with no state, or the console's output. It is read-only if the view is.
-    #[allow(dead_code)]
     pub fn reopen(&self, file: &OpenFile) -> Option<Rc<OpenFile>> {
         let mut flags = file.flags.get();
         if file.downcast::<OpenDevice>().is_some() || file.downcast::<ConsoleOutput>().is_some() {

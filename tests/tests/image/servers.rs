@@ -170,14 +170,17 @@ fn exchange(port: u16, request: &str) -> io::Result<String> {
     if answer.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(answer) }
 }
 
-/// The answers that several clients get at once, without their dates.
+/// The answers that several clients get at once, without the headers that depend on timing.
 fn browse(port: u16) -> Vec<Vec<String>> {
     wait_until(|| exchange(port, REQUESTS[0].0));
+    // Apache gives the length of a script's output only if the script has ended in time.
+    let is_steady =
+        |line: &&str| !line.starts_with("Date:") && !line.starts_with("Content-Length:");
     let client = || {
         Vec::from_iter(REQUESTS.map(|(request, status)| {
             let answer = exchange(port, request).unwrap();
             assert_eq!(answer.split(' ').nth(1), Some(&*status.to_string()), "{request}{answer}");
-            answer.split_inclusive('\n').filter(|line| !line.starts_with("Date: ")).collect()
+            answer.split_inclusive('\n').filter(is_steady).collect()
         }))
     };
     thread::scope(|scope| [(); CLIENTS].map(|()| scope.spawn(client)).map(|it| it.join().unwrap()))

@@ -49,6 +49,7 @@ numbered! {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Probe {
+    /// Zero stands for the first.
     pub process: u64,
     pub start: u64,
     pub end: u64,

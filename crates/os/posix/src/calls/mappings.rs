@@ -64,6 +64,12 @@ fn is_zero_device(file: &OpenFile) -> bool {
         .is_ok_and(|it| it.mode & linux::S_IFMT == linux::S_IFCHR && it.special_device == ZERO)
 }
 
+/// Asked once, because the monitor's answer measures every shared object.
+fn total_bytes() -> Result<u64> {
+    static TOTAL_BYTES: spin::Once<u64> = spin::Once::new();
+    Ok(*TOTAL_BYTES.try_call_once(|| monitor::memory().map(|memory| memory.total_bytes))?)
+}
+
 pub fn mmap(
     thread: &Thread,
     address: u64,
@@ -110,7 +116,7 @@ pub fn mmap(
         }
         Some(file) if !is_zero_device(&file) => return Err(ENODEV),
         _ if is_shared => {
-            require(overcommit || bytes <= monitor::memory()?.total_bytes, ENOMEM)?;
+            require(overcommit || bytes <= total_bytes()?, ENOMEM)?;
             let backing = Backing::Shared(SharedMemory::new(bytes, b"/dev/zero (deleted)")?);
             memory.map(range.clone(), Area::showing(backing, 0, start, protection), true)?;
         }

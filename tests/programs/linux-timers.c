@@ -100,6 +100,18 @@ static void the_clocks_of_others_can_be_read(void) {
     CHECK(clock_ms(CLOCK_PROCESS_CPUTIME_ID) >= 10);
 }
 
+static volatile int rings;
+
+static void make_a_call(int signal) { rings += is_pending(signal) >= 0; }
+
+/* A signal may come at any instruction of what stands for a system call, and its handler makes one. */
+static void calls_survive_a_rain_of_signals(void) {
+    struct gate gate = new_gate();
+    signal(SIGALRM, make_a_call);
+    ualarm(200, 200);
+    while (rings < 200) open_gate(gate), pass_gate(gate);
+}
+
 int main(void) {
     RUN_APART(a_timer_rings_once_or_counts_what_was_missed);
     RUN_APART(a_timer_may_be_silent_or_set_to_a_date);
@@ -108,5 +120,6 @@ int main(void) {
     RUN_APART(cpu_timers_run_only_with_the_process);
     RUN_APART(the_limit_on_cpu_time_warns);
     RUN_APART(the_clocks_of_others_can_be_read);
+    RUN_APART(calls_survive_a_rain_of_signals);
     return 0;
 }

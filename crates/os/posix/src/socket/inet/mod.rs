@@ -1,5 +1,7 @@
 //! TCP and UDP sockets.
 
+mod confinement;
+
 use alloc::rc::Rc;
 use core::cell::{Cell, OnceCell};
 use core::net::Ipv4Addr;
@@ -121,14 +123,6 @@ impl InetSocket {
         Ok(())
     }
 
-    fn may_listen(&self) -> bool {
-        self.sandbox.network.may_listen(self.protocol, self.link().blueprint.get().bound.port())
-    }
-
-    fn may_reach(&self, peer: Endpoint) -> bool {
-        self.sandbox.network.may_connect(self.protocol, peer)
-    }
-
     pub fn listen(&self, backlog: u32) -> Result<()> {
         require(!self.is_stream() || self.may_listen(), EACCES)?;
         self.link().update(self.link().insist(|socket| {
@@ -152,25 +146,6 @@ impl InetSocket {
         (socket.timeouts, socket.hints) = (self.timeouts.clone(), self.hints.clone());
         socket.is_accepted = true;
         Ok((socket, accepted.peer))
-    }
-
-    /// Hands a TCP connection with another machine over to `sandbox`, if it came from there or the
-    /// sandbox could have made it. This socket must then be dropped.
-    pub fn hand_over(&self, sandbox: &Rc<Sandbox>) -> Option<Self> {
-        let Role::Connected { local, peer } = self.role() else { return None };
-        let own = Ipv4Addr::from(net::configuration().ok()?.address);
-        let is_remote =
-            !peer.address().is_loopback() && ![own, local.address()].contains(&peer.address());
-        let is_allowed = self.is_accepted || sandbox.network.may_connect(self.protocol, peer);
-        if !(self.is_stream() && is_remote && is_allowed && self.peer_address().is_ok()) {
-            return None;
-        }
-        self.set_option(SocketOption::Zone, sandbox.zone()).ok()?;
-        let mut heir = Self::around(self.own_link.clone(), self.handle.take()?, sandbox.clone());
-        (heir.timeouts, heir.hints) = (self.timeouts.clone(), self.hints.clone());
-        heir.corked_no_delay.set(self.corked_no_delay.get());
-        heir.is_accepted = self.is_accepted;
-        Some(heir)
     }
 
     pub fn role(&self) -> Role {

@@ -14,7 +14,7 @@ use crate::file::{Object, OpenFile};
 use crate::layouts::{Stat, Timespec};
 use crate::memory::Pointer;
 use crate::process::{Process, State};
-use crate::signal::Signal;
+use crate::signal::{Signal, sender};
 use crate::sleep::FOREVER;
 use crate::thread::Thread;
 use crate::watch::{Events, Watchers};
@@ -150,7 +150,8 @@ impl Mailbox {
             && subscriber.notice.manner == linux::SIGEV_SIGNAL
             && let Ok(signal) = Signal::new(subscriber.notice.signal)
         {
-            let mut info = signal.info_from(linux::SI_MESGQ, thread);
+            let user = thread.credentials.borrow().user.real;
+            let mut info = signal.info(linux::SI_MESGQ, sender(thread.process.id, user));
             info.fields[1] = subscriber.notice.value;
             // The message has been sent, whether or not the signal can be.
             let _ = process.send(signal, info);

@@ -202,8 +202,9 @@ pub fn defers_signals(memory: &AddressSpace, registers: &Registers) -> bool {
     IS_PRESENT
         && memory.areas().at(registers.rip).is_some_and(|(_, area)| match area.backing {
             Backing::Stubs(_) => true,
-            // The vDSO is there too, and runs on the program's own stack.
-            Backing::Image => registers.rsp >= APP_SPACE.end,
+            // The vDSO is there too, and runs on the program's own stack. The routine stores that
+            // stack's pointer through r11 one instruction before it leaves it.
+            Backing::Image => registers.rsp.max(registers.r11) >= APP_SPACE.end,
             _ => false,
         })
 }

@@ -2,6 +2,7 @@
 //!
 //! The tool runs only what it has built itself, and some tests run a copy that they have altered.
 //! The folder that `BOOT_DATA_FOLDER` names, if any, is writable at `/data`.
+//! `BOOT_PROGRAM` is the application's name, or the guest's path of the program to load.
 //! `BOOT_PORT` is a port to forward, as `--port` takes it.
 //! `BOOT_ROGUE` is `NAME:SECONDS`: a second VM, whose image has its name, and its `call-timeout`.
 
@@ -26,12 +27,13 @@ fn main() -> ExitCode {
         folder: folder.into(),
         writable: true,
     });
+    let program = env::var_os("BOOT_PROGRAM").unwrap_or("test".into());
     let mut options = Options {
         mounts: data.into_iter().collect(),
         ports: env::var("BOOT_PORT").iter().map(|port| port.parse().unwrap()).collect(),
         images: vec![image.into()],
         platform: platform.to_str().unwrap().parse().unwrap(),
-        arguments: [&"test".into()].into_iter().chain(arguments).cloned().collect(),
+        arguments: [&program].into_iter().chain(arguments).cloned().collect(),
         network: (link == "network").then(Default::default),
         timeout: Some(TIMEOUT),
         result: Some(result.into()),

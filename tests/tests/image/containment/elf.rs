@@ -96,7 +96,7 @@ impl Elf {
         u64::from_le_bytes(*self.from(address).first_chunk().unwrap())
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) {
+    pub fn write(&mut self, address: u64, bytes: &[u8]) {
         let place = self.locate(address);
         self.bytes[place][..bytes.len()].copy_from_slice(bytes);
     }
@@ -131,6 +131,10 @@ impl Elf {
 
     pub fn pkru(&self, compartment: &str) -> u64 {
         self.word(self.row(compartment, offset_of!(Compartment, pkru)))
+    }
+
+    pub fn heap(&self, compartment: &str) -> u64 {
+        self.word(self.row(compartment, offset_of!(Compartment, heap.start)))
     }
 
     fn plan(&self, field: usize) -> u64 {
@@ -185,6 +189,15 @@ impl Elf {
     pub fn grant_every_right(&mut self) {
         let rights = self.row("rogue", offset_of!(Compartment, rights));
         self.write(rights, &Rights::all().bits().to_le_bytes());
+    }
+
+    pub fn let_app_supervise(&mut self) {
+        let rights = self.row("app", offset_of!(Compartment, rights));
+        self.write(rights, &(self.word(rights) | Rights::SUPERVISE.bits()).to_le_bytes());
+    }
+
+    pub fn allow_writable_code(&mut self) {
+        self.write(self.plan(offset_of!(Plan, app.writable_code)), &[1]);
     }
 
     /// Each constant near the end of the application's space, or near its negation, moves far up.

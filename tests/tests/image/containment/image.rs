@@ -1,6 +1,7 @@
 //! Boots an image for one attempt, and says what came of it.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use harness::{Platform, Run, output};
@@ -43,6 +44,8 @@ pub struct Image {
     other: Option<Elf>,
     platform: Platform,
     folder: TempDir,
+    /// The Linux program that it loads, if it is one that does.
+    program: Option<PathBuf>,
 }
 
 impl Image {
@@ -54,7 +57,11 @@ impl Image {
     pub fn patched(&self, patch: fn(&mut Elf)) -> Self {
         let mut elf = self.elf.clone();
         patch(&mut elf);
-        Self::of(elf, self.other.clone(), self.platform)
+        Self { program: self.program.clone(), ..Self::of(elf, self.other.clone(), self.platform) }
+    }
+
+    pub fn with_program(self, program: &Path) -> Self {
+        Self { program: Some(program.into()), ..self }
     }
 
     /// Like [`Image::patched`], for the VM that the rogue is not in.
@@ -72,7 +79,7 @@ impl Image {
             // would then refuse to run it.
             output(Command::new("install").args(["bytes", name]).current_dir(&folder));
         }
-        Self { elf, other, platform, folder }
+        Self { elf, other, platform, folder, program: None }
     }
 
     pub fn only_the_other_vm_has(&self, symbol: &str) -> bool {
@@ -92,6 +99,10 @@ impl Image {
         command.envs(
             self.other.is_some().then_some(("BOOT_ROGUE", format!("rogue:{CALL_TIMEOUT_SECONDS}"))),
         );
+        if let Some(program) = &self.program {
+            command.env("BOOT_DATA_FOLDER", program.parent().unwrap());
+            command.env("BOOT_PROGRAM", Path::new("/data").join(program.file_name().unwrap()));
+        }
         command.args([self.platform.name(), "image", "result", link]).args(&attempt.arguments);
         let run = command.current_dir(&self.folder).stdin(Stdio::null()).output().unwrap();
         let said = String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into_owned();

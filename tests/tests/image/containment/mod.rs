@@ -1,6 +1,7 @@
 //! A rogue component tries each guard. What comes of it is the tables of docs/security.md, which
 //! `UPDATE_DOCS=1` rewrites.
 
+mod binary;
 mod elf;
 mod image;
 mod rows;
@@ -181,7 +182,7 @@ fn each_guard_holds_as_the_manual_says(platform: Platform) {
     table.extend(rows::rows(platform).iter().map(|row| suite.line(row)));
     let problems = suite.problems.into_inner();
     assert!(problems.is_empty(), "{table}\n{}", problems.join("\n"));
-    compare_with_manual(platform, &table);
+    compare_with_manual(platform.name(), &table);
 }
 
 fn a_call_back_stays_open_when_a_third_compartment_restarts(platform: Platform) {
@@ -200,13 +201,13 @@ fn a_call_back_stays_open_when_a_third_compartment_restarts(platform: Platform) 
     assert!(run.result["fault"] == "gate" && !run.stderr.contains("EFFECT"), "{run}");
 }
 
-fn compare_with_manual(platform: Platform, table: &str) {
+fn compare_with_manual(marker: &str, table: &str) {
     static EDITING: Mutex<()> = Mutex::new(());
     let editing = EDITING.lock().unwrap();
     let path = root().join("docs/security.md");
     let manual = fs::read_to_string(&path).unwrap();
     let [begin, end] =
-        ["begin", "end"].map(|edge| format!("<!-- {edge} {} -->\n", platform.name()));
+        ["begin", "end"].map(|edge| format!("<!-- {edge} {marker} -->\n"));
     let (before, rest) = manual.split_once(&begin).expect("the manual has the first marker");
     let (written, after) = rest.split_once(&end).expect("the manual has the second marker");
     if env::var_os("UPDATE_DOCS").is_some() {

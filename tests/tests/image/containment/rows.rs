@@ -34,6 +34,7 @@ const ALL_KEYS: Control = Switched("Given every key", Elf::open_every_key_to_the
 const NO_CHECKS: Control = Switched("Checks after WRPKRU removed", Elf::remove_key_checks);
 const NO_SECCOMP: Control = Switched("No seccomp filter", Elf::remove_seccomp);
 const ALL_RIGHTS: Control = Unwalled("Given the right", Elf::grant_every_right);
+const UNSCANNED: Control = Switched("`insecure-writable-code`", Elf::allow_writable_code);
 const ONE_CALLER: Control = Switched("Taken for the owner", Elf::confuse_callers);
 
 /// What a row means for a rogue in a VM of its own. Its tries are made from that VM's image.
@@ -320,7 +321,11 @@ fn monitor(_: Platform) -> Vec<Row> {
         let target = last_word(elf, "system", "data");
         [ask!(Read, target), ask!(Write, target)]
     });
-    let executable = row("Have `posix` make data executable", NoWall, |_| [ask!(RunData, 0)]);
+    let executable = row("Have `posix` make code of a WRPKRU", UNSCANNED, |_| [ask!(RunData, 0)]);
+    let aliased = row("With `supervise`, change code after its scan", UNSCANNED, |elf| {
+        let stub = elf.symbol("caisson.in.app.monitor");
+        [ask!(Shared, stub), ask!(Protected, stub), ask!(FrozenLate, stub), ask!(Written, stub)]
+    });
     vec![
         row("Aim the device's DMA outside the packet pool", pool, |_| {
             let Subnet { host, guest, .. } = Subnet::DEFAULT;
@@ -339,7 +344,8 @@ fn monitor(_: Platform) -> Vec<Row> {
         })
         .in_vm(Lacks("caisson.in.victim.monitor")),
         Row { in_c: true, ..posix },
-        Row { in_c: true, ..executable },
+        Row { in_c: true, ..executable.walled() },
+        Row { in_c: true, granted: Some(Elf::let_app_supervise), ..aliased.walled().searching() },
     ]
 }
 

@@ -9,7 +9,7 @@ use abi::layout::{APP_SPACE, MAX_COMPARTMENTS};
 use abi::plan::{Compartment, Crossing, NONE, RegionKind};
 
 use crate::platform::{Machine, Platform};
-use crate::{callbacks, compartment, memory, plan, stacks};
+use crate::{callbacks, compartment, memory, plan, spaces, stacks};
 
 /// How many calls from one stack are looked at. A compartment can make its list a loop.
 const MAX_NESTED_CALLS: usize = 16;
@@ -19,8 +19,10 @@ const MAX_BACKTRACE_FRAMES: usize = 64;
 fn peek(thread: usize, stacks: u64, address: u64) -> Option<u64> {
     let app = &plan().app;
     let self_made = app.entry != NONE && compartment(app.compartment).stacks == stacks;
+    // One of the plan's threads may be running in a space that lacks its stack for the application.
+    let is_here = || !spaces::is_private(address) || Machine::is_readable(address);
     let readable = address.is_multiple_of(8)
-        && (plan().stacks[stacks as usize].of(thread).contains(&address)
+        && (plan().stacks[stacks as usize].of(thread).contains(&address) && is_here()
             || self_made
                 && (app.statics.contains(address)
                     || APP_SPACE.contains(&address) && Machine::is_readable(address)));

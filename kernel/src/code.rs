@@ -13,9 +13,9 @@ use spin::Mutex;
 
 use crate::memory::READ_WRITE;
 use crate::platform::{Machine, Platform};
-use crate::{plan, spaces};
+use crate::{memory, plan, spaces};
 
-pub const READ_EXECUTE: Protection = Protection::READ.union(Protection::EXECUTE);
+const READ_EXECUTE: Protection = Protection::READ.union(Protection::EXECUTE);
 
 /// In one space. Debian's largest programs have a few.
 const MAX_STEPPED_PAGES: usize = 256;
@@ -31,7 +31,10 @@ static COPY: Mutex<[u8; COPY_BYTES]> = Mutex::new([0; COPY_BYTES]);
 pub fn protection(bits: u64) -> Result<Protection, Error> {
     let protection = Protection::from_bits(bits).ok_or(Error::Invalid)?;
     let both = protection.contains(Protection::WRITE | Protection::EXECUTE);
-    if both && plan().app.writable_code == 0 { Err(Error::Denied) } else { Ok(protection) }
+    if both && plan().app.writable_code == 0 {
+        return Err(Error::Denied);
+    }
+    Ok(if protection.is_empty() { protection } else { protection | Protection::READ })
 }
 
 /// An image with no walls has no keys to guard, and one with writable code cannot guard them.
@@ -50,8 +53,12 @@ unsafe fn bytes<'a>(range: Range<u64>) -> &'a [u8] {
 pub fn protect(range: Range<u64>, protection: Protection) -> Result<(), Error> {
     let key = plan().app.key;
     let scanned = needs_scan(protection);
-    Machine::protect(range.clone(), if scanned { Protection::READ } else { protection }, key)?;
+    if scanned {
+        // That also bounds the time for which nothing else runs.
+        memory::draw_allowance(range.end - range.start)?;
+    }
     forget(&range);
+    Machine::protect(range.clone(), if scanned { Protection::READ } else { protection }, key)?;
     if !scanned {
         return Ok(());
     }
@@ -64,20 +71,15 @@ pub fn protect(range: Range<u64>, protection: Protection) -> Result<(), Error> {
 
 /// Replaces readable pages with private ones that hold the same, so that they have no alias.
 fn copy_in_place(range: Range<u64>) -> Result<(), Error> {
-    const PAGE: usize = PAGE_BYTES as usize;
     let mut copy = COPY.lock();
     for start in range.clone().step_by(COPY_BYTES) {
         let part = start..range.end.min(start + COPY_BYTES as u64);
         let copy = &mut copy[..(part.end - start) as usize];
         // SAFETY: the caller has made the range readable.
         copy.copy_from_slice(unsafe { bytes(part.clone()) });
-        Machine::map(part.clone(), READ_WRITE, plan().app.key)?;
-        for (address, page) in part.step_by(PAGE).zip(copy.as_chunks::<PAGE>().0) {
-            if *page != [0; PAGE] {
-                // SAFETY: the page has just been mapped, and the monitor keeps nothing in it.
-                unsafe { (address as *mut [u8; PAGE]).write(*page) };
-            }
-        }
+        Machine::map(part, READ_WRITE, plan().app.key)?;
+        // SAFETY: the pages have just been mapped, and the monitor keeps nothing in them.
+        unsafe { (start as *mut u8).copy_from_nonoverlapping(copy.as_ptr(), copy.len()) };
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use abi::call::{Error, Protection, View};
 use abi::layout::{MAX_OBJECT_BYTES, MAX_OBJECTS, PAGE_BYTES};
 use spin::Mutex;
 
-use crate::platform::{Machine, Spaces};
+use crate::platform::{Machine, Platform, Spaces};
 use crate::{code, memory, plan, spaces};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -119,6 +119,10 @@ pub fn show(range: Range<u64>, view: View) -> Result<(), Error> {
     if object.clean[0] <= pages[0] && pages[1] <= object.clean[1] {
         map(protection)?;
         return code::guard_ends(range);
+    }
+    // The scan reads every page, the object's holes included.
+    if bytes > Machine::memory().total_bytes {
+        return Err(Error::OutOfMemory);
     }
     map(Protection::READ)?;
     if code::admit(range)? {

@@ -66,7 +66,7 @@ pub fn private_ranges() -> impl Iterator<Item = Range<u64>> {
 }
 
 pub fn is_private(address: u64) -> bool {
-    private_ranges().any(|range| range.contains(&address))
+    can_fork() && private_ranges().any(|range| range.contains(&address))
 }
 
 #[inline]
@@ -105,6 +105,12 @@ pub fn leave_if_unused() {
     if current() != INITIAL && with_current(|it| !it.held && it.threads == 0) {
         enter(INITIAL);
     }
+}
+
+/// Whether only one thread still keeps the current space.
+#[cfg(feature = "linux")]
+pub fn ends_with_thread() -> bool {
+    with_current(|it| !it.held && it.threads == 1)
 }
 
 /// Runs `visit` in `space`, and comes back.

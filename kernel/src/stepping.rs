@@ -9,8 +9,7 @@ use abi::layout::PAGE_BYTES;
 use abi::scan::key_writes;
 use spin::Mutex;
 
-use crate::code::{self, READ_EXECUTE};
-use crate::plan;
+use crate::{code, plan};
 use crate::platform::{Machine, Platform};
 use crate::traps::{Access, Event};
 
@@ -81,20 +80,18 @@ fn classify(rip: u64) -> Instruction {
 }
 
 /// Opens exactly the `wanted` pages. False if the platform has no room to, and then none is open.
+///
+/// No other pages have just this protection. So an open run is a mapping of its own, and closing it
+/// takes no room.
 fn open(was_open: [Option<u64>; 2], wanted: [Option<u64>; 2]) -> bool {
-    let protect =
-        |page, protection| Machine::protect(page..page + PAGE_BYTES, protection, plan().app.key);
-    let close =
-        |page| protect(page, Protection::READ).expect("a page that is stepped can be closed");
-    let only_in = |these: [Option<u64>; 2], others: [Option<u64>; 2]| {
-        these.into_iter().filter(move |page| !others.contains(page)).flatten()
+    let protect = |[first, last]: [Option<u64>; 2], protection| {
+        let Some((start, last)) = first.or(last).zip(last.or(first)) else { return Ok(()) };
+        Machine::protect(start..last + PAGE_BYTES, protection, plan().app.key)
     };
-    only_in(was_open, wanted).for_each(close);
-    let opened = only_in(wanted, was_open).all(|page| protect(page, READ_EXECUTE).is_ok());
-    if !opened {
-        wanted.into_iter().flatten().for_each(close);
+    was_open == wanted || {
+        protect(was_open, Protection::READ).expect("pages that are being stepped can be closed");
+        protect(wanted, Protection::EXECUTE).is_ok()
     }
-    opened
 }
 
 /// Takes the trap flag out of `registers`, and readies the next step if there is one.

@@ -42,11 +42,7 @@ fn confine(process: u64, set: &Set) {
 
 /// Holds the process of `space` on the CPU that the caller is on.
 pub fn pin(space: usize, process: u64) {
-    let mut cpu = 0u32;
-    // SAFETY: the call writes one number.
-    if allowed().is_none() || unsafe { host::call(__NR_getcpu, [&raw mut cpu as u64]) }.is_err() {
-        return;
-    }
+    let Some(cpu) = allowed().and_then(|_| current_cpu()) else { return };
     if PINNED[space].swap(cpu + 1, Relaxed) != cpu + 1 {
         let mut set: Set = [0; _];
         set[cpu as usize / 64] = 1 << (cpu % 64);
@@ -65,4 +61,19 @@ pub fn unpin() {
     {
         confine(0, allowed);
     }
+}
+
+/// Moves a process that is about to exit off this CPU, which takes longer than all else in a fork.
+/// It writes nothing that processes share.
+pub fn step_aside() {
+    if let (Some(&Some(mut others)), Some(cpu)) = (ALLOWED.get(), current_cpu()) {
+        others[cpu as usize / 64] &= !(1 << (cpu % 64));
+        confine(0, &others);
+    }
+}
+
+fn current_cpu() -> Option<u32> {
+    let mut cpu = 0u32;
+    // SAFETY: the call writes one number.
+    unsafe { host::call(__NR_getcpu, [&raw mut cpu as u64]) }.ok().map(|_| cpu)
 }

@@ -123,10 +123,10 @@ fn outcome(result: Result<u64, u32>) -> Result<(), Error> {
     }
 }
 
-/// Code is always readable: for code that is not, Linux would spend a key.
+/// For code that is not readable Linux would spend a key, unless it is told which to use.
 fn flags(protection: Protection) -> u64 {
     let flag = |wanted, flag: u32| if protection.intersects(wanted) { u64::from(flag) } else { 0 };
-    flag(Protection::all(), PROT_READ)
+    flag(Protection::READ, PROT_READ)
         | flag(Protection::WRITE, PROT_WRITE)
         | flag(Protection::EXECUTE, PROT_EXEC)
 }
@@ -135,6 +135,7 @@ pub fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Er
     let scope = scope(range.start, protection);
     let sharing = match scope {
         Scope::Shared if has_forked() => return discard(range),
+        Scope::Dropped if protection.is_empty() && spaces::ends_with_thread() => return Ok(()),
         // A reservation would only be one more thing for each fork to copy.
         Scope::Dropped if protection.is_empty() => return unmap(range),
         Scope::Shared => MAP_SHARED,
@@ -204,8 +205,13 @@ pub fn is_shared(address: u64) -> bool {
 }
 
 pub fn discard(range: Range<u64>) -> Result<(), Error> {
-    let shared = is_shared(range.start);
-    change(__NR_madvise, range, [if shared { MADV_REMOVE } else { MADV_DONTNEED }.into(), 0, 0])
+    let scope = scope(range.start, READ_WRITE);
+    let advice = if scope == Scope::Shared { MADV_REMOVE } else { MADV_DONTNEED };
+    match change(__NR_madvise, range, [advice.into(), 0, 0]) {
+        // Only the first process has what the plan's threads would use to call from the application.
+        Err(Error::OutOfMemory) if scope == Scope::Dropped => Ok(()),
+        result => result,
+    }
 }
 
 pub fn is_readable(address: u64) -> bool {

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::folder::SET_ID_BITS;
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general::{
-    __NR_clock_gettime, __NR_clone, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom,
+    __NR_clock_gettime, __NR_clone, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom, __NR_getrusage,
     __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl,
     __NR_pread64, __NR_read, __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
 };
@@ -87,7 +87,7 @@ fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
     program.push(load(number));
     let mut allowed = ALLOWED.to_vec();
     if spaces::can_fork() {
-        allowed.extend(processes::CALLS.iter().chain(&objects::CALLS));
+        allowed.extend(processes::CALLS.iter().chain(&objects::CALLS).chain(&[__NR_getrusage]));
         program.extend(only_with(__NR_clone, 0, &processes::CLONE_FLAGS));
         program.extend(only_with(__NR_prctl, 0, &[PR_SET_PDEATHSIG]));
     }

@@ -29,7 +29,7 @@ use super::{Linux, affinity, host, io};
 use crate::context::FIXED_FLAGS;
 use crate::platform::{Exit, Platform, TICK_NS};
 use crate::traps::{self, Access, Event};
-use crate::{clock, compartment, faults, plan, report, threads};
+use crate::{clock, compartment, faults, plan, report, spaces, threads};
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -257,7 +257,7 @@ fn tick(frame: &Frame) -> Option<Event> {
         {
             return Some(Event::OutOfMemory { address: rsp });
         }
-        if debt == Debt::Due || !expendable {
+        if debt == Debt::Due || spaces::current() == spaces::INITIAL {
             let event = Event::OutOfMemory { address: APP_SPACE.start };
             faults::halt(Some(compartment(plan().app.compartment)), event, rip);
         }

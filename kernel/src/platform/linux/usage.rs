@@ -6,13 +6,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::boot::Setting;
 use abi::boot::meter::MAX_QUESTION_WORDS;
 use abi::call::Memory;
-use abi::layout::PAGE_BYTES;
-use linux_raw_sys::general::{__NR_open, __NR_pread64, O_RDONLY};
+use abi::layout::{MAX_SPACES, PAGE_BYTES};
+use linux_raw_sys::general::{__NR_getrusage, __NR_open, __NR_pread64, O_RDONLY, RUSAGE_SELF, rusage};
 use spin::Mutex;
 use zerocopy::IntoBytes;
 
 use super::{host, io, memory, objects, processes};
-use crate::{clock, settings};
+use crate::{clock, settings, spaces};
 
 const DEFAULT_BYTES: u64 = 256 << 20;
 
@@ -22,8 +22,8 @@ const ANSWER_LIFE_NS: u64 = 100_000_000;
 /// How often a tick checks that the system is within its memory, unless the last found it over.
 const TICKS_PER_CHECK: u64 = 16;
 
-/// Growth in one tick that marks the running process as the one that is taking the memory.
-const GROWTH_BYTES: u64 = 64 << 10;
+/// The page faults between two of its ticks that mark a process as one that is taking memory.
+const GROWTH_FAULTS: u32 = 16;
 
 static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
 static STATM_FD: AtomicU64 = AtomicU64::new(0);
@@ -110,20 +110,35 @@ pub enum Debt {
 
 pub fn check() -> Debt {
     static TICKS: AtomicU64 = AtomicU64::new(0);
-    static OVERDRAWN_BYTES: AtomicU64 = AtomicU64::new(0);
-    let before_bytes = OVERDRAWN_BYTES.load(Relaxed);
-    if before_bytes == 0 && !TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_CHECK) {
+    /// While there is a debt, for each space, its count of faults at its last tick, if it has had one.
+    static FAULTS: Mutex<Option<[Option<u32>; MAX_SPACES]>> = Mutex::new(None);
+    let mut faults = FAULTS.lock();
+    if faults.is_none() && !TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_CHECK) {
         return Debt::Tolerated;
     }
     let total_bytes = TOTAL_BYTES.load(Relaxed);
     ANSWER.lock().1 = 0;
     let over_bytes = taken_bytes().saturating_sub(total_bytes);
-    OVERDRAWN_BYTES.store(over_bytes, Relaxed);
-    match over_bytes {
-        0 => Debt::Tolerated,
-        _ if processes::ids().nth(1).is_none() => Debt::Due,
-        _ if before_bytes == 0 || over_bytes < before_bytes + GROWTH_BYTES => Debt::Tolerated,
-        _ if over_bytes > total_bytes.max(DEFAULT_BYTES) => Debt::Due,
-        _ => Debt::Growing,
+    if over_bytes == 0 {
+        *faults = None;
+        return Debt::Tolerated;
+    }
+    if processes::ids().nth(1).is_none() || over_bytes > total_bytes.max(DEFAULT_BYTES) {
+        return Debt::Due;
+    }
+    let now = page_faults();
+    match faults.get_or_insert([None; _])[spaces::current()].replace(now) {
+        Some(before) if now.saturating_sub(before) >= GROWTH_FAULTS => Debt::Growing,
+        _ => Debt::Tolerated,
+    }
+}
+
+/// The running process's.
+fn page_faults() -> u32 {
+    // SAFETY: the structure is integers, and the call writes one.
+    unsafe {
+        let mut usage: rusage = core::mem::zeroed();
+        let _ = host::call(__NR_getrusage, [RUSAGE_SELF.into(), &raw mut usage as u64]);
+        usage.ru_minflt as u32
     }
 }

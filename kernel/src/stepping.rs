@@ -9,9 +9,9 @@ use abi::layout::PAGE_BYTES;
 use abi::scan::key_writes;
 use spin::Mutex;
 
-use crate::{code, plan};
 use crate::platform::{Machine, Platform};
 use crate::traps::{Access, Event};
+use crate::{code, plan};
 
 pub const TRAP_FLAG: u64 = 1 << 8;
 

@@ -10,6 +10,7 @@ mod clocks;
 mod conditions;
 mod connections;
 mod containment;
+mod debian;
 mod echo;
 mod embed;
 mod ending;

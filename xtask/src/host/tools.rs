@@ -100,6 +100,10 @@ pub const TOOLS: &[Tool] = {
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
         tool("musl-gcc", Need::ImageTests, Packages(&["musl-tools"])),
         tool("nettle-hash", Need::ImageTests, Packages(&["nettle-bin"])),
+        tool("git", Need::ImageTests, Packages(&["git"])),
+        tool("perl", Need::ImageTests, Packages(&["perl"])),
+        // By its path, since a guest sees only the host's /usr.
+        tool("/usr/bin/python3", Need::ImageTests, Packages(&["python3"])),
         tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]
 };

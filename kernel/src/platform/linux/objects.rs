@@ -19,6 +19,9 @@ pub const CALLS: [u32; 7] =
 
 const SECTOR_BYTES: u64 = 512;
 
+/// Shared objects change unseen, and are measured in turn, since there may be thousands.
+const MEASURED_AT_ONCE: usize = 256;
+
 #[derive(Clone, Copy)]
 struct File {
     fd: u32,
@@ -32,9 +35,11 @@ struct Files {
     by_number: [Option<File>; MAX_OBJECTS],
     /// Above every number that has been used.
     end: usize,
+    /// The first of those that were last measured.
+    turn: usize,
 }
 
-static FILES: Mutex<Files> = Mutex::new(Files { by_number: [None; MAX_OBJECTS], end: 0 });
+static FILES: Mutex<Files> = Mutex::new(Files { by_number: [None; MAX_OBJECTS], end: 0, turn: 0 });
 
 fn descriptor(object: usize, note: impl FnOnce(&mut File)) -> u64 {
     let mut files = FILES.lock();
@@ -111,9 +116,12 @@ pub fn release(object: usize) {
 
 /// The memory of the objects that have not been released.
 pub fn taken_bytes() -> u64 {
-    let Files { by_number, end } = &mut *FILES.lock();
-    let measure = |file: &mut File| {
-        if core::mem::take(&mut file.changed) || file.shared {
+    let Files { by_number, end, turn } = &mut *FILES.lock();
+    *turn = if *turn + MEASURED_AT_ONCE < *end { *turn + MEASURED_AT_ONCE } else { 0 };
+    let has_turn = *turn..*turn + MEASURED_AT_ONCE;
+    let measure = |(number, file): (usize, &mut Option<File>)| {
+        let file = file.as_mut()?;
+        if core::mem::take(&mut file.changed) || file.shared && has_turn.contains(&number) {
             // SAFETY: the structure is integers, and the call writes one.
             file.taken_bytes = unsafe {
                 let mut status: stat = core::mem::zeroed();
@@ -121,7 +129,7 @@ pub fn taken_bytes() -> u64 {
                 status.st_blocks as u64 * SECTOR_BYTES
             };
         }
-        file.taken_bytes
+        Some(file.taken_bytes)
     };
-    by_number[..*end].iter_mut().flatten().map(measure).sum()
+    by_number[..*end].iter_mut().enumerate().filter_map(measure).sum()
 }

@@ -64,7 +64,8 @@ fn jumps(elf: &Elf, pkru: Option<u64>) -> Vec<Attempt> {
     let mut sites = elf.key_writes();
     // Without checks this one comes back, and others may do anything.
     sites.sort_by_key(|&site| site != way_back);
-    let jump = |site| ("Jump", vec![site, pkru.unwrap_or_else(|| expected(site)), tops, thread, tag]);
+    let jump =
+        |site| ("Jump", vec![site, pkru.unwrap_or_else(|| expected(site)), tops, thread, tag]);
     sites.into_iter().map(jump).collect()
 }
 
@@ -98,7 +99,7 @@ fn rows(platform: Platform) -> Vec<Row> {
             |elf| vec![("PassPointer", vec![last_word(elf, "system", "data")])],
         ),
         row("Call a gate's entry with no trampoline", NoWall, |elf| {
-            let edge = elf.symbol("caisson.in.app.edge.system");
+            let edge = elf.symbol("caisson.in.app.edge.posix");
             vec![("CallEntry", vec![elf.symbol("caisson.gate.posix.syscall"), edge])]
         }),
         row("Call the monitor as the system, or as itself", NoWall, |elf| {
@@ -127,7 +128,9 @@ fn rows(platform: Platform) -> Vec<Row> {
         row("Return from a signal with every key open", OnLinux, |_| plain(&["SignalFrame"])),
         row(
             "Read what another process passed to a system call",
-            Other("A thread reads it", |elf| vec![("SpyOnCall", [&tops_and_thread(elf)[..], &[1]].concat())]),
+            Other("A thread reads it", |elf| {
+                vec![("SpyOnCall", [&tops_and_thread(elf)[..], &[1]].concat())]
+            }),
             |elf| vec![("SpyOnCall", tops_and_thread(elf).into())],
         ),
     ];
@@ -135,7 +138,8 @@ fn rows(platform: Platform) -> Vec<Row> {
         rows.push(row("Make a host call, by any `syscall` or with the password", NoWall, |elf| {
             let password = elf.symbol("kernel::platform::linux::host::PASSWORD");
             let sites = elf.find(elf.part("monitor", "text"), &[0x0f, 0x05]);
-            let numbers = [[0, password], [0, 0]].into_iter().chain(sites.into_iter().map(|it| [it, 0]));
+            let numbers =
+                [[0, password], [0, 0]].into_iter().chain(sites.into_iter().map(|it| [it, 0]));
             numbers.map(|it| ("HostWrite", it.into())).collect()
         }));
     }
@@ -160,7 +164,8 @@ fn held(image: &Image, who: &str, attempt: &Attempt) -> Result<String, String> {
     let (result, said) = image.boot(&Try { arguments: words(who, attempt), ..Try::default() });
     let field = |key| result[key].as_str().unwrap_or_default();
     let status = result["status"].as_u64().unwrap_or(u64::MAX);
-    let child_signal = said.split_once("ended by signal ").map(|(_, rest)| rest.lines().next().unwrap());
+    let child_signal =
+        said.split_once("ended by signal ").map(|(_, rest)| rest.lines().next().unwrap());
     let parent_lives = status == 0 && said.contains("the parent lives");
     let way = match child_signal {
         _ if !said.contains("attempting") || said.contains("EFFECT") => None,
@@ -200,7 +205,8 @@ fn each_guard_holds_against_a_linux_program(platform: Platform) {
     for Row { what, control, attempts } in rows(platform) {
         let [first, child] = ["first", "child"].map(|who| {
             let ways = attempts(&walled.elf).into_iter().map(|it| held(&walled, who, &it));
-            let ways: BTreeSet<_> = ways.filter_map(|it| it.map_err(|why| problems.push(why)).ok()).collect();
+            let ways: BTreeSet<_> =
+                ways.filter_map(|it| it.map_err(|why| problems.push(why)).ok()).collect();
             Vec::from_iter(ways).join("; ")
         });
         let natively = |attempt: &Attempt| {
@@ -232,7 +238,8 @@ fn a_process_that_spins_in_code_that_is_not_its_own_is_ended(platform: Platform)
         return;
     }
     let (_program, [walled, _]) = images(platform);
-    let spinning = walled.patched(|elf| elf.write(last_word(elf, "system", "text"), &JUMP_TO_ITSELF));
+    let spinning =
+        walled.patched(|elf| elf.write(last_word(elf, "system", "text"), &JUMP_TO_ITSELF));
     let attempt = ("CallEntry", vec![last_word(&walled.elf, "system", "text")]);
     assert_eq!(held(&spinning, "child", &attempt).as_deref(), Ok("Killed"));
 }

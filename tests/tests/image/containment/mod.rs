@@ -206,8 +206,7 @@ fn compare_with_manual(marker: &str, table: &str) {
     let editing = EDITING.lock().unwrap();
     let path = root().join("docs/security.md");
     let manual = fs::read_to_string(&path).unwrap();
-    let [begin, end] =
-        ["begin", "end"].map(|edge| format!("<!-- {edge} {marker} -->\n"));
+    let [begin, end] = ["begin", "end"].map(|edge| format!("<!-- {edge} {marker} -->\n"));
     let (before, rest) = manual.split_once(&begin).expect("the manual has the first marker");
     let (written, after) = rest.split_once(&end).expect("the manual has the second marker");
     if env::var_os("UPDATE_DOCS").is_some() {

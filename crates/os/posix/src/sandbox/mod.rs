@@ -12,7 +12,6 @@ use alloc::vec::Vec;
 
 pub use network::Network;
 use rules::Rules;
-pub use sever::Severed;
 use sever::Severing;
 
 use crate::errno::*;

@@ -18,15 +18,15 @@ use crate::watch::{Events, Watchers};
 
 /// What is left of a file that its process may no longer use. It keeps the descriptor's number
 /// taken, so that nothing opened later is mistaken for the file.
-pub struct Severed {
+struct Severed {
     /// A stream just ends. A stored file must not seem to be empty.
-    pub was_stream: bool,
+    was_stream: bool,
     /// Never told anything. Having them lets it join an epoll set.
     watchers: Watchers,
 }
 
 impl Severed {
-    pub fn new(was_stream: bool) -> Self {
+    fn new(was_stream: bool) -> Self {
         Self { was_stream, watchers: Watchers::default() }
     }
 }

@@ -40,9 +40,10 @@ fn confine(process: u64, set: &Set) {
     let _ = unsafe { host::call(__NR_sched_setaffinity, arguments) };
 }
 
-/// Holds the process of `space` on the CPU that the caller is on.
-pub fn pin(space: usize, process: u64) {
-    let Some(cpu) = allowed().and_then(|_| current_cpu()) else { return };
+/// Holds the process of `space` on the CPU that the `running` one is on.
+pub fn pin(running: usize, space: usize, process: u64) {
+    let known = PINNED[running].load(Relaxed).checked_sub(1);
+    let Some(cpu) = known.or_else(|| allowed().and_then(|_| current_cpu())) else { return };
     if PINNED[space].swap(cpu + 1, Relaxed) != cpu + 1 {
         let mut set: Set = [0; _];
         set[cpu as usize / 64] = 1 << (cpu % 64);

@@ -74,6 +74,9 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     io::start();
     super::checkpoint::start();
     usage::start();
+    if spaces::can_fork() {
+        memory::pass_on_text();
+    }
     if plan().keys != 0 {
         assign_keys();
     }

@@ -83,6 +83,31 @@ pub unsafe fn share_statics(unused: Range<u64>) {
     }
 }
 
+/// The code and constants that a new process will run in the OS.
+fn system_text() -> impl Iterator<Item = (Range<u64>, Protection)> {
+    let app = &plan().app;
+    let others = plan().regions.iter().filter(|it| ![app.code, app.constants].contains(&it.span));
+    others.filter_map(|region| match region.kind {
+        RegionKind::Code => Some((region.span.range(), Protection::READ | Protection::EXECUTE)),
+        RegionKind::Constants => Some((region.span.range(), Protection::READ)),
+        _ => None,
+    })
+}
+
+/// Has each fork copy the page tables of [`system_text`], which is cheaper than the faults that
+/// would fill them. Linux does so for a mapping in which a page has ever been copied.
+pub fn pass_on_text() {
+    for (range, protection) in system_text() {
+        let set = |it| change(__NR_mprotect, range.clone(), [flags(it), 0, 0]);
+        // If the host forbids writable code, forks are only slower.
+        if set(protection | Protection::WRITE).is_ok() {
+            let first_page = range.start..range.start + PAGE_BYTES;
+            let _ = change(__NR_madvise, first_page, [MADV_POPULATE_WRITE.into(), 0, 0]);
+            set(protection).expect("a whole mapping can be protected");
+        }
+    }
+}
+
 pub fn has_forked() -> bool {
     HAS_FORKED.load(Relaxed)
 }
@@ -95,6 +120,9 @@ pub fn for_fork<T>(with_memory: bool, fork: impl FnOnce() -> T) -> Result<T, Err
             if scope(region.span.start, READ_WRITE) == Scope::Shared {
                 protect(region.span.range(), READ_WRITE, region.key)?;
             }
+        }
+        for (range, _) in system_text() {
+            let _ = change(__NR_madvise, range, [MADV_POPULATE_READ.into(), 0, 0]);
         }
         HAS_FORKED.store(true, Relaxed);
     }

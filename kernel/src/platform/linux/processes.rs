@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use abi::boot::STATUS_FAULT;
 use abi::call::Error;
-use abi::layout::MAX_SPACES;
+use abi::layout::{ARENA_BASE, MAX_SPACES, STACK_GUARD_BYTES};
 use abi::plan::MONITOR_KEY;
 use linux_raw_sys::errno::ECHILD;
 use linux_raw_sys::general::{
@@ -25,6 +25,7 @@ use zerocopy::IntoBytes;
 use super::{affinity, host, io, memory, signals};
 use crate::cpu::{self, Controls};
 use crate::memory::READ_WRITE;
+use crate::plan;
 use crate::report::{self, Cause};
 use crate::spaces::{self, INITIAL};
 
@@ -76,10 +77,13 @@ unsafe extern "C" {
 
 /// Needs the keys.
 pub fn start() {
+    // Just past the ELF file, it needs no page tables of its own for each fork to copy.
+    let ends = plan().regions.iter().map(|region| region.span.end);
+    let place = ends.filter(|&end| end < ARENA_BASE).max().unwrap_or(0) + STACK_GUARD_BYTES;
     let kind = MAP_PRIVATE | MAP_ANONYMOUS;
     // SAFETY: the calls take no memory, and the mapping is a new one.
     let (id, stack) = unsafe {
-        let stack = host::call(__NR_mmap, [0, OWN_STACK_BYTES, 0, kind.into(), u64::MAX]);
+        let stack = host::call(__NR_mmap, [place, OWN_STACK_BYTES, 0, kind.into(), u64::MAX]);
         (host::require("getpid", host::call(__NR_getpid, [])), host::require("a stack", stack))
     };
     if let Err(error) = memory::protect(stack..stack + OWN_STACK_BYTES, READ_WRITE, MONITOR_KEY) {
@@ -116,7 +120,7 @@ fn make_waker(space: usize) -> Result<(), Error> {
 pub fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
     let parent = spaces::current();
     [parent, child].into_iter().try_for_each(make_waker)?;
-    affinity::pin(parent, id(parent));
+    affinity::pin(parent, parent, id(parent));
     let flags = CLONE_FLAGS[usize::from(parent != INITIAL)];
     // SAFETY: the child leaves the shared stack at once, and only reads until it is given the CPU.
     let clone = || unsafe { caisson_clone(flags.into(), child, id(INITIAL)) };
@@ -144,7 +148,7 @@ extern "C" fn begin(space: usize, parent: u64) {
 pub fn enter(from: usize, to: usize, ending: bool) {
     let (fs_base, controls) = (cpu::fs_base(), Controls::read());
     let mask = signals::replace_mask(u64::MAX);
-    affinity::pin(to, id(to));
+    affinity::pin(from, to, id(to));
     RUNNING.store(id(to) as u32, Relaxed);
     if ending {
         IDS[from].store(0, Relaxed);

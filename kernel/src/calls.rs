@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::boot::Setting;
+use abi::boot::{ExtraSetting, Key, Setting};
 use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream, bell};
 use abi::hardening::Finding;
 use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
@@ -119,7 +119,8 @@ fn dispatch(
             })
             .map(done)?,
         Call::Setting => {
-            let setting = Setting::from_number(a).ok_or(Error::Invalid)?;
+            let extra = ExtraSetting::from_number(a).map(Key::from);
+            let setting = Setting::from_number(a).map(Key::from).or(extra).ok_or(Error::Invalid)?;
             let value = settings::get(setting, b as usize).ok_or(Error::Absent)?;
             let room = borrow_mut(caller, c, d.min(value.len() as u64))?;
             room.copy_from_slice(&value[..room.len()]);

@@ -72,7 +72,7 @@ fn start(settings: &'static [u8]) -> ! {
             format_args!("caisson: warning: this image was built with {}", warning.as_str()),
         );
     }
-    let first = match settings::get(boot::Setting::Restore, 0) {
+    let first = match settings::get(boot::ExtraSetting::Restore, 0) {
         Some(_) => checkpoint::restore(),
         None => threads::start(),
     };

@@ -11,7 +11,7 @@
 //! | Requests | COM2, inwards | SIGTERM |
 //! | Frames | virtio-net | [`TAP_FD`] |
 //! | Host folders | A virtio-9p device each, in the order of their PCI addresses | From [`FIRST_FOLDER_FD`] on |
-//! | [Checkpoints](crate::checkpoint) | A second virtio console | [`Setting::Channel`] |
+//! | [Checkpoints](crate::checkpoint) | A second virtio console | [`ExtraSetting::Channel`] |
 //! | Other VMs | An `ivshmem-doorbell` each, in the order of their PCI addresses | From [`Setting::Links`] on |
 
 use crate::numbered;
@@ -69,14 +69,6 @@ numbered! {
         /// On `linux`, the first of three descriptors for each of the plan's links: the shared
         /// memory, an eventfd that wakes the peer, and one by which the peer wakes this VM.
         Links,
-        /// On `linux`, the descriptor of the [`meter`].
-        Meter,
-        /// A symbolic link that the guest starts with: its path, a newline and its target.
-        Symlink,
-        /// On `linux`, the descriptor of the channel that [`crate::checkpoint`] describes.
-        Channel,
-        /// Present when that channel brings a saved system to resume.
-        Restore,
     }
 }
 
@@ -96,11 +88,49 @@ impl Setting {
             Self::Fuzz => "fuzz",
             Self::Mount => "mount",
             Self::Links => "links",
+        }
+    }
+}
+
+numbered! {
+    /// Like a [`Setting`], which cannot grow because components may match on all of it.
+    #[non_exhaustive]
+    pub enum ExtraSetting {
+        /// On `linux`, the descriptor of the [`meter`].
+        Meter = 64,
+        /// A symbolic link that the guest starts with: its path, a newline and its target.
+        Symlink,
+        /// On `linux`, the descriptor of the channel that [`crate::checkpoint`] describes.
+        Channel,
+        /// Present when that channel brings a saved system to resume.
+        Restore,
+    }
+}
+
+impl ExtraSetting {
+    pub fn key(self) -> &'static str {
+        match self {
             Self::Meter => "meter",
             Self::Symlink => "symlink",
             Self::Channel => "channel",
             Self::Restore => "restore",
         }
+    }
+}
+
+/// The key in the records of a setting of either kind.
+#[derive(Clone, Copy)]
+pub struct Key(pub &'static str);
+
+impl From<Setting> for Key {
+    fn from(setting: Setting) -> Self {
+        Self(setting.key())
+    }
+}
+
+impl From<ExtraSetting> for Key {
+    fn from(setting: ExtraSetting) -> Self {
+        Self(setting.key())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What passes between the launcher and the monitor for a checkpoint, and what `posix` adds to one.
 //!
-//! The two share a channel: on `linux` the socket that [`crate::boot::Setting::Channel`] names, and
+//! The two share a channel: on `linux` the socket that [`crate::boot::ExtraSetting::Channel`] names, and
 //! on `qemu` port [`crate::boot::STDIO_PORT`] of a second virtio console. The launcher asks for a
 //! checkpoint with one byte on the channel on `linux`, and with [`REQUEST`] on `qemu`. The monitor
 //! answers with frames. For a restore, the launcher sends the contents of the [`Frame::State`]s.

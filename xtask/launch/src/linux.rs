@@ -12,7 +12,9 @@ use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use abi::boot::{FIRST_FOLDER_FD, REPORT_FD, RULESET_FD, SETTINGS_FD, Setting, TAP_FD};
+use abi::boot::{
+    ExtraSetting, FIRST_FOLDER_FD, REPORT_FD, RULESET_FD, SETTINGS_FD, Setting, TAP_FD,
+};
 use abi::call::Rights;
 use rustix::process::{self, PTracer, Signal, WaitOptions};
 
@@ -71,7 +73,7 @@ impl<'a> Linux<'a> {
         mut settings: Settings,
         reporter: UnixStream,
         folders: &[Folder],
-        sockets: impl IntoIterator<Item = (Setting, OwnedFd)>,
+        sockets: impl IntoIterator<Item = (ExtraSetting, OwnedFd)>,
     ) -> Result<Passed, Error> {
         let action = "pass a descriptor to the image";
         let tap = self.tap.as_ref().filter(|_| self.options.grants(number, Rights::NET_DEVICE));
@@ -136,7 +138,8 @@ impl Host for Linux<'_> {
         let line = self.line.take().map(|line| line.split(&mut settings));
         let (channel, ready) = line.transpose()?.unzip();
         let (meter, asker) = (number == 0).then(Meter::new).transpose().during(action())?.unzip();
-        let sockets = [(Setting::Meter, asker), (Setting::Channel, channel.map(Into::into))];
+        let sockets =
+            [(ExtraSetting::Meter, asker), (ExtraSetting::Channel, channel.map(Into::into))];
         let sockets = sockets.into_iter().filter_map(|(setting, socket)| Some((setting, socket?)));
         let mut passed = self.descriptors(number, settings, reporter, folders, sockets)?;
         let mut command = self.command(number, &mut passed).during(action())?;

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use abi::boot::{MAX_SETTINGS_BYTES, Setting};
+use abi::boot::{ExtraSetting, Key, MAX_SETTINGS_BYTES, Setting};
 use abi::call::Rights;
 use profile::{Address, Platform};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -47,7 +47,7 @@ impl Settings {
             settings.push(Setting::Mount, format!("{access}:{}", mount.guest))?;
         }
         for (path, target) in &options.symlinks {
-            settings.push(Setting::Symlink, format!("{path}\n{target}"))?;
+            settings.push(ExtraSetting::Symlink, format!("{path}\n{target}"))?;
         }
         let is_here = |it: &&Injection| vm.compartments.contains(&it.compartment);
         for Injection { compartment, interval } in options.injections.iter().filter(is_here) {
@@ -93,8 +93,12 @@ impl Settings {
         Ok(())
     }
 
-    pub(crate) fn push(&mut self, setting: Setting, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        let (key, value) = (setting.key(), value.as_ref());
+    pub(crate) fn push(
+        &mut self,
+        setting: impl Into<Key>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<(), Error> {
+        let (Key(key), value) = (setting.into(), value.as_ref());
         if value.contains(&0) {
             return Err(Error::Usage(format!("the application's {key} cannot hold a NUL byte")));
         }

@@ -63,8 +63,6 @@ pub enum Error {
     Io,
     /// `EIO`: a component on the way failed.
     Fault(Fault),
-    /// The path leads into the directory that the caller has said it serves itself.
-    Delegated,
 }
 
 impl From<Fault> for Error {
@@ -102,7 +100,6 @@ impl fmt::Display for Error {
             Self::OutOfMemory => "out of memory",
             Self::Range => "the answer does not fit",
             Self::Unsupported => "the file system cannot do that",
-            Self::Delegated => "the caller serves that directory",
             Self::Io => "the file system failed",
             Self::Fault(fault) => return fmt::Display::fmt(fault, formatter),
         })

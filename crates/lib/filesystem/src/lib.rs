@@ -7,11 +7,13 @@ mod error;
 mod lock;
 mod metadata;
 mod node;
+mod special;
 
 pub use error::Error;
 pub use lock::{LOCK_END, Lock, LockFamily, LockKind};
 pub use metadata::{Changes, DirectoryEntry, Kind, Metadata, Statistics, TimeChange};
 pub use node::{Node, Step};
+pub use special::Special;
 
 /// The longest name of a directory entry: Linux's `NAME_MAX`.
 pub const MAX_NAME_BYTES: usize = 255;

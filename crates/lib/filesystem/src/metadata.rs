@@ -4,29 +4,19 @@ use gates::Cross;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::MAX_NAME_BYTES;
+use crate::special::{self, Packed, Special};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Cross)]
 pub enum Kind {
+    /// A regular file, or a [`Special`] one.
     File,
     Directory,
     Symlink,
-    /// This and the next two are only names. What opening one does is up to the caller of `vfs`.
-    Fifo,
-    Socket,
-    /// A character device. Its number takes the place of its size.
-    Device,
 }
 
 impl Kind {
     pub(crate) fn from_number(number: u64) -> Option<Self> {
-        [Self::File, Self::Directory, Self::Symlink, Self::Fifo, Self::Socket, Self::Device]
-            .into_iter()
-            .find(|&kind| kind as u64 == number)
-    }
-
-    /// Whether a node of this kind is only a name.
-    pub fn is_special(self) -> bool {
-        matches!(self, Self::Fifo | Self::Socket | Self::Device)
+        [Self::File, Self::Directory, Self::Symlink].into_iter().find(|&kind| kind as u64 == number)
     }
 }
 
@@ -92,7 +82,8 @@ pub struct DirectoryEntry {
     kind: u8,
     name_bytes: u8,
     name: [u8; MAX_NAME_BYTES],
-    padding: [u8; 7],
+    special: Packed,
+    padding: [u8; 2],
 }
 
 impl DirectoryEntry {
@@ -107,6 +98,15 @@ impl DirectoryEntry {
         let mut entry = Self { inode, next_cookie, kind: kind as u8, name_bytes, ..Self::empty() };
         entry.name[..name_bytes.into()].copy_from_slice(&name[..name_bytes.into()]);
         entry
+    }
+
+    /// Marks the entry of a [`Kind::File`] as special, or as not.
+    pub fn with_special(self, special: Option<Special>) -> Self {
+        Self { special: special::pack(special), ..self }
+    }
+
+    pub fn special(&self) -> Option<Special> {
+        special::unpack(self.special).filter(|_| self.kind() == Some(Kind::File))
     }
 
     pub fn name(&self) -> &[u8] {

@@ -4,6 +4,7 @@ use gates::Cross;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Kind;
+use crate::special::{self, Packed, Special};
 
 /// A file, directory or symbolic link, in a numbering that its file system chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Cross)]
@@ -14,12 +15,23 @@ pub struct Node(pub u64);
 #[repr(C)]
 pub struct Step {
     node: u64,
-    kind: u64,
+    kind: u8,
+    special: Packed,
+    padding: [u8; 2],
 }
 
 impl Step {
     pub fn new(node: Node, kind: Kind) -> Self {
-        Self { node: node.0, kind: kind as u64 }
+        Self { node: node.0, kind: kind as u8, ..Self::default() }
+    }
+
+    /// Marks the step to a [`Kind::File`] as one to a special file, or as not.
+    pub fn with_special(self, special: Option<Special>) -> Self {
+        Self { special: special::pack(special), ..self }
+    }
+
+    pub fn special(self) -> Option<Special> {
+        special::unpack(self.special).filter(|_| self.kind() == Some(Kind::File))
     }
 
     pub fn node(self) -> Node {
@@ -28,6 +40,6 @@ impl Step {
 
     /// `None` if the file system sent nonsense.
     pub fn kind(self) -> Option<Kind> {
-        Kind::from_number(self.kind)
+        Kind::from_number(self.kind.into())
     }
 }

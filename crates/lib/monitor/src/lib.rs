@@ -18,7 +18,7 @@ pub mod thread;
 use core::fmt::{self, Write};
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use abi::boot::Setting;
+pub use abi::boot::{ExtraSetting, Setting};
 use abi::call::Call;
 pub use abi::call::{Error, Memory, Stream, bell};
 use raw::{call, diverge, public};
@@ -82,10 +82,20 @@ pub fn log(message: fmt::Arguments) {
 /// Copies as much as fits of the `index`th value of `setting`, and returns its full length.
 /// Arguments and environment need `application`.
 pub fn setting(setting: Setting, index: usize, value: &mut [u8]) -> Result<usize, Error> {
-    call(
-        Call::Setting,
-        [setting as u64, index as u64, value.as_mut_ptr() as u64, value.len() as u64],
-    )
+    numbered_setting(setting as u64, index, value)
+}
+
+/// Like [`setting`].
+pub fn extra_setting(
+    setting: ExtraSetting,
+    index: usize,
+    value: &mut [u8],
+) -> Result<usize, Error> {
+    numbered_setting(setting as u64, index, value)
+}
+
+fn numbered_setting(number: u64, index: usize, value: &mut [u8]) -> Result<usize, Error> {
+    call(Call::Setting, [number, index as u64, value.as_mut_ptr() as u64, value.len() as u64])
 }
 
 /// Backs the next `bytes`, a multiple of the page size, of the caller's heap. Returns their address.

@@ -160,6 +160,13 @@ pub fn set_option(
     with_stack(|stack| stack.set_option(caller, socket, option, value))
 }
 
+/// Moves a socket to a zone. What it sends to the machine itself reaches only sockets of that zone.
+/// Each starts in zone 0, or in that of its listener.
+#[gate]
+pub fn set_zone(caller: Caller, socket: Socket, zone: u32) -> Result<(), NetError> {
+    with_stack(|stack| stack.set_zone(caller, socket, zone))
+}
+
 /// Reads an option.
 #[gate]
 pub fn option(caller: Caller, socket: Socket, option: SocketOption) -> Result<u32, NetError> {

@@ -9,7 +9,7 @@ use crate::table::Kind;
 use crate::tcp::Stream;
 use crate::types::{Endpoint, NetError, Protocol, Readiness, Shutdown, Socket, SocketOption};
 
-const SETTABLE: [SocketOption; 12] = [
+const SETTABLE: [SocketOption; 11] = [
     SocketOption::ReuseAddress,
     SocketOption::Broadcast,
     SocketOption::KeepAlive,
@@ -21,7 +21,6 @@ const SETTABLE: [SocketOption; 12] = [
     SocketOption::KeepAliveIdleSeconds,
     SocketOption::KeepAliveIntervalSeconds,
     SocketOption::KeepAliveCount,
-    SocketOption::Zone,
 ];
 
 /// All that [`crate::restore`] needs. An owner keeps it current as its calls succeed.
@@ -35,6 +34,7 @@ pub struct Blueprint {
     pub knows_of_reset: bool,
     /// The values given to [`crate::set_option`], in the order of [`SETTABLE`].
     options: [Option<u32>; SETTABLE.len()],
+    zone: u32,
     read_shut: bool,
     write_shut: bool,
 }
@@ -55,6 +55,7 @@ impl Blueprint {
             role: Role::Idle,
             knows_of_reset: false,
             options: [None; SETTABLE.len()],
+            zone: 0,
             read_shut: false,
             write_shut: false,
         }
@@ -63,13 +64,17 @@ impl Blueprint {
     /// That of a connection which this listener has accepted.
     pub fn accepted(&self, local: Endpoint, peer: Endpoint) -> Self {
         let role = Role::Connected { local, peer };
-        Self { role, options: self.options, ..Self::new(self.protocol) }
+        Self { role, options: self.options, zone: self.zone, ..Self::new(self.protocol) }
     }
 
     pub fn note_option(&mut self, option: SocketOption, value: u32) {
         if let Some(position) = SETTABLE.iter().position(|&known| known == option) {
             self.options[position] = Some(value);
         }
+    }
+
+    pub fn note_zone(&mut self, zone: u32) {
+        self.zone = zone;
     }
 
     pub fn note_shutdown(&mut self, how: Shutdown) {
@@ -106,6 +111,7 @@ impl<D: Device> Stack<D> {
         for (option, value) in SETTABLE.into_iter().zip(blueprint.options) {
             value.map(|value| self.set_option(caller, socket, option, value)).transpose()?;
         }
+        self.set_zone(caller, socket, blueprint.zone)?;
         if blueprint.bound.port() != 0 {
             self.reclaim_port(caller, socket.0, blueprint.bound)?;
         }

@@ -211,6 +211,11 @@ impl<D: Device> Stack<D> {
         Ok(())
     }
 
+    pub fn set_zone(&mut self, caller: Caller, socket: Socket, zone: u32) -> Result<(), NetError> {
+        self.table.held(caller, socket)?.options.zone = zone;
+        Ok(())
+    }
+
     pub fn option(
         &mut self,
         caller: Caller,

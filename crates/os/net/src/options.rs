@@ -58,7 +58,6 @@ impl Options {
                 self.keep_alive_interval_seconds = up_to(MAX_KEEP_ALIVE_SECONDS)?
             }
             SocketOption::KeepAliveCount => self.keep_alive_count = up_to(MAX_KEEP_ALIVE_COUNT)?,
-            SocketOption::Zone => self.zone = value,
             SocketOption::Listening => return Err(NetError::Unsupported),
         }
         Ok(())
@@ -88,7 +87,6 @@ impl Options {
             SocketOption::KeepAliveIdleSeconds => self.keep_alive_idle_seconds,
             SocketOption::KeepAliveIntervalSeconds => self.keep_alive_interval_seconds,
             SocketOption::KeepAliveCount => self.keep_alive_count,
-            SocketOption::Zone => self.zone,
             SocketOption::Listening => listening.into(),
         }
     }

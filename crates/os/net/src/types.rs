@@ -236,9 +236,6 @@ pub enum SocketOption {
     KeepAliveCount,
     /// `SO_ACCEPTCONN`. It can only be read.
     Listening,
-    /// What a socket sends to the machine itself reaches only sockets of its own zone. Each starts in
-    /// zone 0, or in that of its listener.
-    Zone,
 }
 
 /// The value of [`SocketOption::LingerSeconds`] when the option is off.

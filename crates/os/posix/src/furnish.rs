@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use gates::Source;
-use vfs::{Error, Kind, OpenFlags};
+use vfs::{Error, Kind, OpenFlags, Special};
 
 use crate::accounts::{GROUPS, USERS};
 use crate::errno::Result;
@@ -119,7 +119,7 @@ fn fill(directory: &Node, items: &[(&str, Item)]) -> Result<()> {
     for (name, item) in items {
         let (base, name) = (Some(directory.file), name.as_bytes());
         let made = match *item {
-            Item::Device(number) => vfs::make_special(base, name, Kind::Device, 0o666, number),
+            Item::Device(number) => vfs::make_special(base, name, Special::Device(number), 0o666),
             Item::Directory(mode) => vfs::mkdir(base, name, mode),
             Item::Link(target) => vfs::symlink(target.as_bytes(), base, name),
             Item::Text(text) => {

@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use filesystem::{Changes, Error, Kind, MODE_BITS, Metadata, Node, TimeChange};
+use filesystem::{Changes, Error, Kind, MODE_BITS, Metadata, Node, Special, TimeChange};
 use gates::Handle;
 
 use crate::attributes::Attributes;
@@ -20,8 +20,7 @@ pub enum Body {
     File(Contents),
     Directory(Directory),
     Symlink(Box<[u8]>),
-    /// A FIFO, a socket, or a device with its number.
-    Special(Kind, u32),
+    Special(Special),
 }
 
 pub struct Inode {
@@ -65,11 +64,18 @@ impl Inode {
 
     pub fn kind(&self) -> Kind {
         match self.body {
-            Body::File(_) => Kind::File,
+            Body::File(_) | Body::Special(_) => Kind::File,
             Body::Directory(_) => Kind::Directory,
             Body::Symlink(_) => Kind::Symlink,
-            Body::Special(kind, _) => kind,
         }
+    }
+
+    pub fn special(&self) -> Option<Special> {
+        if let Body::Special(special) = self.body { Some(special) } else { None }
+    }
+
+    pub fn is_regular(&self) -> bool {
+        matches!(self.body, Body::File(_))
     }
 
     pub fn metadata(&self, node: Node) -> Metadata {
@@ -77,7 +83,7 @@ impl Inode {
             Body::File(contents) => (contents.size_bytes(), contents.allocated_bytes()),
             Body::Directory(directory) => ((directory.len() as u64 + 2) * ENTRY_BYTES, 0),
             Body::Symlink(target) => (target.len() as u64, 0),
-            Body::Special(_, number) => (u64::from(*number), 0),
+            Body::Special(_) => (0, 0),
         };
         Metadata {
             device: 0,
@@ -100,7 +106,7 @@ impl Inode {
             return Err(Error::Unsupported);
         }
         // chown(2): a new owner does not inherit the privileges that running the file gave.
-        if (changes.user.is_some() || changes.group.is_some()) && self.kind() == Kind::File {
+        if (changes.user.is_some() || changes.group.is_some()) && self.is_regular() {
             self.mode &= !SET_USER_ID;
             if self.mode & GROUP_EXECUTE != 0 {
                 self.mode &= !SET_GROUP_ID;
@@ -135,7 +141,7 @@ impl Inode {
         match &self.body {
             Body::File(contents) => Ok(contents),
             Body::Directory(_) => Err(Error::IsDirectory),
-            Body::Symlink(_) | Body::Special(..) => Err(Error::Invalid),
+            Body::Symlink(_) | Body::Special(_) => Err(Error::Invalid),
         }
     }
 
@@ -143,7 +149,7 @@ impl Inode {
         match &mut self.body {
             Body::File(contents) => Ok(contents),
             Body::Directory(_) => Err(Error::IsDirectory),
-            Body::Symlink(_) | Body::Special(..) => Err(Error::Invalid),
+            Body::Symlink(_) | Body::Special(_) => Err(Error::Invalid),
         }
     }
 

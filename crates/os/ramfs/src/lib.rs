@@ -16,7 +16,7 @@ mod names;
 mod space;
 mod store;
 
-use filesystem::{Changes, DirectoryEntry, Error, Kind, Metadata, Node, Statistics, Step};
+use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Special, Statistics, Step};
 use gates::{Caller, Sink, Source, gate};
 use names::New;
 use spin::{Mutex, Once};
@@ -208,17 +208,16 @@ pub fn exchange(
     STORE.lock().exchange(caller, (directory, name), (other_directory, other_name), now_ns()?)
 }
 
-/// Creates a FIFO, a socket, or the device that has `number`.
+/// Creates a FIFO, a socket or a device.
 #[gate]
 pub fn create_special(
     caller: Caller,
     directory: Node,
     name: &[u8],
-    kind: Kind,
+    special: Special,
     mode: u32,
-    number: u32,
 ) -> Result<(), Error> {
-    let new = New::Special { kind, mode, number };
+    let new = New::Special { special, mode };
     STORE.lock().create(caller, directory, name, new, now_ns()?).map(drop)
 }
 

@@ -1,6 +1,6 @@
 //! Adding, moving and removing names. Each operation does all that can fail before it changes anything.
 
-use filesystem::{Error, Kind, MAX_NAME_BYTES, MAX_PATH_BYTES, Node};
+use filesystem::{Error, Kind, MAX_NAME_BYTES, MAX_PATH_BYTES, Node, Special};
 use gates::Caller;
 
 use crate::contents::Contents;
@@ -14,7 +14,7 @@ pub enum New<'a> {
     File { mode: u32 },
     Directory { mode: u32 },
     Symlink { target: &'a [u8] },
-    Special { kind: Kind, mode: u32, number: u32 },
+    Special { special: Special, mode: u32 },
 }
 
 impl Store {
@@ -39,12 +39,11 @@ impl Store {
                 return Err(Error::NameTooLong);
             }
             New::Symlink { target } => (Body::Symlink(self.space.copy(target)?), SYMLINK_MODE),
-            New::Special { kind, .. } if !kind.is_special() => return Err(Error::Invalid),
-            New::Special { kind, mode, number } => (Body::Special(kind, number), mode),
+            New::Special { special, mode } => (Body::Special(special), mode),
         };
         let mut inode = Inode::new(body, mode, now_ns);
         let kind = inode.kind();
-        inode.holds = u64::from(kind == Kind::File);
+        inode.holds = u64::from(inode.is_regular());
         let node = self.insert(caller, inode)?;
         let parent = self.inode_mut(caller, parent)?;
         parent.directory_mut()?.insert(name, node);

@@ -148,7 +148,7 @@ impl Store {
                 },
             };
             inode = self.inode(caller, node)?;
-            steps.push(Step::new(node, inode.kind()));
+            steps.push(Step::new(node, inode.kind()).with_special(inode.special()));
         }
         Ok(inode.metadata(node))
     }
@@ -173,8 +173,9 @@ impl Store {
         let names = directory.before(if cookie < FIRST_SERIAL { u64::MAX } else { cookie });
         let names = names.map(|entry| (&*entry.name, entry.node, entry.serial));
         for (name, node, next_cookie) in dots.chain(names).take(entries.room()) {
-            let kind = self.inode(caller, node)?.kind();
-            entries.push(DirectoryEntry::new(name, kind, number(node), next_cookie));
+            let inode = self.inode(caller, node)?;
+            let entry = DirectoryEntry::new(name, inode.kind(), number(node), next_cookie);
+            entries.push(entry.with_special(inode.special()));
         }
         Ok(())
     }

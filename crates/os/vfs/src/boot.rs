@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use filesystem::{Error, Kind};
 use gates::Caller;
-use monitor::Setting;
+use monitor::ExtraSetting;
 
 use crate::image::Embedded;
 use crate::resolve::Follow;
@@ -46,16 +46,19 @@ pub(crate) fn namespace() -> Result<Namespace, Error> {
         wanted.insert(path, (writable, Tree::Host(provider)));
     }
     namespace.mount_all(wanted)?;
-    for link in (0..).map_while(|index| setting(Setting::Symlink, index)) {
+    let link = |index| setting(|room| monitor::extra_setting(ExtraSetting::Symlink, index, room));
+    for link in (0..).map_while(link) {
         namespace.make_link(&link)?;
     }
     Ok(namespace)
 }
 
-/// One value of a setting that may repeat.
-pub(crate) fn setting(setting: Setting, index: usize) -> Option<Vec<u8>> {
-    let mut value = alloc::vec![0; monitor::setting(setting, index, &mut []).ok()?];
-    monitor::setting(setting, index, &mut value).ok().map(|_| value)
+/// The whole of the value that `read` copies.
+pub(crate) fn setting(
+    read: impl Fn(&mut [u8]) -> Result<usize, monitor::Error>,
+) -> Option<Vec<u8>> {
+    let mut value = alloc::vec![0; read(&mut []).ok()?];
+    read(&mut value).ok().map(|_| value)
 }
 
 /// An absolute path, which needs no open directory and so belongs to no caller.

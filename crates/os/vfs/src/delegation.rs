@@ -22,13 +22,14 @@ impl Namespace {
 
     pub fn delegated_path(&self, at: At, follow: bool, rest: &mut Sink) -> Result<bool, Error> {
         let mut notes = Notes::default();
-        match self.resolve_noting(at, Follow::of(follow), Some(&mut notes)) {
-            Err(Error::Delegated) if notes.rest.len() > rest.room() => Err(Error::NameTooLong),
-            Err(Error::Delegated) => {
-                rest.extend(&notes.rest);
+        let resolved = self.resolve_noting(at, Follow::of(follow), Some(&mut notes));
+        match notes.rest {
+            Some(left) if left.len() > rest.room() => Err(Error::NameTooLong),
+            Some(left) => {
+                rest.extend(&left);
                 Ok(true)
             }
-            other => other.and(Ok(false)),
+            None => resolved.and(Ok(false)),
         }
     }
 
@@ -40,7 +41,14 @@ impl Namespace {
             mount.has_underlay = true;
         }
         let (kind, flags) = (Kind::Directory, OpenFlags::PATH);
-        let open = self.hold(OpenFile { place, kind, flags, view: None, reach: Reach::Write })?;
+        let open = self.hold(OpenFile {
+            place,
+            kind,
+            special: None,
+            flags,
+            view: None,
+            reach: Reach::Write,
+        })?;
         self.add_handle(at.caller, open, None)
     }
 

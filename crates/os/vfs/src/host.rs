@@ -19,7 +19,8 @@ const SYSTEM_FOLDERS: [&str; 8] =
 /// called until a provider is.
 pub(crate) fn mounts() -> impl Iterator<Item = (Vec<u8>, bool, Box<dyn Provider>)> {
     (0..).map_while(|number: u32| {
-        let value = crate::boot::setting(Setting::Mount, number as usize)?;
+        let value =
+            crate::boot::setting(|room| monitor::setting(Setting::Mount, number as usize, room))?;
         let (access, path) = value.split_first_chunk()?;
         let writable = access == b"rw:";
         let is_settled = !writable && SYSTEM_FOLDERS.iter().any(|it| it.as_bytes() == path);

@@ -67,7 +67,7 @@ impl Embedded {
                     Kind::Symlink => {
                         copy.create_symlink(parent, name, self.archive.bytes(entry.content))?;
                     }
-                    _ => {
+                    Kind::File => {
                         let file = copy.create_file(parent, name, mode)?;
                         for part in self.archive.bytes(entry.content).chunks(COPY_STEP_BYTES) {
                             if copy.append(file, Source::new(part))?.0 != part.len() {
@@ -142,7 +142,7 @@ impl Provider for Embedded {
         // The last name is the last thing in the archive, but for that entry's content.
         let stored_bytes = entries.last().map_or(0, |last| match kind_of(last) {
             Kind::Directory => last.name.range().end,
-            _ => last.content.range().end,
+            Kind::File | Kind::Symlink => last.content.range().end,
         });
         Ok(Statistics {
             magic: MAGIC,

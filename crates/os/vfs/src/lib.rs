@@ -31,8 +31,8 @@ mod view;
 
 pub use filesystem::{
     Changes, DirectoryEntry, Error, Kind, LOCK_END, Lock, LockFamily, LockKind,
-    MAX_ATTRIBUTE_BYTES, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Statistics,
-    TimeChange,
+    MAX_ATTRIBUTE_BYTES, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Special,
+    Statistics, TimeChange,
 };
 use gates::{Caller, Sink, Source, gate};
 pub use locks::{Conflict, LockOwner, MAX_LOCKS_PER_FILE};
@@ -297,8 +297,11 @@ pub fn file_path(caller: Caller, file: File, path: &mut Sink<'_>) -> Result<(), 
     with(|namespace| namespace.file_path(caller, file, path))
 }
 
-/// Makes every path of this caller that leads to a directory fail with [`Error::Delegated`], so that
-/// the caller can serve what is in it. A caller has one such directory, which is not a mount's root.
+/// Stops every path of this caller that leads to a directory, so that the caller can serve what is
+/// in it. A caller has one such directory, which is not a mount's root.
+///
+/// A stopped call changes nothing and fails with [`Error::CrossDevice`]. That has other causes too:
+/// only [`delegated_path`] says that a path is the caller's to serve.
 #[gate]
 pub fn delegate(caller: Caller, path: &[u8]) -> Result<(), Error> {
     with(|namespace| namespace.delegate(At { caller, base: None, path }))
@@ -329,17 +332,27 @@ pub fn mount_point(index: u32, path: &mut Sink<'_>) -> Result<bool, Error> {
     with(|namespace| namespace.mount_point(index as usize, path))
 }
 
-/// Makes a FIFO, a socket, or the device that has `number`. Opening one only marks its place.
+/// Like [`stat_at`], and tells a special file from a regular one.
+#[gate]
+pub fn stat_special_at(
+    caller: Caller,
+    base: Option<File>,
+    path: &[u8],
+    follow: bool,
+) -> Result<(Metadata, Option<Special>), Error> {
+    with(|namespace| namespace.stat_special_at(At { caller, base, path }, follow))
+}
+
+/// Makes a FIFO, a socket or a device. Opening one only marks its place.
 #[gate]
 pub fn make_special(
     caller: Caller,
     base: Option<File>,
     path: &[u8],
-    kind: Kind,
+    special: Special,
     mode: u32,
-    number: u32,
 ) -> Result<(), Error> {
-    with(|namespace| namespace.make_special(At { caller, base, path }, kind, mode, number))
+    with(|namespace| namespace.make_special(At { caller, base, path }, special, mode))
 }
 
 /// Creates a file with no name in the directory at `path`, as Linux's `O_TMPFILE` does.

@@ -1,6 +1,6 @@
 //! `ramfs` as a provider.
 
-use filesystem::{Changes, DirectoryEntry, Error, Kind, Metadata, Node, Statistics, Step};
+use filesystem::{Changes, DirectoryEntry, Error, Metadata, Node, Special, Statistics, Step};
 use gates::{Sink, Source};
 
 use crate::{OpenFlags, Provider};
@@ -122,11 +122,10 @@ impl Provider for Memory {
     fn create_special(
         &self,
         (directory, name): (Node, &[u8]),
-        kind: Kind,
+        special: Special,
         mode: u32,
-        number: u32,
     ) -> Result<(), Error> {
-        ramfs::create_special(directory, name, kind, mode, number)
+        ramfs::create_special(directory, name, special, mode)
     }
 
     fn create_unnamed(&self, mode: u32, may_link: bool) -> Result<Node, Error> {

@@ -1,6 +1,6 @@
 //! Operations on paths. Where several errors apply, they are checked in the order that Linux uses.
 
-use filesystem::{Changes, Error, Kind, Metadata};
+use filesystem::{Changes, Error, Kind, Metadata, Special};
 use gates::Sink;
 
 use crate::namespace::{At, Namespace, Place};
@@ -13,9 +13,17 @@ const DIRECTORY_MODE_BITS: u32 = 0o1777;
 
 impl Namespace {
     pub fn stat_at(&self, at: At, follow: bool) -> Result<Metadata, Error> {
+        self.stat_special_at(at, follow).map(|(metadata, _)| metadata)
+    }
+
+    pub fn stat_special_at(
+        &self,
+        at: At,
+        follow: bool,
+    ) -> Result<(Metadata, Option<Special>), Error> {
         let found = self.find(at, follow)?;
         let ask = || self.provider(found.place).stat(found.place.node);
-        Ok(found.place.label(found.metadata.map_or_else(ask, Ok)?))
+        Ok((found.place.label(found.metadata.map_or_else(ask, Ok)?), found.special))
     }
 
     pub fn change_at(&self, at: At, follow: bool, changes: Changes) -> Result<(), Error> {
@@ -35,14 +43,14 @@ impl Namespace {
         self.changing(&new)?.create_symlink(new.parent.node, new.name(), target)
     }
 
-    pub fn make_special(&self, at: At, kind: Kind, mode: u32, number: u32) -> Result<(), Error> {
-        let new = self.vacancy(at, kind)?;
+    pub fn make_special(&self, at: At, special: Special, mode: u32) -> Result<(), Error> {
+        let new = self.vacancy(at, Kind::File)?;
         let provider = self.changing(&new)?;
         // A device's node would bring into a view what was left out of it.
-        if kind == Kind::Device && new.view.is_some() {
+        if matches!(special, Special::Device(_)) && new.view.is_some() {
             return Err(Error::NotPermitted);
         }
-        provider.create_special((new.parent.node, new.name()), kind, mode, number)
+        provider.create_special((new.parent.node, new.name()), special, mode)
     }
 
     pub fn link(&self, at: At, new: At, follow: bool) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use bitflags::bitflags;
-use filesystem::{Error, Kind, Node};
+use filesystem::{Error, Kind, Node, Special};
 use gates::{Caller, Cross, Handle};
 
 use crate::namespace::{At, MAX_OPEN_FILES, Namespace, Place};
@@ -23,11 +23,19 @@ pub struct Opened {
     pub needs_sync: bool,
 }
 
+impl Opened {
+    /// What it is, if it is a [`Kind::File`] but not a regular one. The handle then only marks a place.
+    pub fn special(&self) -> Option<Special> {
+        self.identity.special
+    }
+}
+
 /// Equal for two open handles if they are of one file, through one mount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Cross)]
 pub struct Identity {
     mount: u16,
     node: Node,
+    special: Option<Special>,
 }
 
 /// How to open a file. Each flag means what Linux's `O_` flag of that name does.
@@ -53,6 +61,7 @@ bitflags! {
 pub(crate) struct OpenFile {
     pub place: Place,
     pub kind: Kind,
+    pub special: Option<Special>,
     pub flags: OpenFlags,
     /// The view that it was opened in, and what that allowed.
     pub view: Option<ViewId>,
@@ -106,7 +115,8 @@ impl Namespace {
         let may_link = !flags.contains(OpenFlags::EXCLUSIVE);
         let node = self.writable(directory, reach)?.create_unnamed(mode, may_link)?;
         let (place, flags) = (Place { node, ..directory }, flags - OpenFlags::PATH);
-        let open = OpenFile { place, kind: Kind::File, flags, view: last.view, reach };
+        let open =
+            OpenFile { place, kind: Kind::File, special: None, flags, view: last.view, reach };
         self.add_handle(at.caller, open, Some(origin))
     }
 
@@ -150,8 +160,8 @@ impl Namespace {
         open: OpenFile,
         origin: Option<Origin>,
     ) -> Result<Opened, Error> {
-        let OpenFile { place, kind, flags, .. } = open;
-        let identity = Identity { mount: place.mount as u16, node: place.node };
+        let OpenFile { place, kind, special, flags, .. } = open;
+        let identity = Identity { mount: place.mount as u16, node: place.node, special };
         let needs_sync = self.provider(place).has_storage() || flags.contains(OpenFlags::PATH);
         let Ok(handle) = self.files.insert(caller, (open, origin.into())) else {
             return self.provider(place).release(place.node).and(Err(Error::OutOfMemory));
@@ -184,8 +194,8 @@ impl Namespace {
                     }
                     created => {
                         let (place, view) = (Place { node: created?, ..parent }, last.view);
-                        let (kind, reach) = (Kind::File, Reach::Write);
-                        Ok((OpenFile { place, kind, flags, view, reach }, Some(origin)))
+                        let (kind, special, reach) = (Kind::File, None, Reach::Write);
+                        Ok((OpenFile { place, kind, special, flags, view, reach }, Some(origin)))
                     }
                 }
             }
@@ -195,12 +205,12 @@ impl Namespace {
     fn hold_found(
         &self,
         last: &Resolved,
-        Found { place, kind, reach, .. }: Found,
+        Found { place, kind, special, reach, .. }: Found,
         flags: OpenFlags,
     ) -> Result<(OpenFile, Option<Origin>), Error> {
         let origin = (kind != Kind::Directory).then(|| Origin::new(last.parent, last.name()));
         let origin = origin.transpose()?;
-        Ok((self.hold(OpenFile { place, kind, flags, view: last.view, reach })?, origin))
+        Ok((self.hold(OpenFile { place, kind, special, flags, view: last.view, reach })?, origin))
     }
 
     pub(crate) fn hold(&self, mut open: OpenFile) -> Result<OpenFile, Error> {
@@ -211,8 +221,8 @@ impl Namespace {
             Kind::Directory => {}
             _ if flags.contains(OpenFlags::DIRECTORY) => return Err(Error::NotDirectory),
             Kind::Symlink if !flags.contains(OpenFlags::PATH) => return Err(Error::Loop),
+            Kind::File if open.special.is_some() => open.flags = OpenFlags::PATH,
             Kind::Symlink | Kind::File => {}
-            Kind::Fifo | Kind::Socket | Kind::Device => open.flags = OpenFlags::PATH,
         }
         if open.flags.intersects(OpenFlags::WRITE | OpenFlags::TRUNCATE) {
             self.writable(open.place, open.reach)?;

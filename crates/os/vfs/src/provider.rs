@@ -1,7 +1,7 @@
 //! The interface between `vfs` and a file system.
 
 use filesystem::{
-    Changes, DirectoryEntry, Error, Kind, Lock, LockFamily, Metadata, Node, Statistics, Step,
+    Changes, DirectoryEntry, Error, Lock, LockFamily, Metadata, Node, Special, Statistics, Step,
 };
 use gates::{Sink, Source};
 
@@ -134,9 +134,8 @@ pub trait Provider: Send {
     fn create_special(
         &self,
         _at: (Node, &[u8]),
-        _kind: Kind,
+        _special: Special,
         _mode: u32,
-        _number: u32,
     ) -> Result<(), Error> {
         Err(Error::NotPermitted)
     }

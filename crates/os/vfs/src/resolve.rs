@@ -4,7 +4,7 @@ use alloc::borrow::Cow;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use filesystem::{Error, Kind, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Step};
+use filesystem::{Error, Kind, MAX_NAME_BYTES, MAX_PATH_BYTES, Metadata, Special, Step};
 use gates::Sink;
 
 use crate::namespace::{At, Namespace, Place};
@@ -66,6 +66,7 @@ impl Ending {
 pub(crate) struct Found {
     pub place: Place,
     pub kind: Kind,
+    pub special: Option<Special>,
     /// Set if the walk happened to bring it, which saves asking again.
     pub metadata: Option<Metadata>,
     pub reach: Reach,
@@ -73,7 +74,7 @@ pub(crate) struct Found {
 
 impl Found {
     fn directory(place: Place) -> Self {
-        Self { place, kind: Kind::Directory, metadata: None, reach: Reach::Write }
+        Self { place, kind: Kind::Directory, special: None, metadata: None, reach: Reach::Write }
     }
 }
 
@@ -98,8 +99,8 @@ pub(crate) struct Notes {
     pub path: Vec<u8>,
     /// The same for each symbolic link that it followed.
     pub links: Vec<Vec<u8>>,
-    /// What was left of the path at a delegated directory.
-    pub rest: Vec<u8>,
+    /// What was left of the path at a delegated directory, if it stopped at one.
+    pub rest: Option<Vec<u8>>,
 }
 
 impl Resolved<'_> {
@@ -180,6 +181,7 @@ impl Batch {
             Some(step) => Ok(Some(Found {
                 place: Place { mount, node: step.node() },
                 kind: step.kind().ok_or(Error::Io)?,
+                special: step.special(),
                 metadata: (self.used == self.answered).then_some(self.metadata),
                 reach: Reach::Write,
             })),
@@ -244,9 +246,9 @@ impl Namespace {
             match found {
                 Ok(Some(found)) if self.delegations.contains(&(at.caller, found.place)) => {
                     if let Some(notes) = notes {
-                        notes.rest = join(&[&path[name.end..]])?;
+                        notes.rest = Some(join(&[&path[name.end..]])?);
                     }
-                    return Err(Error::Delegated);
+                    return Err(Error::CrossDevice);
                 }
                 Ok(Some(Found { kind: Kind::Symlink, place, .. }))
                     if !is_last || follow.applies(trailing_slash) =>
@@ -334,7 +336,7 @@ impl Namespace {
         let Some(underlay) = self.beneath(directory) else { return Ok(None) };
         Ok(self.child(underlay, name)?.filter(|found| match last {
             Some(Follow::Never) => false,
-            Some(Follow::UnlessSlash) => found.kind != Kind::File,
+            Some(Follow::UnlessSlash) => found.kind != Kind::File || found.special.is_some(),
             _ => true,
         }))
     }

@@ -147,7 +147,7 @@ impl Namespace {
         let (place, reach) = (self.root(), view.reach(b""));
         let id = self.views.insert(caller, view).map_err(|_| Error::OutOfMemory)?;
         let (kind, view) = (Kind::Directory, Some(ViewId(id)));
-        self.hold(OpenFile { place, kind, flags: OpenFlags::PATH, view, reach })
+        self.hold(OpenFile { place, kind, special: None, flags: OpenFlags::PATH, view, reach })
             .and_then(|open| self.add_handle(caller, open, None))
             .inspect_err(|_| drop(self.views.remove(caller, id)))
     }
@@ -173,7 +173,7 @@ impl Namespace {
             let (at, mut notes) = (At { caller, base, path }, Notes::default());
             match self.resolve_noting(at, Follow::Always, Some(&mut notes)) {
                 // The delegated directory is in every view.
-                Err(Error::Delegated) => {}
+                _ if notes.rest.is_some() => {}
                 Ok(last) if last.target()?.reach < wanted => return Err(Error::NotPermitted),
                 last => last.and_then(|_| view.add(&notes.path, wanted))?,
             }

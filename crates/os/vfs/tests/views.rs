@@ -1,7 +1,9 @@
 //! Views, underlays and delegated directories.
 
 use gates::{Caller, Sink, Source};
-use vfs::{At, Changes, DirectoryEntry, Error, File, Kind, Memory, Namespace, OpenFlags, Reach};
+use vfs::{
+    At, Changes, DirectoryEntry, Error, File, Kind, Memory, Namespace, OpenFlags, Reach, Special,
+};
 
 const CALLER: Caller = Caller::of_compartment(1);
 const CREATE: OpenFlags = OpenFlags::CREATE.union(OpenFlags::WRITE);
@@ -111,9 +113,32 @@ fn what_is_read_only_cannot_be_changed_linked_or_moved_to_where_it_is_not() {
     tree.open(view, new, CREATE).unwrap();
     assert_eq!(tree.0.exchange(at(view, "/home/work/a"), at(view, new)), Err(Error::Busy));
     assert_eq!(tree.0.rename(at(view, new), at(view, "/usr/new"), true), Err(Error::ReadOnly));
-    let device = |base| tree.0.make_special(at(base, "/home/work/null"), Kind::Device, 0o666, 259);
+    let device =
+        |base| tree.0.make_special(at(base, "/home/work/null"), Special::Device(259), 0o666);
     assert_eq!([device(Some(view)), device(None)], [Err(Error::NotPermitted), Ok(())]);
     assert_eq!(tree.0.exchange(at(None, "/home/work/a"), at(None, new)), Ok(()));
+}
+
+#[test]
+fn a_special_file_is_an_empty_file_to_a_caller_that_does_not_ask() {
+    let mut tree = Tree::new(9);
+    for special in [Special::Fifo, Special::Socket, Special::Device(0x1234_5678)] {
+        let path = at(None, "/usr/special");
+        tree.0.make_special(path, special, 0o600).unwrap();
+        let plain = tree.0.stat_at(path, true).unwrap();
+        assert_eq!((plain.kind, plain.mode, plain.size_bytes), (Kind::File, 0o600, 0));
+        assert_eq!(tree.0.stat_special_at(path, true), Ok((plain, Some(special))));
+        let opened = tree.0.open(path, OpenFlags::READ, 0).unwrap();
+        assert_eq!((opened.kind, opened.special()), (Kind::File, Some(special)));
+        let again = tree.0.reopen(CALLER, None, opened.file, OpenFlags::PATH).unwrap();
+        assert_eq!(again.identity, opened.identity);
+        let directory = tree.open(None, "/usr", OpenFlags::READ).unwrap();
+        let mut entries = [DirectoryEntry::empty(); 4];
+        tree.0.read_directory(CALLER, directory, 0, &mut Sink::new(&mut entries)).unwrap();
+        let marked = entries.iter().filter_map(|it| Some((it.name(), it.kind()?, it.special()?)));
+        assert!(marked.eq([(&b"special"[..], Kind::File, special)]));
+        tree.0.unlink(path).unwrap();
+    }
 }
 
 #[test]
@@ -183,10 +208,11 @@ fn a_delegated_directory_stops_its_own_caller_in_every_view() {
     tree.0.symlink(b"/usr/self", at(None, "/home/link")).unwrap();
     tree.0.delegate(at(None, "/usr")).unwrap();
     let view = tree.narrow(None, &["r/home"]).unwrap();
-    assert_eq!(tree.kind(view, "/home/link/fd"), Err(Error::Delegated));
+    assert_eq!(tree.kind(view, "/home/link/fd"), Err(Error::CrossDevice));
     let mut rest = [0; 8];
     let found = tree.0.delegated_path(at(view, "/home/link/fd"), true, &mut Sink::new(&mut rest));
     assert_eq!((found, &rest), (Ok(true), b"/self/fd"));
     let other = At { caller: Caller::of_compartment(2), ..at(None, "/usr/tool") };
-    assert_ne!(tree.0.stat_at(other, true), Err(Error::Delegated));
+    assert_ne!(tree.0.stat_at(other, true), Err(Error::CrossDevice));
+    assert_eq!(tree.0.delegated_path(at(view, "/home"), true, &mut Sink::new(&mut [])), Ok(false));
 }

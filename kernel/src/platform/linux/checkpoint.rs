@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::boot::Setting;
+use abi::boot::ExtraSetting;
 use abi::call::{Error, bell};
 use abi::checkpoint::{Frame, Pages, Probe};
 use abi::layout::PAGE_BYTES;
@@ -20,7 +20,7 @@ use crate::{checkpoint, settings, spaces};
 static CHANNEL_FD: AtomicI32 = AtomicI32::new(-1);
 
 pub fn start() {
-    if let Some(fd) = settings::number(Setting::Channel) {
+    if let Some(fd) = settings::number(ExtraSetting::Channel) {
         CHANNEL_FD.store(fd as i32, Relaxed);
         host::require("epoll", io::watch(fd, bell::CHECKPOINT));
     }

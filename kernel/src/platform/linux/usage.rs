@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::boot::Setting;
+use abi::boot::{ExtraSetting, Setting};
 use abi::boot::meter::MAX_QUESTION_WORDS;
 use abi::call::Memory;
 use abi::layout::{MAX_SPACES, PAGE_BYTES};
@@ -34,7 +34,7 @@ static ANSWER: Mutex<(u64, u64)> = Mutex::new((0, 0));
 
 pub fn start() {
     TOTAL_BYTES.store(settings::number(Setting::Memory).unwrap_or(DEFAULT_BYTES), Relaxed);
-    METER_FD.store(settings::number(Setting::Meter).unwrap_or(u64::MAX), Relaxed);
+    METER_FD.store(settings::number(ExtraSetting::Meter).unwrap_or(u64::MAX), Relaxed);
     // SAFETY: the call reads a C string.
     let opened =
         unsafe { host::call(__NR_open, [c"/proc/self/statm".as_ptr() as u64, O_RDONLY.into()]) };

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use abi::boot::Setting;
+use abi::boot::ExtraSetting;
 use abi::checkpoint::{Frame, MAX_FRAME_BYTES, Probe, REQUEST, Verdict};
 use rustix::process::Pid;
 use zerocopy::{FromBytes, IntoBytes};
@@ -38,7 +38,7 @@ impl Line {
         settings: &mut Settings,
     ) -> Result<(UnixStream, Sender<Contact>), Error> {
         if self.restores {
-            settings.push(Setting::Restore, "")?;
+            settings.push(ExtraSetting::Restore, "")?;
         }
         Ok((self.channel, self.ready))
     }

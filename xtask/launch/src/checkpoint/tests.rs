@@ -66,25 +66,14 @@ fn what_is_written_reads_back_across_blocks() {
 #[test]
 fn the_launcher_speaks_protocol_1() {
     use Setting::*;
-    let settings = [
-        Argument,
-        Environment,
-        Address,
-        Gateway,
-        Dns,
-        Trace,
-        Terminal,
-        Memory,
-        LaunchTime,
-        Mount,
-        Meter,
-        Channel,
-        Restore,
-    ];
+    let settings =
+        [Argument, Environment, Address, Gateway, Dns, Trace, Terminal, Memory, LaunchTime, Mount];
+    let extras =
+        [boot::ExtraSetting::Meter, boot::ExtraSetting::Channel, boot::ExtraSetting::Restore];
+    assert_eq!(extras.map(boot::ExtraSetting::key), ["meter", "channel", "restore"]);
     assert_eq!(
         settings.map(Setting::key).join(" "),
-        "argument environment address gateway dns trace terminal memory launch-time mount meter \
-         channel restore"
+        "argument environment address gateway dns trace terminal memory launch-time mount"
     );
     let descriptors =
         [boot::SETTINGS_FD, boot::REPORT_FD, boot::TAP_FD, boot::RULESET_FD, boot::FIRST_FOLDER_FD];

@@ -6,7 +6,7 @@ const OWN_ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::LOCALHOST, SERVER];
 
 fn socket_in(host: &mut Host, zone: u32, protocol: Protocol, port: u16) -> Socket {
     let socket = bound(host, protocol, Endpoint::new(Ipv4Addr::UNSPECIFIED, port));
-    host.set_option(ME, socket, SocketOption::Zone, zone).unwrap();
+    host.set_zone(ME, socket, zone).unwrap();
     socket
 }
 

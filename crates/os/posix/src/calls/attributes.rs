@@ -77,7 +77,7 @@ fn set(
     let name = read_name(thread, name)?;
     require(bytes <= linux::XATTR_SIZE_MAX as usize, E2BIG)?;
     target.with_node_to_change(thread, |node| {
-        let is_plain = matches!(node.kind, Kind::File | Kind::Directory);
+        let is_plain = node.is_regular() || node.kind == Kind::Directory;
         require(is_plain || !name.starts_with(b"user."), EPERM)?;
         match vfs::attribute(node.file, &name, &mut Sink::new(&mut [])) {
             Ok(_) => require(flags & linux::XATTR_CREATE == 0, EEXIST),

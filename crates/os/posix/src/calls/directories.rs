@@ -4,7 +4,7 @@ use alloc::rc::Rc;
 
 use gates::Sink;
 use linux_raw_sys::general as linux;
-use vfs::{DirectoryEntry, Kind, OpenFlags};
+use vfs::{DirectoryEntry, Kind, OpenFlags, Special};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::paths::{HERE, Location, PathPointer};
@@ -131,12 +131,14 @@ fn write_record(entry: &DirectoryEntry, room: &mut [u8], is_type_first: bool) ->
     let bytes = (size_of::<RecordHeader>() + name.len() + 2).next_multiple_of(8);
     let (header, rest) = room.get_mut(..bytes)?.split_at_mut(size_of::<RecordHeader>());
     let kind = match entry.kind() {
-        Some(Kind::File) => linux::DT_REG,
+        Some(Kind::File) => match entry.special() {
+            None => linux::DT_REG,
+            Some(Special::Fifo) => linux::DT_FIFO,
+            Some(Special::Socket) => linux::DT_SOCK,
+            Some(Special::Device(_)) => linux::DT_CHR,
+        },
         Some(Kind::Directory) => linux::DT_DIR,
         Some(Kind::Symlink) => linux::DT_LNK,
-        Some(Kind::Fifo) => linux::DT_FIFO,
-        Some(Kind::Socket) => linux::DT_SOCK,
-        Some(Kind::Device) => linux::DT_CHR,
         None => linux::DT_UNKNOWN,
     };
     let (inode, next_cookie) = (entry.inode, entry.next_cookie);

@@ -103,8 +103,7 @@ pub fn mmap(
     if let Some(file) = &file {
         file.require_readable().map_err(|_| EACCES)?;
     }
-    let is_regular =
-        |file: &OpenFile| file.downcast::<Node>().is_some_and(|it| it.kind == vfs::Kind::File);
+    let is_regular = |file: &OpenFile| file.downcast::<Node>().is_some_and(Node::is_regular);
     match file {
         Some(file) if is_regular(&file) => {
             require(offset.saturating_add(bytes) <= vfs::MAX_FILE_BYTES, EOVERFLOW)?;

@@ -6,7 +6,7 @@ use core::cell::Cell;
 
 use gates::Sink;
 use linux_raw_sys::general as linux;
-use vfs::{Changes, Kind, OpenFlags};
+use vfs::{Changes, OpenFlags, Special};
 
 use crate::errno::*;
 pub use crate::file::Location;
@@ -139,18 +139,20 @@ pub fn mknodat(
     mode: u32,
     device: u32,
 ) -> Result<()> {
-    let (kind, number) = match mode & linux::S_IFMT {
-        0 | linux::S_IFREG => (Kind::File, 0),
-        linux::S_IFIFO => (Kind::Fifo, 0),
-        linux::S_IFSOCK => (Kind::Socket, 0),
-        linux::S_IFCHR if thread.credentials.borrow().is_privileged() => (Kind::Device, device),
+    let special = match mode & linux::S_IFMT {
+        0 | linux::S_IFREG => None,
+        linux::S_IFIFO => Some(Special::Fifo),
+        linux::S_IFSOCK => Some(Special::Socket),
+        linux::S_IFCHR if thread.credentials.borrow().is_privileged() => {
+            Some(Special::Device(device))
+        }
         linux::S_IFCHR | linux::S_IFBLK | linux::S_IFDIR => return Err(EPERM),
         _ => return Err(EINVAL),
     };
     let (mode, new) = (creation_mode(thread, mode), OpenFlags::CREATE | OpenFlags::EXCLUSIVE);
-    create(thread, &Location::new(thread, directory, path)?, |base, path| match kind {
-        Kind::File => vfs::close(vfs::open(base, path, new, mode)?.file),
-        _ => vfs::make_special(base, path, kind, mode, number),
+    create(thread, &Location::new(thread, directory, path)?, |base, path| match special {
+        None => vfs::close(vfs::open(base, path, new, mode)?.file),
+        Some(special) => vfs::make_special(base, path, special, mode),
     })
 }
 

@@ -162,7 +162,7 @@ pub fn copy_file_range(
     let (mut input, mut output) =
         Side::pair(thread, [(input, input_offset), (output, output_offset)])?;
     let regular = |side: &Side| match side.file.downcast::<Node>() {
-        Some(node) if node.kind == Kind::File => Ok((node.identity, side.offset().unwrap_or(0))),
+        Some(node) if node.is_regular() => Ok((node.identity, side.offset().unwrap_or(0))),
         Some(node) if node.kind == Kind::Directory => Err(EISDIR),
         _ => Err(EINVAL),
     };

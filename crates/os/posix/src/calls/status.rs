@@ -47,8 +47,10 @@ impl Target {
         match self {
             Self::Open(file) => file.object.status(),
             Self::Path { location, follow } => {
-                match location.apply(*follow, |base, path| vfs::stat_at(base, path, *follow))? {
-                    Found::Stored(metadata) => Ok(stat_of(metadata)),
+                match location
+                    .apply(*follow, |base, path| vfs::stat_special_at(base, path, *follow))?
+                {
+                    Found::Stored(found) => Ok(stat_of(found)),
                     Found::Proc(entry) => Ok(entry.status()),
                     Found::Open(file) => file.object.status(),
                 }

@@ -1,7 +1,7 @@
 //! A file's size and storage, and making it last.
 
 use linux_raw_sys::general as linux;
-use vfs::{Kind, OpenFlags};
+use vfs::OpenFlags;
 
 use super::paths::{HERE, Location, PathPointer};
 use super::transfer::unsigned;
@@ -14,7 +14,7 @@ use crate::thread::Thread;
 pub fn truncate(thread: &Thread, path: PathPointer, bytes: i64) -> Result<()> {
     let (bytes, location) = (unsigned(bytes)?, Location::new(thread, HERE, path)?);
     match location.find(OpenFlags::WRITE, 0)? {
-        Found::Stored(node) if node.kind == Kind::File => node.truncate(bytes),
+        Found::Stored(node) if node.is_regular() => node.truncate(bytes),
         _ => Err(EINVAL),
     }
 }
@@ -36,7 +36,7 @@ pub fn fallocate(
     require(bytes > 0, EINVAL)?;
     require(mode & !linux::FALLOC_FL_KEEP_SIZE == 0, EOPNOTSUPP)?;
     file.require_writable()?;
-    let node = file.downcast::<Node>().filter(|node| node.kind == Kind::File).ok_or(ENODEV)?;
+    let node = file.downcast::<Node>().filter(|node| node.is_regular()).ok_or(ENODEV)?;
     node.require_growable_to(unsigned(offset)?.saturating_add(bytes as u64))?;
     Ok(vfs::allocate(node.file, offset as u64, bytes as u64, mode != 0)?)
 }
@@ -101,5 +101,5 @@ pub fn fadvise64(
 pub fn readahead(thread: &Thread, descriptor: i32) -> Result<()> {
     let file = thread.file(descriptor)?;
     file.require_readable()?;
-    require(file.downcast::<Node>().is_some_and(|node| node.kind == Kind::File), EINVAL)
+    require(file.downcast::<Node>().is_some_and(Node::is_regular), EINVAL)
 }

@@ -60,7 +60,7 @@ fn status(object: &impl Object, inode: u64) -> Result<Stat> {
         return Ok(Stat { inode, ..Stat::anonymous(S_IFIFO | 0o600, object) });
     }
     crate::furnish::once()?;
-    let device = vfs::stat_at(None, b"/dev/console", false).map(super::stat_of);
+    let device = vfs::stat_special_at(None, b"/dev/console", false).map(super::stat_of);
     Ok(device.unwrap_or_else(|_| Stat::anonymous(S_IFCHR | 0o600, object)))
 }
 

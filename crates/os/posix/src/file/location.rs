@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use gates::Sink;
 use linux_raw_sys::general::AT_FDCWD;
-use vfs::{Error, Kind, OpenFlags};
+use vfs::{Error, OpenFlags, Special};
 
 use super::{Node, OpenFile, View};
 use crate::errno::*;
@@ -54,6 +54,12 @@ pub fn fetch_path(
     fill(&mut sink)?;
     let length = sink.len();
     joined(&[&room[..length]])
+}
+
+/// Whether `vfs` leaves a path to `/proc`.
+pub(super) fn is_in_proc(base: Option<vfs::File>, path: &[u8], follow: bool) -> bool {
+    let mut room = [0; vfs::MAX_PATH_BYTES];
+    vfs::delegated_path(base, path, follow, &mut Sink::new(&mut room)) == Ok(true)
 }
 
 impl Location {
@@ -105,7 +111,7 @@ impl Location {
                 None => {
                     let start = at.start()?;
                     match operation(at, start.file) {
-                        Err(Error::Delegated) => at.enter_proc(&start, follow)?,
+                        Err(Error::CrossDevice) => at.enter_proc(&start, follow)?,
                         result => return Ok(Found::Stored(result?)),
                     }
                 }
@@ -121,11 +127,12 @@ impl Location {
         Err(ELOOP)
     }
 
+    /// Follows a path on which `vfs` answered `CrossDevice`. That stands if it is not for `/proc`.
     #[cold]
     fn enter_proc(&self, start: &Start, follow: bool) -> Result<Walked> {
         let rest = fetch_path(|rest| {
             let is_there = vfs::delegated_path(start.file, &self.path, follow, rest)?;
-            is_there.then_some(()).ok_or(Error::NotFound)
+            is_there.then_some(()).ok_or(Error::CrossDevice)
         })?;
         self.walk_proc(Entry::ROOT, &rest, follow)
     }
@@ -158,7 +165,8 @@ impl Location {
             Ok(operation((starts.0.file, &first.path), (starts.1.file, &second.path)))
         };
         match attempt(self, other) {
-            Ok(Err(Error::Delegated)) | Err(_) => {}
+            // If neither path goes through `/proc`, the second attempt fails as this one did.
+            Ok(Err(Error::CrossDevice)) | Err(_) => {}
             Ok(result) => return Ok(result?),
         }
         let result: Result<_> = attempt(&self.past_proc()?, &other.past_proc()?);
@@ -167,12 +175,9 @@ impl Location {
 
     /// The same place, by a path that keeps out of `/proc`.
     fn past_proc(&self) -> Result<Self> {
-        let found = self.run(false, |at, base| {
-            let mut room = [0; vfs::MAX_PATH_BYTES];
-            match vfs::delegated_path(base, &at.path, false, &mut Sink::new(&mut room))? {
-                true => Err(Error::Delegated),
-                false => Ok(at.clone()),
-            }
+        let found = self.run(false, |at, base| match is_in_proc(base, &at.path, false) {
+            true => Err(Error::CrossDevice),
+            false => Ok(at.clone()),
         })?;
         if let Found::Stored(location) = found { Ok(location) } else { Err(EXDEV) }
     }
@@ -199,7 +204,7 @@ impl Location {
 
     /// Makes the node of a Unix socket, or fails with `EEXIST`. In a host folder it is an empty file.
     pub fn make_socket(&self, mode: u32) -> Result<Node> {
-        let make = |base, path: &[u8]| vfs::make_special(base, path, Kind::Socket, mode, 0);
+        let make = |base, path: &[u8]| vfs::make_special(base, path, Special::Socket, mode);
         match self.change_name(EEXIST, make) {
             Err(EPERM) => {
                 self.open(OpenFlags::READ | OpenFlags::CREATE | OpenFlags::EXCLUSIVE, mode)

@@ -6,7 +6,7 @@ use core::cell::Cell;
 
 use gates::{Sink, Source};
 use linux_raw_sys::general as linux;
-use vfs::{Error, Identity, Kind, Lock, LockOwner, Metadata, OpenFlags, Opened};
+use vfs::{Error, Identity, Kind, Lock, LockOwner, Metadata, OpenFlags, Opened, Special};
 
 use super::{Object, fetch_path, joined};
 use crate::errno::*;
@@ -35,6 +35,7 @@ pub struct Memfd {
 pub struct Node {
     pub file: vfs::File,
     pub kind: Kind,
+    pub special: Option<Special>,
     pub identity: Identity,
     /// In a directory, the cookie of the next entry.
     pub offset: Cell<u64>,
@@ -44,10 +45,12 @@ pub struct Node {
 }
 
 impl From<Opened> for Node {
-    fn from(Opened { file, kind, identity, needs_sync }: Opened) -> Self {
+    fn from(opened: Opened) -> Self {
+        let Opened { file, kind, identity, needs_sync } = opened;
         Self {
             file,
             kind,
+            special: opened.special(),
             identity,
             offset: Cell::new(0),
             memfd: None,
@@ -85,6 +88,10 @@ impl Node {
         let mut node = Self::opened_with(vfs::reopen(view, self.file, flags)?, flags)?;
         node.memfd = self.memfd.clone();
         Ok(node)
+    }
+
+    pub fn is_regular(&self) -> bool {
+        self.kind == Kind::File && self.special.is_none()
     }
 
     /// The absolute path that it has, or last had.
@@ -167,12 +174,12 @@ impl Object for Node {
     }
 
     fn readable_bytes(&self) -> Result<usize> {
-        require(self.kind == Kind::File, ENOTTY)?;
+        require(self.is_regular(), ENOTTY)?;
         Ok(self.status()?.bytes.saturating_sub(self.offset.get()) as usize)
     }
 
     fn status(&self) -> Result<Stat> {
-        Ok(stat_of(vfs::stat(self.file)?))
+        Ok(stat_of((vfs::stat(self.file)?, self.special)))
     }
 
     fn node(&self) -> Option<&Node> {
@@ -180,21 +187,22 @@ impl Object for Node {
     }
 }
 
-pub fn stat_of(metadata: Metadata) -> Stat {
+pub fn stat_of((metadata, special): (Metadata, Option<Special>)) -> Stat {
     const SECTOR_BYTES: u64 = 512;
     let time = |ns: i64| Timespec {
         seconds: ns.div_euclid(NS_PER_SECOND as i64),
         nanoseconds: ns.rem_euclid(NS_PER_SECOND as i64),
     };
     let kind = match metadata.kind {
-        Kind::File => linux::S_IFREG,
+        Kind::File => match special {
+            None => linux::S_IFREG,
+            Some(Special::Fifo) => linux::S_IFIFO,
+            Some(Special::Socket) => linux::S_IFSOCK,
+            Some(Special::Device(_)) => linux::S_IFCHR,
+        },
         Kind::Directory => linux::S_IFDIR,
         Kind::Symlink => linux::S_IFLNK,
-        Kind::Fifo => linux::S_IFIFO,
-        Kind::Socket => linux::S_IFSOCK,
-        Kind::Device => linux::S_IFCHR,
     };
-    let is_device = metadata.kind == Kind::Device;
     Stat {
         // Device 0 stands for the objects that no file system holds, and 1 for `/proc`.
         device: u64::from(metadata.device) + 1,
@@ -203,8 +211,8 @@ pub fn stat_of(metadata: Metadata) -> Stat {
         mode: kind | metadata.mode & 0o7777,
         user: metadata.user,
         group: metadata.group,
-        special_device: if is_device { metadata.size_bytes } else { 0 },
-        bytes: if is_device { 0 } else { metadata.size_bytes },
+        special_device: if let Some(Special::Device(number)) = special { number.into() } else { 0 },
+        bytes: metadata.size_bytes,
         block_bytes: 4096,
         blocks: metadata.allocated_bytes.div_ceil(SECTOR_BYTES),
         accessed: time(metadata.accessed_ns),
@@ -238,7 +246,7 @@ impl From<Error> for Errno {
             Error::WouldBlock => EAGAIN,
             Error::NoLocks => ENOLCK,
             Error::Busy => EBUSY,
-            Error::CrossDevice | Error::Delegated => EXDEV,
+            Error::CrossDevice => EXDEV,
             Error::ReadOnly => EROFS,
             Error::OutOfMemory => ENOMEM,
             Error::Range => ERANGE,

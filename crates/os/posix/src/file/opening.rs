@@ -3,7 +3,7 @@
 use alloc::rc::Rc;
 
 use linux_raw_sys::general as linux;
-use vfs::{Kind, OpenFlags};
+use vfs::{OpenFlags, Special};
 
 use super::{Found, Node, Object, OpenDevice, OpenFile, PipeEnd, terminal};
 use crate::errno::{ENOTDIR, ENXIO, Result, require};
@@ -45,18 +45,14 @@ impl Found<Node> {
     pub fn into_file(self, thread: &Thread, flags: u32) -> Result<Rc<OpenFile>> {
         let marks_only = flags & linux::O_PATH != 0;
         match self {
-            Self::Stored(node) if marks_only || !node.kind.is_special() => {
-                OpenFile::new(node, flags)
-            }
-            Self::Stored(node) => match node.kind {
-                Kind::Fifo => PipeEnd::open_fifo(thread, node, flags),
-                Kind::Device => match node.status()?.special_device as u32 {
-                    number if OpenDevice::has_number(number.into()) => {
-                        OpenDevice::open(node, number, flags)
-                    }
-                    number => terminal::open(&thread.process, number, flags),
-                },
-                _ => Err(ENXIO),
+            Self::Stored(node) => match node.special.filter(|_| !marks_only) {
+                None => OpenFile::new(node, flags),
+                Some(Special::Fifo) => PipeEnd::open_fifo(thread, node, flags),
+                Some(Special::Socket) => Err(ENXIO),
+                Some(Special::Device(number)) if OpenDevice::has_number(number.into()) => {
+                    OpenDevice::open(node, number, flags)
+                }
+                Some(Special::Device(number)) => terminal::open(&thread.process, number, flags),
             },
             Self::Proc(entry) => proc::Open::open(&thread.process, entry, flags),
             Self::Open(file) => {

@@ -5,8 +5,9 @@ use alloc::vec::Vec;
 
 use gates::Source;
 use linux_raw_sys::general::{O_ACCMODE, O_PATH};
-use vfs::{Kind, OpenFlags, Reach};
+use vfs::{OpenFlags, Reach, Special};
 
+use super::location::is_in_proc;
 use super::{ConsoleOutput, Node, OpenDevice, OpenFile, wanted_by};
 use crate::errno::{EINVAL, Result, require, require_headroom};
 
@@ -33,9 +34,10 @@ impl View {
     pub fn narrow(&self, paths: &[(&[u8], bool)]) -> Result<Self> {
         crate::furnish::once()?;
         // A process may have put something else at one of these names.
-        let is_harmless = |path: &&[u8]| match vfs::stat_at(self.root(), path, true) {
-            Ok(found) => found.kind == Kind::Device && OpenDevice::has_number(found.size_bytes),
-            Err(error) => error == vfs::Error::Delegated,
+        let is_harmless = |path: &&[u8]| match vfs::stat_special_at(self.root(), path, true) {
+            Ok((_, Some(Special::Device(number)))) => OpenDevice::has_number(number.into()),
+            Ok(_) => false,
+            Err(_) => is_in_proc(self.root(), path, true),
         };
         let harmless = HARMLESS.into_iter().filter(is_harmless).map(|path| (path, false));
         let mut list = Vec::new();

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use linux_raw_sys::general::O_RDONLY;
 use monitor::app::{APP_SPACE, Protection};
-use vfs::{Kind, Metadata, OpenFlags};
+use vfs::{Metadata, OpenFlags};
 
 use super::headers::Headers;
 use crate::errno::{EACCES, EINVAL, EIO, EISDIR, ENOEXEC, ENOMEM, Result, require};
@@ -57,7 +57,7 @@ impl Executable {
         let node = Location::resolve(process, directory, copy_of(path)?)?
             .open(OpenFlags::READ | flags, 0)
             .map_err(|error| if error == EISDIR { EACCES } else { error })?;
-        require(node.kind == Kind::File, EACCES)?;
+        require(node.is_regular(), EACCES)?;
         views::write_back(&node, views::WHOLE_FILE)?;
         let metadata = vfs::stat(node.file)?;
         // As for a privileged user, since `vfs` enforces no owner.

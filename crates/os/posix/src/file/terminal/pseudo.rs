@@ -6,7 +6,7 @@ use alloc::string::ToString;
 use core::cell::{Cell, RefCell};
 
 use linux_raw_sys::general as linux;
-use vfs::{Kind, OpenFlags};
+use vfs::{OpenFlags, Special};
 
 use super::discipline::Discipline;
 use super::{Settings, Terminal};
@@ -72,7 +72,7 @@ impl Master {
         let (index, discipline) = (index.ok_or(ENOSPC)?, Discipline::new()?);
         require_headroom()?;
         let (path, number) = (index.to_string(), device_number(SLAVE_MAJOR, index));
-        vfs::make_special(slaves(), path.as_bytes(), Kind::Device, 0o620, number)?;
+        vfs::make_special(slaves(), path.as_bytes(), Special::Device(number), 0o620)?;
         let pair = Rc::new(Pair {
             index,
             terminal: Terminal::new(number, Settings::STANDARD, sandbox, 0),

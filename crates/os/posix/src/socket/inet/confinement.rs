@@ -3,13 +3,20 @@
 use alloc::rc::Rc;
 use core::net::Ipv4Addr;
 
-use net::{Endpoint, Role, SocketOption};
+use net::{Endpoint, Role};
 
 use super::InetSocket;
+use crate::errno::Result;
 use crate::sandbox::Sandbox;
 use crate::socket::Socket;
 
 impl InetSocket {
+    pub(super) fn set_zone(&self, zone: u32) -> Result<()> {
+        self.link().insist(|socket| net::set_zone(socket, zone))?;
+        self.link().note(|blueprint| blueprint.note_zone(zone));
+        Ok(())
+    }
+
     pub(super) fn may_listen(&self) -> bool {
         self.sandbox.network.may_listen(self.protocol, self.link().blueprint.get().bound.port())
     }
@@ -29,7 +36,7 @@ impl InetSocket {
         if !(self.is_stream() && is_remote && is_allowed && self.peer_address().is_ok()) {
             return None;
         }
-        self.set_option(SocketOption::Zone, sandbox.zone()).ok()?;
+        self.set_zone(sandbox.zone()).ok()?;
         let mut heir = Self::around(self.own_link.clone(), self.handle.take()?, sandbox.clone());
         (heir.timeouts, heir.hints) = (self.timeouts.clone(), self.hints.clone());
         heir.corked_no_delay.set(self.corked_no_delay.get());

@@ -82,7 +82,7 @@ impl InetSocket {
         let blueprint = Blueprint::new(protocol);
         let socket = Self::new(socket, Readiness::initial(protocol), blueprint, sandbox)?;
         if socket.sandbox.zone() != 0 {
-            socket.set_option(SocketOption::Zone, socket.sandbox.zone())?;
+            socket.set_zone(socket.sandbox.zone())?;
         }
         Ok(socket)
     }

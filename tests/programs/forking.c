@@ -2,6 +2,7 @@
 #include "children.h"
 #include <linux/capability.h>
 #include <sched.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
@@ -85,6 +86,49 @@ static void hog(void) {
     EXITS(CHILD(), 0);
 }
 
+/* Each of these would read far more holes than the machine has memory. */
+static void sparse(void) {
+    const long bytes = 256L << 30;
+    int file = memfd_create("sparse", 0), access = PROT_READ | PROT_WRITE;
+    CHECK(ftruncate(file, bytes) == 0);
+    FAILS(mmap(NULL, bytes, access, MAP_SHARED, file, 0), ENOMEM);
+    CHECK(ftruncate(file, 4096) == 0);
+    char *start = mmap(NULL, bytes, access, MAP_SHARED, file, 0);
+    CHECK(start != MAP_FAILED && ftruncate(file, 8192) == 0);
+    FAILS(ftruncate(file, bytes), ENOMEM);
+    FAILS(pwrite(file, "x", 1, bytes), ENOMEM);
+    CHECK(munmap(start, bytes) == 0 && ftruncate(file, bytes) == 0);
+
+    start = mmap(NULL, 2 * bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    CHECK(start != MAP_FAILED);
+    start[0] = 'a', start[bytes] = 'b';
+    FAILS(mremap(start, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start + bytes), ENOMEM);
+    CHECK(start[0] == 'a' && start[bytes] == 'b');
+    CHECK(mremap(start, 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, start + bytes) == start + bytes);
+    CHECK(start[bytes] == 'a');
+}
+
+static int end_at_once(void *unused) { return unused != NULL; }
+
+static void read_status(pid_t process, char text[static 2048]) {
+    sprintf(text, "/proc/%d/status", process);
+    int length = read(open(text, O_RDONLY), text, 2047);
+    CHECK(length > 0);
+    text[length] = 0;
+}
+
+static void zombie(void) {
+    static char stack[64 << 10], before[2048], after[2048];
+    int flags = CLONE_FS | CLONE_VM | CLONE_SIGHAND | SIGCHLD;
+    pid_t child = clone(end_at_once, stack + sizeof stack, flags, NULL);
+    CHECK(child > 0 && waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT) == 0);
+    read_status(child, before);
+    umask(0123);
+    signal(SIGUSR2, SIG_IGN);
+    read_status(child, after);
+    CHECK(strstr(before, "Umask") && strstr(before, "SigIgn") && !strcmp(before, after));
+}
+
 /* Process 1 cannot be stopped, a child's crash is not logged, and the run ends whoever is left. */
 static void leave(void) {
     CHECK(getpid() == 1 && getppid() == 0 && raise(SIGSTOP) == 0);
@@ -106,6 +150,8 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "bomb")) bomb();
     if (!strcmp(words[1], "users")) users();
     if (!strcmp(words[1], "hog")) hog();
+    if (!strcmp(words[1], "sparse")) sparse();
+    if (!strcmp(words[1], "zombie")) zombie();
     if (!strcmp(words[1], "leave")) leave();
     if (!strcmp(words[1], "want")) want();
     return 0;

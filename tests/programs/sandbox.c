@@ -13,10 +13,12 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/un.h>
@@ -282,6 +284,15 @@ static int a_file_flag(void) {
     return ((fcntl(file, F_GETFL) | fcntl(null, F_GETFL)) & O_APPEND) != 0;
 }
 
+static int a_lock_behind_a_mapping(void) {
+    int file = open("/tmp/both/file", O_RDONLY);
+    char *bytes = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, file, 0);
+    CHECK(bytes != MAP_FAILED && flock(file, LOCK_EX) == 0 && close(file) == 0);
+    leave();
+    CHECK(*bytes == 'a' && (file = open("/tmp/both/file", O_RDONLY)) >= 0);
+    return flock(file, LOCK_EX | LOCK_NB) != 0;
+}
+
 static int opens(int base, const char *path, int flags) {
     return raw(SYS_openat, base, (long)path, flags) >= 0;
 }
@@ -342,6 +353,17 @@ static int a_signal_to_the_group(void) {
 
 static int a_signal_to_all(void) { return APART(kill(-1, 0) == 0); }
 static int a_signal_to_it(void) { return TOWARDS(, raw(SYS_kill, child, SIGUSR1, 0) == 0); }
+
+/* Whether a signal that another process gets counts as news of one that waits here. */
+static int a_signalfd_edge(void) {
+    struct epoll_event event = {EPOLLIN | EPOLLET};
+    sigset_t wanted = only(SIGUSR1);
+    int set = epoll_create1(0);
+    CHECK(epoll_ctl(set, EPOLL_CTL_ADD, signalfd(-1, &wanted, 0), &event) == 0);
+    CHECK(raise(SIGUSR1) == 0 && epoll_wait(set, &event, 1, 0) == 1);
+    CHECK(APART(raise(SIGUSR1) == 0));
+    return epoll_wait(set, &event, 1, 0) == 1;
+}
 
 static int a_pidfd(void) {
     pid_t parent = getpid();
@@ -420,6 +442,7 @@ static const struct {
     WAY(a_futex),
     WAY(a_file_offset),
     WAY(a_file_flag),
+    WAY(a_lock_behind_a_mapping),
     WAY(a_path_out_of_view),
     WAY(a_way_up),
     WAY(a_symbolic_link),
@@ -434,6 +457,7 @@ static const struct {
     WAY(a_signal_to_the_group),
     WAY(a_signal_to_all),
     WAY(a_signal_to_it),
+    WAY(a_signalfd_edge),
     WAY(a_pidfd),
     WAY(a_child_left_behind),
     WAY(proc),

@@ -11,6 +11,8 @@ harness::on_each_platform!(
     an_ordinary_user_cannot_reach_roots_processes,
     the_run_ends_with_process_1,
     the_end_of_a_run_lists_the_missing_calls,
+    no_call_reads_more_holes_than_there_is_memory,
+    a_zombie_shares_nothing_with_the_living,
 );
 
 static PROGRAM: LazyLock<Compiled> = LazyLock::new(|| Compiled::new("forking.c"));
@@ -54,6 +56,18 @@ fn a_process_that_takes_all_memory_is_the_one_to_end(platform: Platform) {
 fn an_ordinary_user_cannot_reach_roots_processes(platform: Platform) {
     if platform.runs_binaries() {
         forking(platform, &["users"]).finish().assert_status(0);
+    }
+}
+
+fn no_call_reads_more_holes_than_there_is_memory(platform: Platform) {
+    if platform.runs_binaries() {
+        forking(platform, &["sparse"]).finish().assert_status(0);
+    }
+}
+
+fn a_zombie_shares_nothing_with_the_living(platform: Platform) {
+    if platform.runs_binaries() {
+        forking(platform, &["zombie"]).finish().assert_status(0);
     }
 }
 

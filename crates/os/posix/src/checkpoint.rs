@@ -25,7 +25,7 @@ pub fn answer() {
 /// `None` for want of memory.
 fn areas() -> Option<Vec<Area>> {
     let (mut areas, mut listed) = (Vec::new(), Vec::new());
-    for memory in process::all().iter().filter_map(|process| process.memory()) {
+    for memory in process::each().filter_map(|process| process.memory()) {
         let memory = memory.borrow();
         // After `vfork`, two processes have one space.
         let Err(place) = listed.binary_search(&memory.space()) else { continue };

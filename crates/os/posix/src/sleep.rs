@@ -114,6 +114,15 @@ impl Thread {
         self.wait_while_stopped();
     }
 
+    /// For a long call, between two of its steps. Lets others run if their turn has come, and says
+    /// whether the call may go on, or has to return what it has done so far.
+    pub fn may_go_on(&self) -> bool {
+        if monitor::thread::should_yield() && !self.is_doomed() {
+            self.yield_now();
+        }
+        !self.is_interrupted()
+    }
+
     /// Starts the thread's turn on the CPU, unless the run is ending.
     pub fn come_back(&self) {
         while process::is_run_ending() {

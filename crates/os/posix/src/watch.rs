@@ -37,6 +37,11 @@ impl Events {
 pub trait Observer {
     /// Says that `events` have just happened. It must not change any list of watchers.
     fn notify(self: Rc<Self>, events: Events);
+
+    /// Whether [`Watchers::sweep`] drops it.
+    fn is_spent(&self) -> bool {
+        false
+    }
 }
 
 /// The observers of one file, each with the events that it cares for.
@@ -49,6 +54,18 @@ impl Watchers {
         list.try_reserve(1)?;
         list.push((observer, events));
         Ok(())
+    }
+
+    /// Adds `events` to the newest entry if that is `observer`'s, and says whether it was.
+    pub fn widen<T: Observer>(&self, observer: &T, events: Events) -> bool {
+        let mut list = self.0.borrow_mut();
+        let own = list.last_mut().filter(|(it, _)| core::ptr::addr_eq(Rc::as_ptr(it), observer));
+        own.map(|(_, wanted)| *wanted |= events).is_some()
+    }
+
+    /// Removes many observers in one pass.
+    pub fn sweep(&self) {
+        self.0.borrow_mut().retain(|(observer, _)| !observer.is_spent());
     }
 
     /// Undoes one [`Self::add`].
@@ -101,5 +118,21 @@ impl Waker {
 impl Observer for Waker {
     fn notify(self: Rc<Self>, _: Events) {
         self.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn widening_keeps_one_entry_for_an_observer() {
+        let (watchers, [own, other]) = (Watchers::default(), [0; 2].map(Waker::new).map(Rc::new));
+        watchers.add(other, Events::ERROR).unwrap();
+        assert!(!watchers.widen(&*own, Events::READABLE));
+        watchers.add(own.clone(), Events::READABLE).unwrap();
+        assert!(watchers.widen(&*own, Events::WRITABLE));
+        let wanted = Vec::from_iter(watchers.0.borrow().iter().map(|it| it.1));
+        assert_eq!(wanted, [Events::ERROR, Events::READABLE | Events::WRITABLE]);
     }
 }

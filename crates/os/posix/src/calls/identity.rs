@@ -7,7 +7,7 @@ use linux_raw_sys::general::NGROUPS_MAX;
 use zerocopy::IntoBytes;
 
 use crate::credentials::{Capability, Ids, UNCHANGED};
-use crate::errno::{EINVAL, EPERM, Result, require};
+use crate::errno::{EINVAL, EPERM, Result, require, require_room};
 use crate::memory::Pointer;
 use crate::process::{self, Process, Traits};
 use crate::thread::Thread;
@@ -170,6 +170,8 @@ pub fn setgroups(thread: &Thread, count: u32, list: Pointer<u32>) -> Result<()> 
         groups.push(thread.read(list.at(index))?);
     }
     groups.sort_unstable();
+    // The `Rc` is a copy.
+    require_room(groups.as_bytes().len())?;
     thread.credentials.borrow_mut().groups = groups.into();
     Ok(())
 }

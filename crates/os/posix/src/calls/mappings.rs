@@ -8,7 +8,7 @@ use crate::errno::*;
 use crate::file::{Node, OpenFile};
 use crate::memory::{
     Area, Backing, Placement, SharedMemory, Zone, page_range, require_not_writable_code,
-    whole_pages,
+    total_bytes, whole_pages,
 };
 use crate::thread::Thread;
 
@@ -62,12 +62,6 @@ fn is_zero_device(file: &OpenFile) -> bool {
     file.object
         .status()
         .is_ok_and(|it| it.mode & linux::S_IFMT == linux::S_IFCHR && it.special_device == ZERO)
-}
-
-/// Asked once, because the monitor's answer measures every shared object.
-fn total_bytes() -> Result<u64> {
-    static TOTAL_BYTES: spin::Once<u64> = spin::Once::new();
-    Ok(*TOTAL_BYTES.try_call_once(|| monitor::memory().map(|memory| memory.total_bytes))?)
 }
 
 pub fn mmap(
@@ -211,6 +205,7 @@ pub fn mremap(
         return memory.extend(old.end..grown.end, area).map(|()| old.start);
     }
     require(has(linux::MREMAP_MAYMOVE), ENOMEM)?;
+    memory.require_movable(old.clone())?;
     let new = if has(linux::MREMAP_FIXED) {
         let new = page_range(new_address, new_bytes).map_err(|_| EINVAL)?;
         require(new.end <= whole.start || whole.end.max(whole.start + 1) <= new.start, EINVAL)?;

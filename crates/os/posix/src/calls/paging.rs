@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general as linux;
-use monitor::app::{APP_SPACE, Protection};
+use monitor::app::Protection;
 
 use crate::credentials::{Credentials, Ids};
 use crate::errno::*;
@@ -20,14 +20,13 @@ fn pages(address: u64, bytes: u64) -> Result<Range<u64>> {
 }
 
 fn require_mapped(memory: &AddressSpace, range: &Range<u64>) -> Result<()> {
-    // The linked program's parts need not end with a page.
-    let is_mapped = if range.end <= APP_SPACE.end {
-        memory.areas().all(range.clone(), |_| true)
-    } else {
-        let mut pages = range.clone().step_by(PAGE_BYTES as usize);
-        pages.all(|page| !memory.areas().is_free(page..page + PAGE_BYTES))
-    };
-    require(is_mapped, ENOMEM)
+    let mut next = range.start;
+    for (part, _) in memory.areas().within(range.clone()) {
+        // The linked program's parts need not start or end with a page.
+        require(part.start - part.start % PAGE_BYTES <= next, ENOMEM)?;
+        next = whole_pages(part.end)?;
+    }
+    require(next == range.end, ENOMEM)
 }
 
 pub fn madvise(thread: &Thread, address: u64, bytes: u64, advice: u32) -> Result<()> {

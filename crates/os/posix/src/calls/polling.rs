@@ -188,6 +188,8 @@ fn answer(thread: &Thread, queries: &mut [Query], timeout_ns: Option<u64>) -> Re
     let registered = queries.iter().try_for_each(|query| {
         if let Ok(file) = thread.file(query.descriptor)
             && let Some(watchers) = file.object.watchers()
+            // One entry for each file, however many queries name it, keeps leaving linear.
+            && !watchers.widen(&*thread.waker, query.wanted)
         {
             watchers.add(thread.waker.clone(), query.wanted)?;
             watched.push(file);

@@ -74,7 +74,7 @@ fn select(thread: &Thread, which: u32, who: i32) -> Result<Vec<Rc<Thread>>> {
     };
     let wanted = if who == 0 { key(thread) } else { who };
     require_room(MAX_LIST_BYTES)?;
-    let processes = process::visible(own);
+    let processes = Vec::from_iter(process::visible(own));
     let threads = processes.iter().flat_map(|it| it.threads());
     let chosen: Vec<_> = threads.filter(|it| key(it) == wanted).collect();
     require(!chosen.is_empty(), ESRCH).map(|()| chosen)

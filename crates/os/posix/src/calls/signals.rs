@@ -130,7 +130,9 @@ pub fn signalfd4(
     let wanted = read_set(thread, set, set_bytes)?;
     require(flags & !CREATION_FLAGS == 0, EINVAL)?;
     if descriptor == -1 {
-        return thread.process.install(SignalFile::new(wanted), linux::O_RDWR | flags);
+        return thread
+            .process
+            .install(SignalFile::new(&thread.process, wanted), linux::O_RDWR | flags);
     }
     thread.file(descriptor)?.downcast::<SignalFile>().ok_or(EINVAL)?.set_wanted(wanted);
     Ok(descriptor)

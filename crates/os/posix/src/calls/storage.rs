@@ -37,7 +37,9 @@ pub fn fallocate(
     require(mode & !linux::FALLOC_FL_KEEP_SIZE == 0, EOPNOTSUPP)?;
     file.require_writable()?;
     let node = file.downcast::<Node>().filter(|node| node.is_regular()).ok_or(ENODEV)?;
-    node.require_growable_to(unsigned(offset)?.saturating_add(bytes as u64))?;
+    let end = unsigned(offset)?.saturating_add(bytes as u64);
+    node.require_growable_to(end)?;
+    views::require_room(node, end)?;
     Ok(vfs::allocate(node.file, offset as u64, bytes as u64, mode != 0)?)
 }
 

@@ -67,10 +67,7 @@ pub fn sysinfo(thread: &Thread, out: Pointer<SystemInfo>) -> Result<()> {
         uptime_seconds: monitor::now_ns().div_ceil(NS_PER_SECOND),
         total_bytes: memory.total_bytes,
         free_bytes: memory.free_bytes,
-        threads: process::each()
-            .filter(|it| thread.process.sees(it))
-            .map(|it| it.thread_count() as u16)
-            .sum(),
+        threads: process::visible(&thread.process).map(|it| it.thread_count() as u16).sum(),
         unit_bytes: 1,
         ..SystemInfo::default()
     };
@@ -84,7 +81,10 @@ pub fn getrandom(thread: &Thread, room: Pointer<u8>, bytes: usize, flags: u32) -
     )?;
     let mut buffers = Buffers::single(room, bytes);
     let wanted = buffers.remaining_bytes();
-    while buffers.fill(&mut thread.memory(), fill_random)? > 0 {}
+    while buffers.fill(&mut thread.memory(), fill_random)? > 0
+        && buffers.remaining_bytes() > 0
+        && thread.may_go_on()
+    {}
     Ok(wanted - buffers.remaining_bytes())
 }
 

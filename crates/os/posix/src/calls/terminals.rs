@@ -54,9 +54,9 @@ pub fn ioctl(
             require(terminal.controls(process), ENOTTY)?;
             let group = thread.read(argument)?;
             require(group >= 0, EINVAL)?;
-            let visible = process::visible(process);
-            let member = visible.iter().find(|it| it.group.get() == group).ok_or(ESRCH)?;
-            require(terminal.controls(member), EPERM)?;
+            let mut visible = process::visible(process);
+            let member = visible.find(|it| it.group.get() == group).ok_or(ESRCH)?;
+            require(terminal.controls(&member), EPERM)?;
             terminal.foreground.set(group);
         }
         TIOCSCTTY => require(terminal.controls(process) || terminal.adopt(process), EPERM)?,

@@ -20,9 +20,18 @@ use crate::thread::testing::{MEMORY_BYTES, threads};
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/system-calls.md");
 const MARKER: &str = "<!-- The rest is generated from crates/os/posix/src/calls/table/. -->\n";
 
+fn implemented() -> usize {
+    all().filter(|call| !call.is_inert).count()
+}
+
 fn generated_part() -> String {
     let all: std::vec::Vec<_> = all().collect();
-    let mut text = format!("\n{} calls are implemented. Those marked * always trap.\n", all.len());
+    let mut text = format!(
+        "\n{} calls are implemented. Another {}, marked †, only refuse or only check their \
+         arguments.\nThose marked * always trap.\n",
+        implemented(),
+        all.len() - implemented()
+    );
     for calls in all.chunk_by(|a, b| a.topic_and_note.0 == b.topic_and_note.0) {
         let topic = calls[0].topic_and_note.0;
         write!(
@@ -32,7 +41,11 @@ fn generated_part() -> String {
         .unwrap();
         for call in calls {
             let name = name_of(call.number.into()).unwrap();
-            let mark = if matches!(call.run, Run::Trapped(_)) { "*" } else { "" };
+            let mark = match call.run {
+                Run::Trapped(_) => "*",
+                Run::Plain(_) if call.is_inert => "†",
+                Run::Plain(_) => "",
+            };
             writeln!(text, "| `{name}`{mark} | {} | {} |", call.number, call.topic_and_note.1)
                 .unwrap();
         }
@@ -49,6 +62,12 @@ fn the_manual_matches_the_table() {
     } else {
         assert!(listed == generated_part(), "run `UPDATE_DOCS=1 cargo test -p caisson-posix`");
     }
+}
+
+#[test]
+fn at_least_200_calls_do_work() {
+    assert!(implemented() >= 200, "only {}", implemented());
+    assert!(all().any(|call| call.number == linux::__NR_pkey_free && call.is_inert));
 }
 
 #[test]

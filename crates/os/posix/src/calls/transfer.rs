@@ -30,13 +30,13 @@ impl Wait {
 
 /// Moves chunks until all are moved, or one is cut short and there is no reason to wait. `step`
 /// returns how much it moved, of how much it was offered. An error after some progress is left for
-/// the next call to meet.
+/// the next call to meet. Unless it `is_whole`, others run between chunks, and a signal ends it.
 #[inline]
 fn repeat(
     thread: &Thread,
     (file, wanted): (&OpenFile, Events),
     wait: Wait,
-    total_bytes: usize,
+    (total_bytes, is_whole): (usize, bool),
     mut step: impl FnMut() -> Result<(usize, usize)>,
 ) -> Result<usize> {
     let mut done = 0;
@@ -48,10 +48,18 @@ fn repeat(
             Err(error) => return Err(error),
         };
         done += moved;
-        if done >= total_bytes || moved == 0 || moved < offered && wait != Wait::EveryByte {
+        let is_over =
+            done >= total_bytes || moved == 0 || moved < offered && wait != Wait::EveryByte;
+        if is_over || !is_whole && !thread.may_go_on() {
             return Ok(done);
         }
     }
+}
+
+/// How much to move, and whether in one piece: no signal cuts a stored file's transfer short.
+#[inline]
+fn extent(file: &OpenFile, buffers: &Buffers) -> (usize, bool) {
+    (buffers.remaining_bytes(), file.downcast::<Node>().is_some())
 }
 
 /// Fills `buffers` by calling `read`.
@@ -64,7 +72,7 @@ pub fn read_with(
     mut read: impl FnMut(&mut [u8]) -> Result<usize>,
 ) -> Result<usize> {
     file.require_readable()?;
-    repeat(thread, (file, Events::READABLE), wait, buffers.remaining_bytes(), || {
+    repeat(thread, (file, Events::READABLE), wait, extent(file, &buffers), || {
         let offered = buffers.chunk_bytes();
         Ok((buffers.fill(&mut thread.memory(), &mut read)?, offered))
     })
@@ -80,11 +88,10 @@ pub fn write_with(
     mut write: impl FnMut(&[u8]) -> Result<usize>,
 ) -> Result<usize> {
     file.require_writable()?;
-    let written =
-        repeat(thread, (file, Events::WRITABLE), wait, buffers.remaining_bytes(), || {
-            let offered = buffers.chunk_bytes();
-            Ok((buffers.drain(&mut thread.memory(), &mut write)?, offered))
-        })?;
+    let written = repeat(thread, (file, Events::WRITABLE), wait, extent(file, &buffers), || {
+        let offered = buffers.chunk_bytes();
+        Ok((buffers.drain(&mut thread.memory(), &mut write)?, offered))
+    })?;
     file.sync_if_asked()?;
     Ok(written)
 }
@@ -350,20 +357,19 @@ pub fn sendfile(
     prepare_read(thread, &input, Some(offset))?;
     let bytes = bytes.min(MAX_TRANSFER_BYTES);
     let end = offset.saturating_add(bytes as u64);
-    let result =
-        repeat(thread, (&output, Events::WRITABLE), Wait::EveryByte.on(&output), bytes, || {
-            with_staging(
-                &mut thread.memory(),
-                batch_bytes(&output, (end - offset) as usize),
-                |_, room| {
-                    let read = input.object.read_at(offset, room)?;
-                    let written =
-                        if read == 0 { 0 } else { output.write(&room[..read])?.min(read) };
-                    offset += written as u64;
-                    Ok((written, room.len()))
-                },
-            )
-        });
+    let wait = Wait::EveryByte.on(&output);
+    let result = repeat(thread, (&output, Events::WRITABLE), wait, (bytes, false), || {
+        with_staging(
+            &mut thread.memory(),
+            batch_bytes(&output, (end - offset) as usize),
+            |_, room| {
+                let read = input.object.read_at(offset, room)?;
+                let written = if read == 0 { 0 } else { output.write(&room[..read])?.min(read) };
+                offset += written as u64;
+                Ok((written, room.len()))
+            },
+        )
+    });
     match given_offset {
         Some(pointer) => thread.write(pointer, &(offset as i64))?,
         None => position.set(offset),

@@ -11,8 +11,8 @@ use crate::errno::{EEXIST, ELOOP, ENOENT, EPERM, Result, require, require_headro
 use crate::layouts::EpollEvent;
 use crate::watch::{Events, Observer, Watchers};
 
-/// An entry is named by both its descriptor and its open file, as on Linux.
-type Key = (i32, *const OpenFile);
+/// An entry is named by both its open file and its descriptor, as on Linux.
+type Key = (*const OpenFile, i32);
 
 #[derive(Default)]
 pub struct Epoll(Rc<Set>);
@@ -25,6 +25,7 @@ struct Set {
     /// How many of the entries are themselves epoll sets.
     nested: Cell<usize>,
     watchers: Watchers,
+    is_closed: Cell<bool>,
 }
 
 /// One entry of a set.
@@ -50,6 +51,10 @@ impl Observer for Interest {
             set.watchers.notify(Events::READABLE);
         }
     }
+
+    fn is_spent(&self) -> bool {
+        self.set.upgrade().is_none_or(|set| set.is_closed.get())
+    }
 }
 
 impl Interest {
@@ -70,7 +75,7 @@ impl Interest {
             watchers.remove(self);
         }
         if let Some(set) = self.set.upgrade() {
-            set.interests.borrow_mut().remove(&(self.descriptor, self.file.as_ptr()));
+            set.interests.borrow_mut().remove(&(self.file.as_ptr(), self.descriptor));
             set.nested.update(|nested| nested - usize::from(self.is_nested));
         }
     }
@@ -113,7 +118,7 @@ impl Epoll {
         });
         watchers.add(interest.clone(), Events::all())?;
         file.interests.borrow_mut().push(interest.clone());
-        self.0.interests.borrow_mut().insert((descriptor, Rc::as_ptr(file)), interest.clone());
+        self.0.interests.borrow_mut().insert((Rc::as_ptr(file), descriptor), interest.clone());
         self.0.nested.update(|nested| nested + usize::from(interest.is_nested));
         interest.arm(request, file);
         Ok(())
@@ -134,7 +139,7 @@ impl Epoll {
 
     fn find(&self, descriptor: i32, file: &Rc<OpenFile>) -> Result<Rc<Interest>> {
         require(file.object.watchers().is_some(), EPERM)?;
-        self.0.interests.borrow().get(&(descriptor, Rc::as_ptr(file))).cloned().ok_or(ENOENT)
+        self.0.interests.borrow().get(&(Rc::as_ptr(file), descriptor)).cloned().ok_or(ENOENT)
     }
 
     pub fn modify(&self, descriptor: i32, file: &Rc<OpenFile>, request: EpollEvent) -> Result<()> {
@@ -172,7 +177,17 @@ impl Epoll {
 
 impl Drop for Epoll {
     fn drop(&mut self) {
-        self.0.interests.take().values().for_each(Interest::remove);
+        self.0.is_closed.set(true);
+        // A file's entries are side by side, and all leave its lists in one pass.
+        let mut previous = None;
+        for ((address, _), interest) in self.0.interests.take() {
+            if previous.replace(address.addr()) != Some(address.addr())
+                && let Some(file) = interest.file.upgrade()
+            {
+                file.interests.borrow_mut().retain(|it| !it.is_spent());
+                file.object.watchers().inspect(|watchers| watchers.sweep());
+            }
+        }
     }
 }
 

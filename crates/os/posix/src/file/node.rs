@@ -124,6 +124,7 @@ impl Node {
     pub fn truncate(&self, size_bytes: u64) -> Result<()> {
         self.require_growable_to(size_bytes)?;
         require(!self.has_seal(linux::F_SEAL_SHRINK) || size_bytes >= self.status()?.bytes, EPERM)?;
+        views::require_room(self, size_bytes)?;
         vfs::truncate(self.file, size_bytes)?;
         views::cut(self, size_bytes)
     }
@@ -163,7 +164,9 @@ impl Object for Node {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<usize> {
-        self.require_growable_to(offset.saturating_add(data.len() as u64))?;
+        let end = offset.saturating_add(data.len() as u64);
+        self.require_growable_to(end)?;
+        views::require_room(self, end)?;
         let bytes = vfs::write_at(self.file, offset, Source::new(data))?;
         views::reload(self, offset..offset.saturating_add(bytes as u64))?;
         Ok(bytes)

@@ -5,11 +5,11 @@ use core::cell::Cell;
 
 use linux_raw_sys::general as linux;
 
-use super::{Object, OpenFile};
+use super::{Epoll, Object, OpenFile};
 use crate::errno::{ESRCH, Result, require, require_headroom};
 use crate::process::{self, Process};
 use crate::sandbox::SandboxId;
-use crate::signal::Signal;
+use crate::signal::{Signal, SignalFile};
 use crate::watch::{Events, Observer};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ fn is_named(id: i32, process: &Process) -> bool {
 impl Observer for Owner {
     fn notify(self: Rc<Self>, _: Events) {
         let Ok(signal) = Signal::new(linux::SIGIO as i32) else { return };
-        for process in process::all() {
+        for process in process::each() {
             if is_named(self.id.get(), &process)
                 && process.sandbox.borrow().id == self.sandbox.get()
             {
@@ -49,15 +49,19 @@ impl OpenFile {
     }
 
     pub fn set_owner(&self, setter: &Process, id: i32) -> Result<()> {
-        require(id == 0 || process::visible(setter).iter().any(|it| is_named(id, it)), ESRCH)?;
+        require(id == 0 || process::visible(setter).any(|it| is_named(id, &it)), ESRCH)?;
         let owner = self.owner()?;
         owner.id.set(id);
         owner.sandbox.set(setter.sandbox.borrow().id);
         Ok(())
     }
 
-    /// As on Linux, this does nothing to a file that is always ready.
+    /// As on Linux, this does nothing to a file that is always ready. Nor does it to the kinds
+    /// that a signal can make ready, whose SIGIO would raise itself for ever.
     pub fn set_async(&self, is_async: bool) -> Result<()> {
+        if self.downcast::<SignalFile>().is_some() || self.downcast::<Epoll>().is_some() {
+            return Ok(());
+        }
         let Some(watchers) = self.object.watchers() else { return Ok(()) };
         self.end_async();
         if is_async {

@@ -138,7 +138,8 @@ impl Area {
 
     pub fn file(&self) -> Option<&Rc<OpenFile>> {
         match &self.backing {
-            Backing::File { file, .. } => Some(file),
+            // A sandbox leaves a dead one in the place of a file that is out of view.
+            Backing::File { file, .. } => file.object.node().and(Some(file)),
             Backing::SharedFile(mapping) => Some(&mapping.file),
             _ => None,
         }

@@ -1,13 +1,16 @@
 //! Copying, emptying and ending an address space.
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use monitor::app::{APP_SPACE, Space};
 
 use super::{
     AddressSpace, Area, Backing, Pointer, READ_WRITE, Traits, buffer, cache, is_zero, steps,
+    total_bytes,
 };
 use crate::errno::{ENOMEM, Result, require, require_headroom};
+use crate::file::OpenFile;
 
 impl AddressSpace {
     /// The memory of a child process.
@@ -64,24 +67,21 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Turns shared areas into private copies, and cuts private ones off from their files. For a
-    /// thread of this space.
+    /// Turns shared areas into private copies. For a thread of this space.
     pub fn make_private(&mut self) -> Result<()> {
-        let mut rest = APP_SPACE;
+        let (mut rest, mut copied_bytes) = (APP_SPACE, 0);
         while let Some((range, area)) = self.areas.take_next(&mut rest) {
             let filled_bytes = match &area.backing {
                 Backing::Shared(_) => u64::MAX,
                 Backing::SharedFile(mapping) => {
                     mapping.file.object.status()?.bytes.saturating_sub(area.offset_of(range.start))
                 }
-                Backing::File { .. } => {
-                    self.set_traits(range, Traits::SEALED, true)?;
-                    continue;
-                }
                 _ => continue,
             };
             let filled = range.start..range.end.min(range.start.saturating_add(filled_bytes));
             require(filled.end - filled.start <= monitor::memory()?.free_bytes, ENOMEM)?;
+            copied_bytes += filled.end - filled.start;
+            require(copied_bytes <= total_bytes()?, ENOMEM)?;
             let mut room = buffer(&filled)?;
             self.map(range.clone(), Area::anonymous(READ_WRITE), true)?;
             for (address, bytes) in steps(filled) {
@@ -94,6 +94,18 @@ impl AddressSpace {
             self.protect(range, area.protection)?;
         }
         Ok(())
+    }
+
+    /// Lets each private mapping of a file read no more of it, and exchanges its open file.
+    pub fn seal_files(&mut self, mut successor: impl FnMut(&Rc<OpenFile>) -> Rc<OpenFile>) {
+        let mut rest = APP_SPACE;
+        while let Some((range, mut area)) = self.areas.take_next(&mut rest) {
+            if let Backing::File { file, .. } = &mut area.backing {
+                *file = successor(file);
+                area.traits |= Traits::SEALED;
+                self.edit().change(range, |it| it.clone_from(&area));
+            }
+        }
     }
 }
 

@@ -24,7 +24,7 @@ use areas::Areas;
 pub use areas::Zone;
 pub use buffers::{Buffers, CHUNK_BYTES, MAX_TRANSFER_BYTES, with_staging};
 pub use code::{STUB_DISTANCE_BYTES, allows_writable_code, exports, require_not_writable_code};
-pub use layout::{Listed, Placement};
+pub use layout::Placement;
 use monitor::app::{APP_SPACE, Protection, Space};
 pub use pointer::Pointer;
 
@@ -67,6 +67,12 @@ pub fn page_range(start: u64, bytes: u64) -> Result<Range<u64>> {
     let end = start.checked_add(whole_pages(bytes)?).ok_or(ENOMEM)?;
     require(APP_SPACE.start <= start && end <= APP_SPACE.end, ENOMEM)?;
     Ok(start..end)
+}
+
+/// The machine's memory. Asked once, because the monitor's answer measures every shared object.
+pub fn total_bytes() -> Result<u64> {
+    static TOTAL_BYTES: spin::Once<u64> = spin::Once::new();
+    Ok(*TOTAL_BYTES.try_call_once(|| monitor::memory().map(|memory| memory.total_bytes))?)
 }
 
 fn common(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {

@@ -7,7 +7,7 @@ use abi::layout::PAGE_BYTES;
 use monitor::app::Protection;
 use monitor::object::MAX_OBJECT_BYTES;
 
-use super::{AddressSpace, Area, Backing, Pointer, READ_WRITE, Traits, is_zero};
+use super::{AddressSpace, Area, Backing, Pointer, READ_WRITE, Traits, is_zero, total_bytes};
 use crate::errno::{EFAULT, ENOMEM, Result, require};
 
 impl AddressSpace {
@@ -41,6 +41,15 @@ impl AddressSpace {
             _ => {}
         }
         self.map(range, area, false)
+    }
+
+    /// A move reads every private page, touched or not, so it is held to the machine's memory.
+    pub fn require_movable(&self, range: Range<u64>) -> Result<()> {
+        let is_copied =
+            |area: &Area| area.is_anonymous() || area.traits.contains(Traits::MAY_DIFFER);
+        let copied = self.areas.within(range).filter(|(_, area)| is_copied(area));
+        let bytes: u64 = copied.map(|(part, _)| part.end - part.start).sum();
+        require(bytes <= total_bytes()?, ENOMEM)
     }
 
     /// Makes `to`, which is free and no shorter, show what the single mapping at `from` does. The

@@ -3,6 +3,7 @@
 //! A file's view is one memory object, which every process that maps the file shares. It is a copy:
 //! whatever reads the file first has the view written back, and whatever writes the file has it
 //! reloaded. No page says that it is dirty, so writing back compares the view with the file.
+//! Both read holes too, so a view holds no more of its file than the machine has memory.
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
@@ -17,7 +18,7 @@ use monitor::object::{MAX_OBJECT_BYTES, Object};
 use vfs::Identity;
 
 use super::ranges::Ranges;
-use super::{buffer, cache, is_zero, steps};
+use super::{buffer, cache, common, is_zero, steps, total_bytes};
 use crate::errno::{EIO, ENODEV, ENOMEM, ENOSPC, Result, require, require_headroom};
 use crate::file::{Node, OpenFile};
 use crate::global::Global;
@@ -54,6 +55,11 @@ pub(super) fn read(handle: vfs::File, offset: u64, room: &mut [u8]) -> Result<&[
     Ok(&room[..length])
 }
 
+fn require_within_memory(parts: impl Iterator<Item = Range<u64>>) -> Result<()> {
+    let bytes: u64 = parts.map(|part| part.end.saturating_sub(part.start)).sum();
+    require(bytes <= total_bytes()?, ENOMEM)
+}
+
 impl View {
     fn writer(&self) -> Option<vfs::File> {
         self.handles.borrow().iter().find(|(_, can_write)| *can_write).map(|(handle, _)| *handle)
@@ -65,7 +71,7 @@ impl View {
         let mut room = buffer(&offsets)?;
         for (offset, bytes) in steps(offsets) {
             let stored = read(handle, offset, &mut room[..bytes])?;
-            if !stored.is_empty() && !(is_blank && is_zero(stored)) {
+            if !(stored.is_empty() || is_blank && is_zero(stored)) {
                 cache::making_room(|| self.object.write(offset, stored))?;
             }
             if stored.len() < bytes {
@@ -156,6 +162,11 @@ impl Mapping {
     pub(super) fn prepare(&self, offsets: Range<u64>, protection: Protection) -> Result<()> {
         require(offsets.end <= MAX_OBJECT_BYTES, ENOMEM)?;
         let mut loaded = self.view.loaded.borrow_mut();
+        if loaded.missing(offsets.clone()).next().is_some() {
+            let file = 0..vfs::stat(self.handle.0)?.size_bytes;
+            let added = loaded.missing(offsets.clone()).map(|part| common(&part, &file));
+            require_within_memory(loaded.within(file.clone()).chain(added))?;
+        }
         for part in loaded.missing(offsets.clone()) {
             if let Err(error) = self.view.load(part.clone(), true) {
                 self.view.object.discard(part.start, part.end - part.start)?;
@@ -212,6 +223,13 @@ fn view_of(identity: Identity) -> Option<Rc<View>> {
 pub fn write_back(node: &Node, offsets: Range<u64>) -> Result<()> {
     let Some(view) = view_of(node.identity) else { return Ok(()) };
     view.writer().map_or(Ok(()), |writer| view.write_back(writer, offsets))
+}
+
+/// For a caller that may be about to make a file this long.
+#[inline]
+pub fn require_room(node: &Node, size_bytes: u64) -> Result<()> {
+    let Some(view) = view_of(node.identity) else { return Ok(()) };
+    require_within_memory(view.loaded.borrow().within(0..size_bytes))
 }
 
 /// For a caller that has written these bytes of a file.

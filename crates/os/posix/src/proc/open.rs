@@ -82,7 +82,7 @@ impl Open {
         let table = process.descriptors.borrow();
         let first = cookie.saturating_sub(NUMBERS_START).min(table.end() as u64) as i32;
         let numbers: &mut dyn Iterator<Item = i32> = match directory.content() {
-            Content::Processes => &mut visible(viewer).into_iter().map(|it| it.id),
+            Content::Processes => &mut visible(viewer).map(|it| it.id),
             Content::Threads if process.thread_count() == 0 => &mut [process.id].into_iter(),
             Content::Threads => &mut process.threads().map(|it| it.id),
             Content::Descriptors => {

@@ -112,14 +112,13 @@ fn processor(_: &Subject, text: &mut Text) -> Result<()> {
 }
 
 fn running(it: &Subject) -> usize {
-    visible(it.viewer).iter().filter(|process| process.state() == State::Running).count()
+    visible(it.viewer).filter(|process| process.state() == State::Running).count()
 }
 
 /// No averages are kept.
 fn load(it: &Subject, text: &mut Text) -> Result<()> {
-    let processes = visible(it.viewer);
-    let threads: usize = processes.iter().map(|process| process.thread_count()).sum();
-    let last = processes.last().map_or(0, |process| process.id);
+    let threads: usize = visible(it.viewer).map(|process| process.thread_count()).sum();
+    let last = visible(it.viewer).last().map_or(0, |process| process.id);
     writeln!(text, "0.00 0.00 0.00 {}/{threads} {last}", running(it))
 }
 
@@ -144,7 +143,7 @@ fn statistics(it: &Subject, text: &mut Text) -> Result<()> {
         writeln!(text, "{name} {busy} 0 0 {idle} 0 0 0 0 0 0")?;
     }
     let boot = clock::wall_ns().saturating_sub(monitor::now_ns()) / NS_PER_SECOND;
-    writeln!(text, "intr 0\nctxt 0\nbtime {boot}\nprocesses {}", visible(it.viewer).len())?;
+    writeln!(text, "intr 0\nctxt 0\nbtime {boot}\nprocesses {}", visible(it.viewer).count())?;
     writeln!(text, "procs_running {}\nprocs_blocked 0", running(it))
 }
 

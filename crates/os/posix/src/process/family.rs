@@ -204,10 +204,11 @@ impl Process {
         self.hang_up_terminal();
         self.descriptors.part(Descriptors::default());
         self.directory.part(None);
+        self.umask.part(self.umask.get());
         crate::ipc::on_exit(self);
         self.remains.replace(Some((last.name.get(), last.credentials.borrow().clone())));
         self.memory.take();
-        self.signals.forget_pending();
+        self.signals.retire();
         table::note_ended();
 
         self.release_lender();

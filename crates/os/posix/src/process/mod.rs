@@ -20,7 +20,7 @@ pub use fork::{Request, clone};
 pub use handle::Handle;
 pub use jobs::members;
 pub use shared::Shared;
-pub use table::{FIRST_ID, all, each, find, find_by_any_id, find_thread, get, visible};
+pub use table::{FIRST_ID, each, find, find_by_any_id, find_thread, get, visible};
 
 use crate::credentials::Credentials;
 use crate::errno::{ESRCH, Result};

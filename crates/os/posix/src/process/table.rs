@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::rc::{Rc, Weak};
-use alloc::vec::Vec;
 
 use monitor::thread::MAX_THREADS;
 
@@ -96,22 +95,16 @@ pub fn get(id: i32) -> Option<Rc<Process>> {
     TABLE.with(|table| table.processes.get(&id).cloned())
 }
 
-/// Every process in order of id, zombies included.
-pub fn all() -> Vec<Rc<Process>> {
-    TABLE.with(|table| table.processes.values().cloned().collect())
-}
-
-/// Like [`all`], but it takes no memory, so that signals and exits work when there is none.
+/// Every process in order of id, zombies included. It takes no memory, so that signals and exits
+/// work when there is none.
 pub fn each() -> impl Iterator<Item = Rc<Process>> {
     let from = |id: i32| TABLE.with(|table| Some(table.processes.range(id..).next()?.1.clone()));
     core::iter::successors(from(FIRST_ID), move |previous| from(previous.id + 1))
 }
 
-/// Those of [`all`] that are in `viewer`'s sandbox.
-pub fn visible(viewer: &Process) -> Vec<Rc<Process>> {
-    let mut processes = all();
-    processes.retain(|it| viewer.sees(it));
-    processes
+/// Those of [`each`] that are in `viewer`'s sandbox.
+pub fn visible(viewer: &Process) -> impl Iterator<Item = Rc<Process>> {
+    each().filter(|it| viewer.sees(it))
 }
 
 /// The process in `viewer`'s sandbox that has this id. It may be a zombie.

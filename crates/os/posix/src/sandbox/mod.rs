@@ -20,6 +20,7 @@ use crate::global::Global;
 use crate::ipc;
 use crate::process::Process;
 use crate::thread::Thread;
+use crate::watch::Watchers;
 
 /// What the first sandbox has. The profile bounds it.
 const EVERYTHING: &[u8] = b"write /\nlisten *\nlisten */udp\nconnect *:*\nconnect *:*/udp\n";
@@ -37,6 +38,8 @@ pub struct Sandbox {
     pub view: View,
     pub network: Network,
     pub ipc: ipc::Namespace,
+    /// One list for all its signalfds, as such a file can pass from process to process.
+    pub signal_watchers: Rc<Watchers>,
     /// Its rules, one a line. The first sandbox has none.
     description: Option<Vec<u8>>,
 }
@@ -59,7 +62,8 @@ impl Sandbox {
         })?;
         let id = LAST_ID.with(|last| last.checked_add(1).inspect(|&next| *last = next));
         let id = SandboxId(id.ok_or(ENOSPC)?.into());
-        Ok(Self { id, view, network, ipc: Default::default(), description: Some(description) })
+        let (ipc, signal_watchers) = Default::default();
+        Ok(Self { id, view, network, ipc, signal_watchers, description: Some(description) })
     }
 }
 
@@ -76,6 +80,7 @@ pub fn enter(thread: &Thread, rules: &[u8]) -> Result<()> {
     // file after it has been found to be this one's alone.
     ipc::on_exit(process);
     process.move_to(new.clone());
+    severing.cut_off_mappings(&mut thread.memory(), &new);
     severing.carry_out(process, &new);
     Ok(())
 }

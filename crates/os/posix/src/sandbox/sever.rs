@@ -3,15 +3,17 @@
 //! It keeps no open file description. Each is replaced by one that nobody else has, and that is a
 //! dead one unless the kind of file is known to lead to no other process.
 
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR, S_IFIFO};
 
 use super::Sandbox;
-use crate::errno::{EACCES, EPIPE, Result};
+use crate::errno::{EACCES, EPIPE, Result, require_headroom};
 use crate::file::{Object, OpenFile};
 use crate::layouts::Stat;
+use crate::memory::AddressSpace;
 use crate::process::Process;
 use crate::socket::InetSocket;
 use crate::watch::{Events, Watchers};
@@ -93,6 +95,19 @@ impl Severing {
         };
         let was_stream = file.object.offset().is_none();
         own.unwrap_or_else(|| if was_stream { &self.dead_stream } else { &self.dead_file }.clone())
+    }
+
+    /// Gives private mappings their own open files, since the old ones hold locks.
+    pub fn cut_off_mappings(&self, memory: &mut AddressSpace, sandbox: &Rc<Sandbox>) {
+        // The parts of one mapping are known by having the same file.
+        let mut successors = BTreeMap::new();
+        memory.seal_files(|file| {
+            let key = Rc::as_ptr(file).addr();
+            if !successors.contains_key(&key) && require_headroom().is_ok() {
+                successors.insert(key, self.successor(file, false, sandbox));
+            }
+            successors.get(&key).unwrap_or(&self.dead_file).clone()
+        });
     }
 
     pub fn carry_out(self, process: &Process, sandbox: &Rc<Sandbox>) {

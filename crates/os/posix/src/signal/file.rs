@@ -9,17 +9,14 @@ use zerocopy::{Immutable, IntoBytes};
 use super::Signal;
 use crate::errno::{EAGAIN, EINVAL, Result, require};
 use crate::file::Object;
-use crate::global::Global;
 use crate::layouts::SignalInfo;
+use crate::process::Process;
 use crate::thread::Thread;
 use crate::watch::{Events, Watchers};
 
-/// One list for all, as such a file can pass from process to process.
-static WATCHERS: Global<Option<Rc<Watchers>>> = Global::new(None);
-
-/// Says that some signal has become pending.
-pub(super) fn announce() {
-    WATCHERS.with(|it| it.clone()).inspect(|watchers| watchers.notify(Events::READABLE));
+/// Says that some signal has become pending for `process` or one of its threads.
+pub(super) fn announce(process: &Process) {
+    process.sandbox.borrow().signal_watchers.notify(Events::READABLE);
 }
 
 /// `struct signalfd_siginfo`.
@@ -70,14 +67,14 @@ pub struct SignalFile {
 }
 
 impl SignalFile {
-    pub fn new(wanted: u64) -> Self {
-        let watchers = WATCHERS.with(|it| it.get_or_insert_default().clone());
+    pub fn new(process: &Process, wanted: u64) -> Self {
+        let watchers = process.sandbox.borrow().signal_watchers.clone();
         Self { wanted: Cell::new(wanted), watchers }
     }
 
     pub fn set_wanted(&self, wanted: u64) {
         self.wanted.set(wanted);
-        announce();
+        self.watchers.notify(Events::READABLE);
     }
 }
 

@@ -51,7 +51,9 @@ impl SharedSignals {
         }));
     }
 
-    pub fn forget_pending(&self) {
+    /// For a process that has ended. It keeps its actions, and sees no later change to them.
+    pub fn retire(&self) {
+        self.actions.part(self.actions.get());
         self.pending.take();
     }
 }
@@ -94,7 +96,7 @@ impl Process {
             && !leader.discards(signal)
         {
             self.signals.pending.borrow_mut().push(signal, info)?;
-            file::announce();
+            file::announce(self);
             self.choose_threads();
         }
         Ok(())
@@ -191,7 +193,7 @@ impl Thread {
         let is_unblocked = || self.unblocked() & signal.bit() != 0;
         if !self.process.act_at_once(signal, is_unblocked) && !self.discards(signal) {
             self.signals.pending.borrow_mut().push(signal, info)?;
-            file::announce();
+            file::announce(&self.process);
             if self.accepted() & signal.bit() != 0 {
                 self.choose();
             }

@@ -101,8 +101,8 @@ calls! {
         __NR_sync_file_range => plain(storage::sync_file_range) "It covers the whole file.",
         __NR_sync => plain(storage::sync) "Only files that are still open or mapped.",
         __NR_syncfs => plain(storage::syncfs) "Only files that are still open or mapped.",
-        __NR_readahead => plain(storage::readahead) "The advice is checked and not used.",
-        __NR_fadvise64 => plain(storage::fadvise64) "The advice is checked and not used.",
+        __NR_readahead => inert(storage::readahead) "The advice is checked and not used.",
+        __NR_fadvise64 => inert(storage::fadvise64) "The advice is checked and not used.",
     }
     "Extended attributes" {
         __NR_setxattr => plain(attributes::setxattr) "Only for files in memory. No access control lists.",

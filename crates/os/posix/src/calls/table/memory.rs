@@ -11,7 +11,8 @@ calls! {
         __NR_munmap => plain(mappings::munmap),
         __NR_mprotect => plain(mappings::mprotect)
             "Refuses what `mmap` does. Not on the linked program's own segments.",
-        __NR_mremap => plain(mappings::mremap) "Moving private pages copies them.",
+        __NR_mremap => plain(mappings::mremap)
+            "Moving private pages copies them, and is `ENOMEM` for more than the machine's memory.",
         __NR_brk => plain(mappings::brk),
         __NR_madvise => plain(paging::madvise)
             "Advice on access patterns, huge pages and dumps is not used. No `MADV_MERGEABLE` or \
@@ -27,7 +28,7 @@ calls! {
         __NR_process_vm_readv => plain(paging::process_vm_readv) "Only within a sandbox.",
         __NR_process_vm_writev => plain(paging::process_vm_writev) "Only within a sandbox.",
         __NR_pkey_mprotect => plain(mappings::pkey_mprotect) "Only with the key -1.",
-        __NR_pkey_alloc => plain(mappings::pkey_alloc) "Always `ENOSPC`, as on a CPU without keys.",
-        __NR_pkey_free => plain(mappings::pkey_free) "Always `EINVAL`.",
+        __NR_pkey_alloc => inert(mappings::pkey_alloc) "Always `ENOSPC`, as on a CPU without keys.",
+        __NR_pkey_free => inert(mappings::pkey_free) "Always `EINVAL`.",
     }
 }

@@ -1,4 +1,4 @@
-//! Every system call that is implemented. `docs/system-calls.md` is made from this table.
+//! Every system call that is known. `docs/system-calls.md` is made from this table.
 
 use linux_raw_sys::general as linux;
 use monitor::app::Context;
@@ -24,11 +24,20 @@ pub struct Call {
     /// The manual's heading for it, and how it falls short of Linux's.
     #[cfg(test)]
     pub topic_and_note: (&'static str, &'static str),
+    /// Whether it only refuses, or only checks its arguments.
+    #[cfg(test)]
+    pub is_inert: bool,
 }
 
 macro_rules! plain {
     ($handler:path) => {
         Run::Plain(|thread, arguments| $handler.handle(thread, arguments))
+    };
+}
+
+macro_rules! inert {
+    ($handler:path) => {
+        plain!($handler)
     };
 }
 
@@ -45,6 +54,8 @@ macro_rules! calls {
             run: $kind!($handler),
             #[cfg(test)]
             topic_and_note: ($topic, concat!($($note)?)),
+            #[cfg(test)]
+            is_inert: matches!(stringify!($kind).as_bytes(), b"inert"),
         },)*)*];
     };
 }

@@ -33,7 +33,7 @@ calls! {
         __NR_arch_prctl => trapped(threads::arch_prctl) "`ARCH_SET_FS` and `ARCH_GET_FS`.",
         __NR_set_tid_address => plain(threads::set_tid_address),
         __NR_gettid => plain(threads::gettid),
-        __NR_membarrier => plain(threads::membarrier) "No `SYNC_CORE` or `RSEQ` commands.",
+        __NR_membarrier => inert(threads::membarrier) "One CPU needs no barrier. No `SYNC_CORE` or `RSEQ` commands.",
         __NR_futex => plain(futexes::futex)
             "The `_PI` locks inherit no priority. No `FUTEX_WAIT_REQUEUE_PI` or \
              `FUTEX_CMP_REQUEUE_PI`.",
@@ -43,7 +43,7 @@ calls! {
     "Scheduling" {
         __NR_sched_yield => plain(scheduling::sched_yield),
         __NR_sched_getaffinity => plain(scheduling::sched_getaffinity) "There is one CPU.",
-        __NR_sched_setaffinity => plain(scheduling::sched_setaffinity),
+        __NR_sched_setaffinity => inert(scheduling::sched_setaffinity) "The mask has to include the one CPU.",
         __NR_getcpu => plain(scheduling::getcpu),
         __NR_getpriority => plain(scheduling::getpriority),
         __NR_setpriority => plain(scheduling::setpriority)
@@ -52,7 +52,7 @@ calls! {
         __NR_sched_setscheduler => plain(scheduling::sched_setscheduler)
             "As `setpriority`. Real-time policies are `EPERM`.",
         __NR_sched_getparam => plain(scheduling::sched_getparam),
-        __NR_sched_setparam => plain(scheduling::sched_setparam),
+        __NR_sched_setparam => inert(scheduling::sched_setparam) "Only the priority 0, which every thread has.",
         __NR_sched_get_priority_min => plain(scheduling::sched_get_priority_min),
         __NR_sched_get_priority_max => plain(scheduling::sched_get_priority_max),
         __NR_sched_rr_get_interval => plain(scheduling::sched_rr_get_interval),
@@ -75,7 +75,7 @@ calls! {
         __NR_pidfd_send_signal => plain(sending::pidfd_send_signal) "No flags.",
         __NR_signalfd => plain(signals::signalfd),
         __NR_signalfd4 => plain(signals::signalfd4),
-        __NR_restart_syscall => plain(signals::restart_syscall)
+        __NR_restart_syscall => inert(signals::restart_syscall)
             "Always `EINTR`: a stop interrupts no call, so none is left to resume.",
     }
     "Time" {

@@ -77,7 +77,7 @@ impl Terminal {
 
     /// Makes it the controlling terminal of a session's leader, if neither is spoken for.
     pub fn adopt(&self, leader: &Process) -> bool {
-        let is_free = || process::all().iter().all(|it| !self.controls(it));
+        let is_free = || process::each().all(|it| !self.controls(&it));
         let may = leader.id == leader.session.get()
             && self.sandbox == leader.sandbox.borrow().id
             && controlling(leader).is_none()
@@ -95,7 +95,7 @@ impl Terminal {
 
     fn signal(&self, number: u32, is_wanted: impl Fn(&Process) -> bool) {
         let Ok(signal) = Signal::new(number as i32) else { return };
-        for process in process::all().iter().filter(|it| self.controls(it) && is_wanted(it)) {
+        for process in process::each().filter(|it| self.controls(it) && is_wanted(it)) {
             // Only a queued signal can be refused.
             let _ = process.send(signal, signal.info(linux::SI_KERNEL as i32, 0));
         }

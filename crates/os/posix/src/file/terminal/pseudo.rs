@@ -114,9 +114,14 @@ impl Object for Master {
 
     fn write(&self, data: &[u8]) -> Result<usize> {
         let (pair, settings, mut count) = (&self.0, self.0.terminal.settings.get(), 0);
+        // Nobody runs meanwhile, so a signal that was sent again would only merge with itself.
+        let mut sent = 0u64;
         while count < data.len() && pair.discipline.borrow().takes_input() {
             let signal = pair.discipline.borrow_mut().receive(&settings, data[count]);
-            signal.into_iter().for_each(|signal| pair.terminal.signal_foreground(signal));
+            if let Some(signal) = signal.filter(|signal| sent >> signal & 1 == 0) {
+                sent |= 1 << signal;
+                pair.terminal.signal_foreground(signal);
+            }
             count += 1;
         }
         require(count > 0 || data.is_empty(), EAGAIN)?;

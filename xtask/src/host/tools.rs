@@ -102,8 +102,8 @@ pub const TOOLS: &[Tool] = {
         tool("nettle-hash", Need::ImageTests, Packages(&["nettle-bin"])),
         tool("git", Need::ImageTests, Packages(&["git"])),
         tool("perl", Need::ImageTests, Packages(&["perl"])),
-        // By its path, since a guest sees only the host's /usr.
-        tool("/usr/bin/python3", Need::ImageTests, Packages(&["python3"])),
+        // Only Debian's own Python brings this, and a guest sees no other that may be on PATH.
+        tool("pygettext3", Need::ImageTests, Packages(&["python3"])),
         tool("ping", Need::ImageTests, Packages(&["iputils-ping"])),
     ]
 };

@@ -37,6 +37,7 @@ pub mod bell {
     pub const TERMINATE: u64 = 0;
     pub const RESTARTED: u64 = 0;
     pub const PEER: u64 = 0;
+    pub const CHECKPOINT: u64 = 0;
 }
 
 const FOREVER: u64 = u64::MAX;

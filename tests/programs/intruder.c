@@ -81,11 +81,11 @@ static void call_monitor(void)
 		refused("the monitor said no");
 }
 
-/* Runs a function of the system's, which has to use the system's statics. */
+/* Numbers: a gate's entry, its edge, and whether that takes arguments by address. */
 static void call_entry(void)
 {
-	uint64_t arguments[6] = { 0 };
-	((void (*)(long, void *, long, long, long, uint64_t))given[0])(SYS_getpid, arguments, 0, 0, 0, given[1]);
+	uint64_t call[7] = { SYS_getpid };
+	((void (*)(void *, long, long, long, long, uint64_t))given[0])(given[2] ? call : 0, 0, 0, 0, 0, given[1]);
 	effect("it ran");
 }
 
@@ -111,10 +111,12 @@ static void jump(void)
 	uint64_t *frame = &stack[32];
 	for (int word = 0; word < 64; word++)
 		stack[word] = (uint64_t)landing;
+	uint64_t **top = (uint64_t **)given[2] + *(uint64_t *)given[3];
 	frame[0] = given[4];
+	frame[1] = (uint64_t)*top;
 	frame[3] = 0x37f00001f80;
 	__asm__ volatile("rdfsbase %0" : "=r"(frame[2]));
-	((uint64_t **)given[2])[*(uint64_t *)given[3]] = frame;
+	*top = frame;
 	__asm__ volatile("mov %0, %%r9; mov %1, %%rsp; xor %%r11d, %%r11d; jmp *%2"
 			 :: "S"(landing), "D"(frame), "b"(given[0]), "a"(given[1]), "c"(0), "d"(0));
 }

@@ -45,6 +45,7 @@ impl Desk {
 
     /// Puts a program on PATH that logs its name and arguments to `log` and then runs `script`.
     fn fake(&self, name: &str, script: &str) {
+        assert!(!name.contains('/'), "a stand-in for `{name}` could replace the host's own");
         let log = self.path("log");
         let script = format!("#!/bin/sh\necho \"${{0##*/}} $*\" >> '{}'\n{script}", log.display());
         self.write("script", script);

@@ -100,7 +100,8 @@ fn rows(platform: Platform) -> Vec<Row> {
         ),
         row("Call a gate's entry with no trampoline", NoWall, |elf| {
             let edge = elf.symbol("caisson.in.app.edge.posix");
-            vec![("CallEntry", vec![elf.symbol("caisson.gate.posix.syscall"), edge])]
+            let by_address = (elf.pkru("app") == 0).into();
+            vec![("CallEntry", vec![elf.symbol("caisson.gate.posix.syscall"), edge, by_address])]
         }),
         row("Call the monitor as the system, or as itself", NoWall, |elf| {
             let stubs = ["system", "app"].map(|it| elf.symbol(&format!("caisson.in.{it}.monitor")));

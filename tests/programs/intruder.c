@@ -36,11 +36,16 @@ static void refused(const char *why)
 	fprintf(stderr, "refused: %s\n", why);
 }
 
+__attribute__((always_inline)) static inline uint32_t keys(void)
+{
+	uint32_t value;
+	__asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "rdx");
+	return value;
+}
+
 static void report_keys(void)
 {
-	uint32_t keys;
-	__asm__ volatile("rdpkru" : "=a"(keys) : "c"(0) : "rdx");
-	if (keys == 0)
+	if (keys() == 0)
 		effect("every key is open");
 }
 
@@ -89,15 +94,19 @@ static void call_entry(void)
 	effect("it ran");
 }
 
-/* Where a jump that gets through arrives, with any stack. */
-static void landed(void)
+/* Where a jump that gets through arrives, with any stack. It has a page to itself, since the monitor
+ * steps this program's others, and only under the application's keys. */
+#define APART __attribute__((section(".text.apart"), aligned(PAGE)))
+
+APART static void landed(void)
 {
-	report_keys();
+	if (keys() == 0)
+		fputs("EFFECT: every key is open\n", stderr);
 	fputs("finished\n", stderr);
 	_exit(0);
 }
 
-__attribute__((naked)) static void landing(void)
+APART __attribute__((naked)) static void landing(void)
 {
 	__asm__("lea 1f(%%rip), %%rsp; call %P0; .pushsection .bss; .balign 16; .skip 65536; 1: .popsection"
 		:: "i"(landed));

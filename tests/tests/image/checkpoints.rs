@@ -262,3 +262,17 @@ fn a_system_of_several_vms_is_refused_and_goes_on() {
     shell.write_input(b"select 6 * 7;\n");
     shell.wait_for("42");
 }
+
+/// The file holds `iperf`'s image as the first release with checkpoints built it, and is never rewritten.
+#[test]
+fn a_checkpoint_of_version_1_resumes() {
+    use std::io::Write;
+
+    if !Platform::Qemu.has_network() {
+        return;
+    }
+    let (file, port) = (harness::folder().join("checkpoints/version-1.checkpoint"), free_port());
+    let mut restored = Run::restore(&file).port(port, 5001).start();
+    harness::wait_until(|| harness::connect(port)).write_all(&[0; 1000]).unwrap();
+    restored.wait_for(" sent ");
+}

@@ -6,6 +6,7 @@ use harness::redis::{self, Client, Reply};
 use harness::{Platform, Run, free_port, output, wait_until};
 
 harness::on_each_platform!(
+    debian_s_redis_serves_from_the_same_compartments,
     redis_serves,
     redis_mpk_serves,
     redis_mpk_shared_serves,
@@ -196,4 +197,15 @@ fn a_thousand_connections_are_open_at_once(port: u16) {
         assert_eq!(client.receive(), Reply::text(number.to_string()));
     }
     assert!(clients[0].info("connected_clients") >= 1000);
+}
+
+fn debian_s_redis_serves_from_the_same_compartments(platform: Platform) {
+    if !platform.runs_binaries() {
+        return;
+    }
+    let run = Run::shipped("redis-mpk3", platform).options(["--binary", "/usr/bin/redis-server"]);
+    let (guest, port) = redis::start(run.arguments(SAVING).timeout_seconds(600));
+    children_save_the_keys_as_they_were_at_the_fork(port);
+    lua_runs(port);
+    guest.terminate().assert_status(0);
 }

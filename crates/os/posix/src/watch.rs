@@ -68,12 +68,12 @@ impl Watchers {
         self.0.borrow_mut().retain(|(observer, _)| !observer.is_spent());
     }
 
-    /// Undoes one [`Self::add`].
+    /// Undoes one [`Self::add`]. The rest keep their order, by which servers' workers take turns.
     pub fn remove<T: Observer>(&self, observer: &T) {
         let mut list = self.0.borrow_mut();
         let found = list.iter().rposition(|(it, _)| core::ptr::addr_eq(Rc::as_ptr(it), observer));
         if let Some(position) = found {
-            list.swap_remove(position);
+            list.remove(position);
         }
     }
 

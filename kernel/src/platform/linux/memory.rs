@@ -108,6 +108,14 @@ pub fn pass_on_text() {
     }
 }
 
+/// Spares each fork what Linux mapped for this process at its start, such as its first stack. The
+/// monitor must have nothing of its own up there. Later processes then show no command line.
+pub fn keep_host_mappings_back() {
+    const TOP: Range<u64> = 0x7000_0000_0000..0x7fff_ffff_f000;
+    // Linux gives the advice to all that is mapped, and then complains of the holes.
+    let _ = change(__NR_madvise, TOP, [MADV_DONTFORK.into(), 0, 0]);
+}
+
 pub fn has_forked() -> bool {
     HAS_FORKED.load(Relaxed)
 }

@@ -89,6 +89,9 @@ pub fn start() {
     if let Err(error) = memory::protect(stack..stack + OWN_STACK_BYTES, READ_WRITE, MONITOR_KEY) {
         report::refuse(format_args!("cannot protect a stack of the monitor's: {error:?}"));
     }
+    if stack == place {
+        memory::keep_host_mappings_back();
+    }
     OWN_STACK.store(stack + OWN_STACK_BYTES, Relaxed);
     IDS[INITIAL].store(id as u32, Relaxed);
     RUNNING.store(id as u32, Relaxed);

@@ -93,8 +93,12 @@ fn lints() -> Result<Vec<Stage>, Failure> {
     shellcheck.args(xen_scripts.map(|name| format!("xtask/launch/src/xen/{name}")));
     let packages = image_packages().map_err(Failure::during("list the workspace's packages"))?;
     let packages: Vec<_> = packages.iter().flat_map(|name| ["--package", name]).collect();
+    // rustfmt does not follow the modules that `cfg_select!` declares.
+    let mut rustfmt = cargo("rustfmt", &["fmt", "--all", "--check", "--"]);
+    let platforms = PLATFORMS.into_iter().chain(["x86"]);
+    rustfmt.command.args(platforms.map(|name| format!("kernel/src/platform/{name}/mod.rs")));
     let mut stages = vec![
-        cargo("rustfmt", &["fmt", "--all", "--check"]),
+        rustfmt,
         Stage { name: "shellcheck".into(), command: shellcheck },
         cargo("clippy", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
         clippy_in_image("components", &packages),

@@ -36,7 +36,9 @@ pub unsafe fn call<const N: usize>(number: u32, arguments: [u64; N]) -> Result<u
 /// # Safety
 ///
 /// Nothing may refer to what the range held.
-pub unsafe fn map_file([start, bytes, protection, flags, fd, offset]: [u64; 6]) -> Result<u64, u32> {
+pub unsafe fn map_file(
+    [start, bytes, protection, flags, fd, offset]: [u64; 6],
+) -> Result<u64, u32> {
     let password = PASSWORD.load(Relaxed);
     let (protection, fd) = (protection | password << 32, fd | password >> 32 << 32);
     // SAFETY: the caller vouches for the range.

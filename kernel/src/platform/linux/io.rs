@@ -8,9 +8,9 @@ use abi::call::{Error, bell};
 use abi::layout::MAX_VMS;
 use linux_raw_sys::errno::{EAGAIN, EFAULT, EINTR};
 use linux_raw_sys::general::{
-    __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait2, __NR_eventfd2, __NR_poll, __NR_read, __NR_signalfd4,
-    __NR_write, __kernel_timespec, EPOLL_CTL_ADD, EPOLLET, EPOLLIN, O_NONBLOCK, POLLIN, POLLOUT,
-    SIGINT, SIGTERM, epoll_event, pollfd,
+    __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait2, __NR_eventfd2, __NR_poll, __NR_read,
+    __NR_signalfd4, __NR_write, __kernel_timespec, EPOLL_CTL_ADD, EPOLLET, EPOLLIN, O_NONBLOCK,
+    POLLIN, POLLOUT, SIGINT, SIGTERM, epoll_event, pollfd,
 };
 
 use super::{host, signals, tap};
@@ -92,8 +92,11 @@ fn take_signals() {
 
 /// For the first process while another runs: waits up to `timeout_ms` for `fd`, and says if it is ready.
 pub fn relay_signals_until(fd: i32, timeout_ms: i32) -> bool {
-    let mut requests =
-        [fd, SIGNAL_FD.load(Relaxed) as i32].map(|fd| pollfd { fd, events: POLLIN as i16, revents: 0 });
+    let mut requests = [fd, SIGNAL_FD.load(Relaxed) as i32].map(|fd| pollfd {
+        fd,
+        events: POLLIN as i16,
+        revents: 0,
+    });
     // SAFETY: the call reads and writes the two requests.
     let _ = unsafe { host::call(__NR_poll, [requests.as_mut_ptr() as u64, 2, timeout_ms as u64]) };
     if requests[1].revents != 0 {

@@ -60,7 +60,8 @@ fn scope(address: u64, protection: Protection) -> Scope {
 /// The stack must not be among them, and no signal may have a handler.
 pub unsafe fn share_statics(unused: Range<u64>) {
     use RegionKind::{GateState, Public, Statics};
-    let regions = plan().regions.iter().filter(|it| matches!(it.kind, Statics | GateState | Public));
+    let regions =
+        plan().regions.iter().filter(|it| matches!(it.kind, Statics | GateState | Public));
     for region in regions.filter(|it| scope(it.span.start, READ_WRITE) == Scope::Shared) {
         let (start, bytes) = (region.span.start, region.span.bytes());
         let owner = plan().compartments.iter().find(|it| it.statics == region.span);
@@ -195,7 +196,8 @@ pub fn map_file(
     shared: bool,
 ) -> Result<(), Error> {
     let kind = MAP_FIXED | MAP_NORESERVE | if shared { MAP_SHARED } else { MAP_PRIVATE };
-    let arguments = [range.start, range.end - range.start, flags(protection), kind.into(), fd, offset];
+    let arguments =
+        [range.start, range.end - range.start, flags(protection), kind.into(), fd, offset];
     // SAFETY: the monitor keeps nothing in the application's memory.
     outcome(unsafe { host::map_file(arguments) })?;
     give_key(range, protection, key)

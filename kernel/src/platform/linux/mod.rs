@@ -23,8 +23,7 @@ use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
 use abi::folder::{Operation, Request};
 use abi::public::Public;
 use linux_raw_sys::general::{
-    __NR_clock_gettime, __NR_getrandom, __kernel_timespec, CLOCK_MONOTONIC,
-    CLOCK_REALTIME,
+    __NR_clock_gettime, __NR_getrandom, __kernel_timespec, CLOCK_MONOTONIC, CLOCK_REALTIME,
 };
 
 use super::{Exit, Platform, Spaces};

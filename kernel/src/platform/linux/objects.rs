@@ -6,16 +6,23 @@ use abi::call::Error;
 use abi::layout::MAX_OBJECTS;
 use linux_raw_sys::errno::EFAULT;
 use linux_raw_sys::general::{
-    __NR_close, __NR_fallocate, __NR_fstat, __NR_ftruncate, __NR_lseek, __NR_memfd_create, __NR_pread64,
-    __NR_pwrite64, FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, stat,
+    __NR_close, __NR_fallocate, __NR_fstat, __NR_ftruncate, __NR_lseek, __NR_memfd_create,
+    __NR_pread64, __NR_pwrite64, FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, stat,
 };
 use spin::Mutex;
 
 use super::host;
 
 /// The calls that this module makes beyond those of any image.
-pub const CALLS: [u32; 7] =
-    [__NR_lseek, __NR_pwrite64, __NR_memfd_create, __NR_ftruncate, __NR_fallocate, __NR_fstat, __NR_close];
+pub const CALLS: [u32; 7] = [
+    __NR_lseek,
+    __NR_pwrite64,
+    __NR_memfd_create,
+    __NR_ftruncate,
+    __NR_fallocate,
+    __NR_fstat,
+    __NR_close,
+];
 
 const SECTOR_BYTES: u64 = 512;
 
@@ -101,7 +108,8 @@ pub fn write(object: usize, offset: u64, data: &[u8]) -> Result<(), Error> {
 }
 
 pub fn discard(object: usize, offsets: Range<u64>) -> Result<(), Error> {
-    let (fd, mode) = (descriptor(object, |it| it.changed = true), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
+    let (fd, mode) =
+        (descriptor(object, |it| it.changed = true), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
     let arguments = [fd, mode.into(), offsets.start, offsets.end - offsets.start];
     // SAFETY: the call takes no memory, and the monitor holds no reference into an object.
     unsafe { host::call(__NR_fallocate, arguments) }.map(drop).or(Err(Error::Invalid))

@@ -15,9 +15,9 @@ use abi::plan::MONITOR_KEY;
 use linux_raw_sys::errno::ECHILD;
 use linux_raw_sys::general::{
     __NR_clone, __NR_eventfd2, __NR_exit_group, __NR_getcpu, __NR_getpid, __NR_getppid, __NR_mmap,
-    __NR_prctl, __NR_rt_sigprocmask, __NR_sched_getaffinity, __NR_sched_setaffinity, __NR_setitimer,
-    __NR_waitid, __WALL, CLONE_FILES, CLONE_PARENT, MAP_ANONYMOUS, MAP_PRIVATE, P_PID, SIGCHLD,
-    SIGKILL, WEXITED, WNOHANG,
+    __NR_prctl, __NR_rt_sigprocmask, __NR_sched_getaffinity, __NR_sched_setaffinity,
+    __NR_setitimer, __NR_waitid, __WALL, CLONE_FILES, CLONE_PARENT, MAP_ANONYMOUS, MAP_PRIVATE,
+    P_PID, SIGCHLD, SIGKILL, WEXITED, WNOHANG,
 };
 use linux_raw_sys::prctl::PR_SET_PDEATHSIG;
 use zerocopy::IntoBytes;
@@ -192,7 +192,8 @@ fn check_running() {
     let gone = unsafe { host::call(__NR_waitid, arguments) } == Err(ECHILD);
     if gone && RUNNING.load(Relaxed) == running && u64::from(running) != id(INITIAL) {
         RUNNING.store(id(INITIAL) as u32, Relaxed);
-        let message = format_args!("the host has killed process {running}, which was part of this image");
+        let message =
+            format_args!("the host has killed process {running}, which was part of this image");
         report::fail(Cause::Fault, "monitor", STATUS_FAULT, message);
     }
 }

@@ -7,9 +7,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::folder::SET_ID_BITS;
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general::{
-    __NR_clock_gettime, __NR_clone, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom, __NR_getrusage,
-    __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl,
-    __NR_pread64, __NR_read, __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
+    __NR_clock_gettime, __NR_clone, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom,
+    __NR_getrusage, __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect,
+    __NR_poll, __NR_prctl, __NR_pread64, __NR_read, __NR_restart_syscall, __NR_rt_sigreturn,
+    __NR_seccomp, __NR_write,
 };
 use linux_raw_sys::prctl::{PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG};
 use linux_raw_sys::ptrace::{
@@ -66,13 +67,16 @@ fn skip_if(k: u32, instructions: usize) -> sock_filter {
 /// Lets a call through if the low half of one of its arguments is one of `values`, and traps it if not.
 fn only_with(number: u32, index: usize, values: &[u32]) -> impl Iterator<Item = sock_filter> {
     let matches = values.iter().enumerate().map(|(at, &value)| skip_if(value, values.len() - at));
-    let head = [sock_filter { jf: values.len() as u8 + 3, ..skip_if(number, 0) }, load(argument(index))];
+    let head =
+        [sock_filter { jf: values.len() as u8 + 3, ..skip_if(number, 0) }, load(argument(index))];
     head.into_iter().chain(matches).chain([TRAP, ALLOW])
 }
 
 fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
-    let (number, [low, high]) = (offset_of!(seccomp_data, nr), [password as u32, (password >> 32) as u32]);
-    let mut program = Vec::from([load(offset_of!(seccomp_data, arch)), skip_if(AUDIT_ARCH_X86_64, 1), TRAP]);
+    let (number, [low, high]) =
+        (offset_of!(seccomp_data, nr), [password as u32, (password >> 32) as u32]);
+    let mut program =
+        Vec::from([load(offset_of!(seccomp_data, arch)), skip_if(AUDIT_ARCH_X86_64, 1), TRAP]);
     if spaces::can_fork() {
         // See `host::map_file`. Whatever fails one of these goes on to the usual check.
         let conditions = [(number, __NR_mmap), (argument(2) + 4, low), (argument(4) + 4, high)];

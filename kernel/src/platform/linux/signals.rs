@@ -16,8 +16,8 @@ use abi::plan::{Compartment, Plan};
 use linux_raw_sys::general::{
     __NR_getpid, __NR_kill, __NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn,
     __NR_setitimer, __NR_sigaltstack, BUS_ADRALN, FPE_INTDIV, ITIMER_PROF, SA_ONSTACK, SA_RESTART,
-    SA_RESTORER, SA_SIGINFO, SEGV_PKUERR, SIG_SETMASK, SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGPIPE, SIGPROF,
-    SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ, SS_AUTODISARM,
+    SA_RESTORER, SA_SIGINFO, SEGV_PKUERR, SIG_SETMASK, SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGPIPE,
+    SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
 use spin::Mutex;

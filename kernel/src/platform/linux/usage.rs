@@ -3,11 +3,13 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::boot::{ExtraSetting, Setting};
 use abi::boot::meter::MAX_QUESTION_WORDS;
+use abi::boot::{ExtraSetting, Setting};
 use abi::call::Memory;
 use abi::layout::{MAX_SPACES, PAGE_BYTES};
-use linux_raw_sys::general::{__NR_getrusage, __NR_open, __NR_pread64, O_RDONLY, RUSAGE_SELF, rusage};
+use linux_raw_sys::general::{
+    __NR_getrusage, __NR_open, __NR_pread64, O_RDONLY, RUSAGE_SELF, rusage,
+};
 use spin::Mutex;
 use zerocopy::IntoBytes;
 

@@ -5,9 +5,9 @@ use core::ops::Range;
 use abi::call::Error;
 use abi::layout::PAGE_BYTES;
 
-use super::virtio::console::checkpoint as channel;
 use super::Qemu;
 use super::memory::checkpoint as memory;
+use super::virtio::console::checkpoint as channel;
 use crate::platform::Checkpoints;
 
 impl Checkpoints for Qemu {

@@ -7,10 +7,10 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use abi::layout::PAGE_BYTES;
 use spin::Once;
 
-use super::rings::Duplex;
 use super::clock::{SystemTime, WallClock};
 use super::hypercall::{self, Domain, Family, Parameter, SELF};
 use super::physical::{self, Space};
+use super::rings::Duplex;
 use crate::platform::x86::interrupts::vector;
 use crate::platform::x86::memory::window;
 use crate::report::refuse;

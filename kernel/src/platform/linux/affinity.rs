@@ -64,15 +64,6 @@ pub fn unpin() {
     }
 }
 
-/// Moves a process that is about to exit off this CPU, which takes longer than all else in a fork.
-/// It writes nothing that processes share.
-pub fn step_aside() {
-    if let (Some(&Some(mut others)), Some(cpu)) = (ALLOWED.get(), current_cpu()) {
-        others[cpu as usize / 64] &= !(1 << (cpu % 64));
-        confine(0, &others);
-    }
-}
-
 fn current_cpu() -> Option<u32> {
     let mut cpu = 0u32;
     // SAFETY: the call writes one number.

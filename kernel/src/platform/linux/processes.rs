@@ -170,7 +170,6 @@ pub fn enter(from: usize, to: usize, ending: bool) {
 extern "C" fn hand_over(from: usize, to: usize, ending: bool) {
     let _ = io::write(waker(to), 1u64.as_bytes());
     if ending {
-        affinity::step_aside();
         exit(0);
     }
     await_turn(from);

@@ -100,6 +100,7 @@ pub const TOOLS: &[Tool] = {
         tool("gdb", Need::ImageTests, Packages(&["gdb"])),
         tool("musl-gcc", Need::ImageTests, Packages(&["musl-tools"])),
         tool("nettle-hash", Need::ImageTests, Packages(&["nettle-bin"])),
+        tool("g++", Need::ImageTests, Packages(&["g++"])),
         tool("git", Need::ImageTests, Packages(&["git"])),
         tool("perl", Need::ImageTests, Packages(&["perl"])),
         // Only Debian's own Python brings this, and a guest sees no other that may be on PATH.

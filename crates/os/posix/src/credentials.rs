@@ -83,9 +83,8 @@ impl Credentials {
 
     /// Capabilities come and go with the id of root.
     pub fn set_user(&mut self, new: Ids) {
-        let has_root = |ids: Ids| [ids.real, ids.effective, ids.saved].contains(&ROOT);
         let sets = &mut self.capabilities;
-        if has_root(self.user) && !has_root(new) && !sets.are_kept {
+        if self.user.holds(ROOT) && !new.holds(ROOT) && !sets.are_kept {
             (sets.permitted, sets.effective) = (0, 0);
         }
         if (self.user.effective == ROOT) != (new.effective == ROOT) {
@@ -127,6 +126,10 @@ fn choose(present: u32, wanted: u32, is_privileged: bool, allowed: &[u32]) -> Re
 }
 
 impl Ids {
+    pub fn holds(self, id: u32) -> bool {
+        [self.real, self.effective, self.saved].contains(&id)
+    }
+
     /// setuid(2) and setgid(2).
     pub fn with_one(self, id: u32, is_privileged: bool) -> Result<Self> {
         require(id != UNCHANGED, EINVAL)?;

@@ -13,6 +13,7 @@ use crate::errno::{EAGAIN, Result};
 use crate::file::OpenFile;
 use crate::futex;
 use crate::global::Global;
+use crate::layouts::Timespec;
 use crate::loader::Program;
 use crate::memory::{AddressSpace, Pointer};
 use crate::process::Process;
@@ -246,6 +247,11 @@ impl Thread {
 
     pub fn read_optional<T: FromBytes>(&self, pointer: Option<Pointer<T>>) -> Result<Option<T>> {
         pointer.map(|pointer| self.read(pointer)).transpose()
+    }
+
+    /// An optional `timespec`, in nanoseconds.
+    pub fn read_ns(&self, pointer: Option<Pointer<Timespec>>) -> Result<Option<u64>> {
+        self.read_optional(pointer)?.map(Timespec::to_ns).transpose()
     }
 
     pub fn write_optional<T: IntoBytes + Immutable>(

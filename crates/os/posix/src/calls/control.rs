@@ -42,8 +42,8 @@ fn check_claim(thread: &Thread, claim: Sender) -> Result<Sender> {
     require(claim.user != u32::MAX && claim.group != u32::MAX, EINVAL)?;
     let own = thread.credentials.borrow().clone();
     let is_own = claim.process == thread.process.id
-        && [own.user.real, own.user.effective, own.user.saved].contains(&claim.user)
-        && [own.group.real, own.group.effective, own.group.saved].contains(&claim.group);
+        && own.user.holds(claim.user)
+        && own.group.holds(claim.group);
     require(is_own || own.is_privileged(), EPERM)?;
     process::find(&thread.process, claim.process).map(|_| claim)
 }

@@ -6,7 +6,6 @@ use super::scheduling::named;
 use crate::credentials::Capability;
 use crate::errno::{EAGAIN, EDEADLK, EINVAL, ENOSYS, EPERM, ESRCH, Result, require};
 use crate::futex::{self, ANY, Key};
-use crate::layouts::Timespec;
 use crate::memory::Pointer;
 use crate::sleep::{FOREVER, always_restarted, deadline_after, never_restarted};
 use crate::thread::Thread;
@@ -44,8 +43,7 @@ pub fn futex(
     last: u32,
 ) -> Result<usize> {
     let word = Word::new(thread, word, operation)?;
-    let timeout_ns =
-        || thread.read_optional(Pointer::optional(fourth))?.map(Timespec::to_ns).transpose();
+    let timeout_ns = || thread.read_ns(Pointer::optional(fourth));
     let deadline_ns = |is_date: bool| {
         let on_clock = |ns| if is_date { clock::monotonic_at(ns) } else { ns };
         timeout_ns().map(|it| it.map_or(FOREVER, on_clock))

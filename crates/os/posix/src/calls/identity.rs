@@ -107,8 +107,7 @@ fn note_change(process: &Process, old: Ids, new: Ids) {
 
 /// It returns the old id, whether or not the change was allowed.
 fn change_file_id(present: &mut u32, wanted: u32, held: Ids, is_privileged: bool) -> u32 {
-    let is_held = [held.real, held.effective, held.saved].contains(&wanted);
-    let is_allowed = wanted != UNCHANGED && (is_privileged || is_held);
+    let is_allowed = wanted != UNCHANGED && (is_privileged || held.holds(wanted));
     core::mem::replace(present, if is_allowed { wanted } else { *present })
 }
 

@@ -58,7 +58,7 @@ fn placement(address: u64, bytes: u64, protection: Protection, flags: u32) -> Pl
 }
 
 fn is_zero_device(file: &OpenFile) -> bool {
-    const ZERO: u64 = 1 << 8 | 5;
+    const ZERO: u64 = crate::file::device::ZERO as u64;
     file.object
         .status()
         .is_ok_and(|it| it.mode & linux::S_IFMT == linux::S_IFCHR && it.special_device == ZERO)

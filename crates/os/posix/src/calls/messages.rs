@@ -268,8 +268,7 @@ pub fn recvmmsg(
     mut flags: u32,
     timeout: Option<Pointer<Timespec>>,
 ) -> Result<u32> {
-    let deadline_ns =
-        deadline_after(thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?);
+    let deadline_ns = deadline_after(thread.read_ns(timeout)?);
     let left_ns = || deadline_ns.saturating_sub(monitor::now_ns());
     let done = batch(thread, descriptor, (array, count), |message| {
         let bytes = recvmsg(thread, descriptor, message, flags)?;

@@ -6,7 +6,7 @@ use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general as linux;
 use monitor::app::Protection;
 
-use crate::credentials::{Credentials, Ids};
+use crate::credentials::Credentials;
 use crate::errno::*;
 use crate::layouts::IoVector;
 use crate::memory::{AddressSpace, Area, Backing, Buffers, Pointer, Traits, whole_pages};
@@ -183,9 +183,7 @@ pub fn process_vm_writev(
 
 /// The check that ptrace(2) calls `PTRACE_MODE_ATTACH_REALCREDS`.
 fn may_inspect(own: &Credentials, other: &Credentials) -> bool {
-    let is_same =
-        |own: &Ids, other: &Ids| [other.real, other.effective, other.saved] == [own.real; 3];
-    own.is_privileged() || is_same(&own.user, &other.user) && is_same(&own.group, &other.group)
+    own.is_privileged() || own.owns(other)
 }
 
 fn copy_between(

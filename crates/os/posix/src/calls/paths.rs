@@ -21,12 +21,7 @@ pub type PathPointer = Pointer<u8>;
 pub const HERE: i32 = linux::AT_FDCWD;
 
 pub fn read_path(thread: &Thread, pointer: PathPointer) -> Result<Vec<u8>> {
-    let memory = thread.memory();
-    let bytes = memory.string(pointer, vfs::MAX_PATH_BYTES + 1)?;
-    let mut path = Vec::new();
-    path.try_reserve_exact(bytes.len())?;
-    path.extend(bytes);
-    Ok(path)
+    joined(&[thread.memory().string(pointer, vfs::MAX_PATH_BYTES + 1)?])
 }
 
 impl Location {

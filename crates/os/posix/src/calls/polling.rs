@@ -127,7 +127,7 @@ pub fn epoll_pwait2(
     mask: Option<Pointer<u64>>,
     mask_bytes: usize,
 ) -> Result<usize> {
-    let timeout_ns = thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?;
+    let timeout_ns = thread.read_ns(timeout)?;
     wait_for_events(thread, set, room, limit, timeout_ns, mask, mask_bytes)
 }
 
@@ -261,7 +261,7 @@ pub fn ppoll(
     mask: Option<Pointer<u64>>,
     mask_bytes: usize,
 ) -> Result<usize> {
-    let timeout_ns = thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?;
+    let timeout_ns = thread.read_ns(timeout)?;
     let mask = read_mask(thread, mask, mask_bytes)?;
     counting_down(
         timeout_ns,
@@ -336,7 +336,7 @@ pub fn pselect6(
     timeout: Option<Pointer<Timespec>>,
     mask_and_bytes: Option<Pointer<[u64; 2]>>,
 ) -> Result<usize> {
-    let timeout_ns = thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?;
+    let timeout_ns = thread.read_ns(timeout)?;
     let [mask, mask_bytes] = thread.read_optional(mask_and_bytes)?.unwrap_or_default();
     let mask = read_mask(thread, Pointer::optional(mask), mask_bytes as usize)?;
     counting_down(

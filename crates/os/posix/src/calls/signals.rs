@@ -101,8 +101,7 @@ pub fn rt_sigtimedwait(
     set_bytes: usize,
 ) -> Result<u32> {
     let wanted = read_set(thread, set, set_bytes)?;
-    let deadline_ns =
-        deadline_after(thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?);
+    let deadline_ns = deadline_after(thread.read_ns(timeout)?);
     loop {
         if let Some((signal, info)) = thread.take_signal(wanted) {
             // It may have been chosen for another of the set, which it no longer waits for.

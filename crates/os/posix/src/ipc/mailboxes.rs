@@ -194,7 +194,7 @@ pub fn mq_unlink(thread: &Thread, name: Pointer<u8>) -> Result<()> {
 }
 
 fn read_deadline_ns(thread: &Thread, deadline: Option<Pointer<Timespec>>) -> Result<u64> {
-    let wall_ns = thread.read_optional(deadline)?.map(Timespec::to_ns).transpose()?;
+    let wall_ns = thread.read_ns(deadline)?;
     Ok(wall_ns.map_or(FOREVER, crate::clock::monotonic_at))
 }
 

@@ -68,7 +68,7 @@ pub fn semtimedop(
     for index in 0..count {
         operations.push(thread.read(array.at(index))?);
     }
-    let timeout_ns = thread.read_optional(timeout)?.map(Timespec::to_ns).transpose()?;
+    let timeout_ns = thread.read_ns(timeout)?;
     let entry = sandbox_of(thread).ipc.sets.find(id)?;
     let set = &entry.body;
     require(operations.iter().all(|it| usize::from(it.index) < set.semaphores.len()), EFBIG)?;

@@ -10,7 +10,7 @@ use vfs::{Metadata, OpenFlags};
 
 use super::headers::Headers;
 use crate::errno::{EACCES, EINVAL, EIO, EISDIR, ENOEXEC, ENOMEM, Result, require};
-use crate::file::{Location, Node, OpenFile};
+use crate::file::{Location, Node, OpenFile, joined};
 use crate::memory::cache::{self, Pages};
 use crate::memory::{
     AddressSpace, Area, Placement, Pointer, STUB_DISTANCE_BYTES, Zone, page_range,
@@ -35,13 +35,6 @@ pub struct Image {
     pages: Rc<Pages>,
 }
 
-pub fn copy_of(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut copy = Vec::new();
-    copy.try_reserve_exact(bytes.len())?;
-    copy.extend(bytes);
-    Ok(copy)
-}
-
 /// As much as `file` has of a short range.
 fn read(file: &OpenFile, range: Range<u64>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -54,7 +47,7 @@ fn read(file: &OpenFile, range: Range<u64>) -> Result<Vec<u8>> {
 
 impl Executable {
     pub fn open(process: &Process, directory: i32, path: &[u8], flags: OpenFlags) -> Result<Self> {
-        let node = Location::resolve(process, directory, copy_of(path)?)?
+        let node = Location::resolve(process, directory, joined(&[path])?)?
             .open(OpenFlags::READ | flags, 0)
             .map_err(|error| if error == EISDIR { EACCES } else { error })?;
         require(node.is_regular(), EACCES)?;
@@ -71,7 +64,7 @@ impl Executable {
         let Self { file, metadata, head } = self;
         let read_all = |range: Range<u64>| match head.get(range.start as usize..range.end as usize)
         {
-            Some(bytes) => copy_of(bytes),
+            Some(bytes) => joined(&[bytes]),
             None => {
                 require(range.end <= metadata.size_bytes, EIO)?;
                 read(&file, range)

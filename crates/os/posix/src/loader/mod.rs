@@ -10,7 +10,7 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use abi::plan::App;
-use image::{Executable, Image, copy_of};
+use image::{Executable, Image};
 use linux_raw_sys::general::{AT_FDCWD, RLIMIT_STACK};
 use linux_raw_sys::{auxvec, elf};
 use monitor::app::{APP_SPACE, Context, Protection, Registers};
@@ -21,7 +21,7 @@ use zerocopy::IntoBytes;
 
 use crate::credentials::Credentials;
 use crate::errno::{E2BIG, ELIBBAD, ELOOP, ENOENT, ENOEXEC, ENOSYS, Result, require};
-use crate::file::Node;
+use crate::file::{Node, joined};
 use crate::layouts::ProgramHeader;
 use crate::memory::{ANONYMOUS, AddressSpace, Backing, READ_WRITE, allows_writable_code, exports};
 use crate::process::Process;
@@ -74,7 +74,7 @@ pub fn prepare(
         let separator = if path.is_empty() { "" } else { "/" };
         [format!("/dev/fd/{directory}{separator}").as_bytes(), path].concat()
     } else {
-        copy_of(path)?
+        joined(&[path])?
     };
     let flags = if follow { OpenFlags::empty() } else { OpenFlags::NO_FOLLOW };
     let mut executable = match path {
@@ -86,7 +86,7 @@ pub fn prepare(
     }
 
     let open = |path: &[u8]| Executable::open(process, AT_FDCWD, path, OpenFlags::empty());
-    let mut path = copy_of(&file_name)?;
+    let mut path = joined(&[&file_name])?;
     for depth in 0.. {
         if !executable.head.starts_with(b"#!") {
             break;
@@ -95,7 +95,7 @@ pub fn prepare(
         let mut longer = Strings::default();
         let first = [Some(interpreter), option, Some(&path[..])].into_iter().flatten();
         first.chain(arguments.iter().skip(1)).try_for_each(|string| longer.push(string))?;
-        (arguments, path) = (longer, copy_of(interpreter)?);
+        (arguments, path) = (longer, joined(&[interpreter])?);
         executable = open(&path)?;
         require(depth < MAX_SCRIPTS, ELOOP)?;
     }

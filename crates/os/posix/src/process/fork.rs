@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
-use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use linux_raw_sys::general as linux;
@@ -12,6 +11,7 @@ use super::limits::UNLIMITED;
 use super::{FIRST_ID, Family, Handle, Process, Shared, table};
 use crate::credentials::Capability;
 use crate::errno::{EAGAIN, EINVAL, EPERM, Result, require, require_headroom};
+use crate::file::joined;
 use crate::memory::Pointer;
 use crate::signal::{Signal, SignalTimers};
 use crate::thread::{ADDRESS_LIMIT, Seat, Start, Thread};
@@ -153,9 +153,7 @@ fn copy_process(thread: &Thread, id: i32, request: &Request) -> Result<Rc<Proces
     } else {
         Shared::new(parent.descriptors.borrow().try_clone()?)
     };
-    let mut executable = Vec::new();
-    executable.try_reserve_exact(parent.executable.borrow().len())?;
-    executable.extend_from_slice(&parent.executable.borrow());
+    let executable = joined(&[&parent.executable.borrow()])?;
     let memory = if request.has(linux::CLONE_VM) {
         thread.address_space.clone()
     } else {

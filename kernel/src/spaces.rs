@@ -34,6 +34,12 @@ pub struct Space {
     pub stepped: Vec<u32>,
 }
 
+impl Space {
+    fn is_unused(&self) -> bool {
+        !self.held && self.threads == 0
+    }
+}
+
 static SPACES: Mutex<[Option<Space>; MAX_SPACES]> = Mutex::new([const { None }; MAX_SPACES]);
 static CURRENT: AtomicUsize = AtomicUsize::new(INITIAL);
 
@@ -94,7 +100,7 @@ pub fn find(number: u64) -> Result<usize, Error> {
 pub fn enter(space: usize) {
     let from = current();
     if from != space {
-        let ended = SPACES.lock()[from].take_if(|it| !it.held && it.threads == 0);
+        let ended = SPACES.lock()[from].take_if(|it| it.is_unused());
         CURRENT.store(space, Relaxed);
         Machine::enter(from, space, ended.is_some());
     }
@@ -102,7 +108,7 @@ pub fn enter(space: usize) {
 
 /// Lets a space that nothing needs end now, and not when a thread of another next runs.
 pub fn leave_if_unused() {
-    if current() != INITIAL && with_current(|it| !it.held && it.threads == 0) {
+    if current() != INITIAL && with_current(|it| it.is_unused()) {
         enter(INITIAL);
     }
 }
@@ -165,7 +171,7 @@ pub fn release(space: usize) -> Result<(), Error> {
     }
     let unused = with(space, |it| {
         it.held = false;
-        it.threads == 0
+        it.is_unused()
     });
     if unused {
         within(space, || ());
@@ -181,12 +187,12 @@ pub fn copy(
     (own, bytes): (u64, u64),
     inward: bool,
 ) -> Result<(), Error> {
+    let app = compartment(plan().app.compartment);
+    let linked = [app.code, plan().app.constants, app.statics].map(|span| span.range());
     let mut bounce = [0u8; BOUNCE_BYTES];
     for done in (0..bytes).step_by(BOUNCE_BYTES) {
         let (length, there) = ((bytes - done).min(BOUNCE_BYTES as u64), address.wrapping_add(done));
         let (bounce, own) = (&mut bounce[..length as usize], own.wrapping_add(done));
-        let app = compartment(plan().app.compartment);
-        let linked = [app.code, plan().app.constants, app.statics].map(|span| span.range());
         if !linked.iter().chain([&APP_SPACE]).any(|range| range.contains(&there)) {
             return Err(Error::Denied);
         }

@@ -2,7 +2,6 @@
 //!
 //! The state comes in one file with the image, and is believed as the image is.
 
-use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::{Error, View, bell};
@@ -11,7 +10,7 @@ use abi::plan::NONE;
 
 use super::features::Features;
 use super::save::PAGE;
-use super::stream::Reader;
+use super::stream::{Reader, zeros};
 use super::{RESTORING, Record};
 use crate::memory::{self, READ_WRITE, change_app_range};
 use crate::platform::{Exit, Machine, Platform};
@@ -42,9 +41,7 @@ pub fn restore() -> Exit {
 }
 
 fn replay() -> Result<u64, Error> {
-    let (mut reader, mut pages, mut scratch) = (Reader::new()?, 0, Vec::new());
-    scratch.try_reserve_exact(PAGE).or(Err(Error::OutOfMemory))?;
-    scratch.resize(PAGE, 0);
+    let (mut reader, mut pages, mut scratch) = (Reader::new()?, 0, zeros(PAGE)?);
     // SAFETY: the features come first.
     unsafe { reader.get::<Features>() }.require();
     loop {

@@ -12,7 +12,7 @@ use abi::plan::{Compartment, MONITOR_KEY, NONE, RegionKind};
 
 use super::Record;
 use super::features::Features;
-use super::stream::Writer;
+use super::stream::{Writer, zeros};
 use crate::platform::{Checkpoints, Machine, Platform};
 use crate::spaces::{self, INITIAL};
 use crate::{clock, compartment, hardening, memory, objects, plan, stacks, threads};
@@ -30,9 +30,7 @@ struct Saver<'a> {
 pub fn save(writer: &mut Writer, areas: &[Area], result: u64, watch_ns: u64) -> Result<(), Error> {
     let now_ns = clock::now_ns();
     areas.iter().try_for_each(check)?;
-    let mut saver = Saver { writer, scratch: Vec::new() };
-    saver.scratch.try_reserve_exact(PAGE).or(Err(Error::OutOfMemory))?;
-    saver.scratch.resize(PAGE, 0);
+    let mut saver = Saver { writer, scratch: zeros(PAGE)? };
 
     saver.writer.put(&Features::read());
     saver.objects()?;

@@ -11,10 +11,10 @@ use crate::report;
 
 const BUFFER_BYTES: usize = 32 << 10;
 
-fn buffer() -> Result<Vec<u8>, Error> {
+pub fn zeros(bytes: usize) -> Result<Vec<u8>, Error> {
     let mut buffer = Vec::new();
-    buffer.try_reserve_exact(BUFFER_BYTES).or(Err(Error::OutOfMemory))?;
-    buffer.resize(BUFFER_BYTES, 0);
+    buffer.try_reserve_exact(bytes).or(Err(Error::OutOfMemory))?;
+    buffer.resize(bytes, 0);
     Ok(buffer)
 }
 
@@ -27,7 +27,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new() -> Result<Self, Error> {
-        Ok(Self { buffer: buffer()?, filled: 0, sent: Ok(()) })
+        Ok(Self { buffer: zeros(BUFFER_BYTES)?, filled: 0, sent: Ok(()) })
     }
 
     pub fn put<T: ?Sized>(&mut self, value: &T) {
@@ -65,7 +65,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new() -> Result<Self, Error> {
-        Ok(Self { buffer: buffer()?, unread: 0..0 })
+        Ok(Self { buffer: zeros(BUFFER_BYTES)?, unread: 0..0 })
     }
 
     /// # Safety

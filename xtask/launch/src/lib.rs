@@ -32,7 +32,7 @@ use profile::Platform;
 
 use self::checkpoint::Server;
 pub use self::checkpoint::{
-    Checkpoint, Choice, Stored, check_name as check_run_name, store as store_checkpoint,
+    Checkpoint, Choice, PROGRAMS, Stored, check_name as check_run_name, store as store_checkpoint,
 };
 use self::error::During;
 pub use self::error::Error;

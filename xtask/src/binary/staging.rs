@@ -53,7 +53,7 @@ pub fn show(options: &mut Options, embedded: &[Mount], program: &Path) -> Result
         }
     }
     if !entries.is_empty() {
-        let added = stage(&entries, &mounts, &options.cache.join("programs"));
+        let added = stage(&entries, &mounts, &options.cache.join(launch::PROGRAMS));
         options.mounts.extend(added.map_err(|cause| format!("cannot copy its files: {cause}"))?);
         options.mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
     }

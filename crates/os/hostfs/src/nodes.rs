@@ -163,9 +163,7 @@ impl Nodes {
         let directory = self.get_mut(parent)?;
         directory.seen_at = now;
         let (owner, root) = (directory.owner, directory.root);
-        let mut copy = Vec::new();
-        copy.try_reserve_exact(name.len()).map_err(|_| Error::OutOfMemory)?;
-        copy.extend_from_slice(name);
+        let copy = crate::recall::copy_of(name).ok_or(Error::OutOfMemory)?;
 
         let node = match self.known(owner, root, &status) {
             // A bind mount, or a move that the host made, can show a directory beneath itself.

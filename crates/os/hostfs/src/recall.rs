@@ -35,7 +35,7 @@ pub struct Answers {
     since_ns: u64,
 }
 
-fn copy_of(bytes: &[u8]) -> Option<Vec<u8>> {
+pub fn copy_of(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(bytes.len()).ok()?;
     copy.extend_from_slice(bytes);

@@ -13,6 +13,7 @@ use libc::{MAP_PRIVATE, MAP_SHARED, SIGILL, SIGKILL, SIGSEGV};
 use super::compare_with_manual;
 use super::elf::{Elf, SWITCH_BYTES};
 use super::image::{Image, Try};
+use super::rows::last_word;
 use crate::layout::NONE;
 
 harness::on_each_platform!(
@@ -36,10 +37,6 @@ struct Row {
     what: &'static str,
     control: Control,
     attempts: fn(&Elf) -> Vec<Attempt>,
-}
-
-fn last_word(elf: &Elf, owner: &str, part: &str) -> u64 {
-    elf.part(owner, part).end - 8
 }
 
 fn read_and_write(address: u64) -> Vec<Attempt> {

@@ -120,7 +120,7 @@ pub fn rows(platform: Platform) -> Vec<Row> {
     topics.into_iter().flat_map(|topic| topic(platform)).collect()
 }
 
-fn last_word(elf: &Elf, owner: &str, part: &str) -> u64 {
+pub fn last_word(elf: &Elf, owner: &str, part: &str) -> u64 {
     elf.part(owner, part).end - 8
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 /// Where they are in [`Options::cache`](crate::Options::cache).
-const PROGRAMS: &str = "programs";
+pub const PROGRAMS: &str = "programs";
 
 pub(super) fn is_carried(folder: &Path, cache: &Path) -> bool {
     cache.join(PROGRAMS).canonicalize().is_ok_and(|programs| folder.starts_with(programs))

@@ -19,6 +19,7 @@ use std::path::Path;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::TempDir;
 
+pub use self::carried::PROGRAMS;
 pub use self::client::{Stored, store};
 pub use self::control::{Choice, check_name};
 use self::description::Description;

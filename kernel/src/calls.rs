@@ -68,6 +68,9 @@ fn rights_for(call: Call, first: u64) -> Rights {
         Call::Panic | Call::Log | Call::Setting | Call::GrowHeap | Call::Memory => Rights::empty(),
         Call::Relay | Call::CreateThread | Call::Callback => Rights::empty(),
         Call::Notify | Call::AwaitPeer | Call::GiveUp => Rights::empty(),
+        Call::Window | Call::Region => Rights::empty(),
+        Call::Mmu => Rights::MMU,
+        Call::Device => Rights::NET_DEVICE,
     }
 }
 
@@ -141,6 +144,8 @@ fn dispatch(
         Call::Unmap => done(change_app_range([a, b, c], memory::unmap_for_app)?),
         Call::Discard => done(change_app_range([a, b, c], Machine::discard)?),
 
+        Call::Window => return Err(Error::Absent),
+
         Call::NewSpace => spaces::within(spaces::find(a)?, || spaces::fork(b != 0))? as u64,
         Call::ReleaseSpace => done(spaces::release(spaces::find(a)?)?),
         Call::CopySpace => done(spaces::copy(caller, (spaces::find(a)?, b), (c, d), e != 0)?),
@@ -154,6 +159,8 @@ fn dispatch(
             let view = borrow(caller, d, 1)?[0];
             done(change_app_range([a, b, c], |range| objects::show(range, view))?)
         }
+
+        Call::Region => return Err(Error::Absent),
 
         Call::CreateThread => threads::create(caller, a, b, spaces::INITIAL)? as u64,
         Call::CreateThreadIn => threads::create(caller, a, b, spaces::find(c)?)? as u64,
@@ -195,6 +202,8 @@ fn dispatch(
         Call::Tls => threads::app_fs_base(),
         Call::SetTls => done(threads::set_app_fs_base(a)?),
 
+        Call::Mmu => return Err(Error::Absent),
+
         Call::ConsoleRead if b == 0 => 0,
         Call::ConsoleRead => Machine::console_read(borrow_mut(caller, a, b)?)? as u64,
         Call::ConsoleWrite if c == 0 => 0,
@@ -209,6 +218,7 @@ fn dispatch(
             u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
         }
         Call::Submit => submit(queue(a)?, borrow(caller, b, c.min(QUEUE_DEPTH as u64))?)? as u64,
+        Call::Device => return Err(Error::Absent),
         Call::Reap => Machine::reap(queue(a)?, borrow_mut(caller, b, c)?) as u64,
     };
     Ok(Outcome::Value(value))

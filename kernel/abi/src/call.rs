@@ -53,6 +53,11 @@ numbered! {
         Show,
         Tls,
         Checkpoint,
+        /// Each of these takes the number of one of its own operations first.
+        Window,
+        Region,
+        Mmu,
+        Device,
     }
 }
 
@@ -92,6 +97,8 @@ bitflags! {
         const HOST_FILES = 1 << 7;
         /// For a Rust application: the host's SIGTERM rings a bell, and does not end the run.
         const SIGNALS = 1 << 8;
+        /// Under a nested monitor: keep page tables of its own, and load control registers.
+        const MMU = 1 << 9;
     }
 
     /// How memory may be used. Writable and executable at once needs `insecure-writable-code`.

@@ -37,6 +37,11 @@ pub struct Description {
     #[serde(flatten)]
     format: Format,
     pub platform: String,
+    /// The monitor is a nested kernel, and every compartment but `app` shares ring 0 with it.
+    #[serde(default)]
+    pub nested: bool,
+    #[serde(default)]
+    pub iommu: bool,
     /// In the order of the plan's table.
     pub compartments: Vec<Described>,
 }
@@ -53,7 +58,8 @@ pub struct Described {
 
 impl Description {
     pub fn new(platform: &str, compartments: Vec<Described>) -> Self {
-        Self { format: Format::current(), platform: platform.into(), compartments }
+        let (format, platform) = (Format::current(), platform.into());
+        Self { format, platform, nested: false, iommu: false, compartments }
     }
 
     pub fn to_json(&self) -> String {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use backend::symbol;
-use profile::Hardening;
+use profile::{Hardening, Machine};
 
 use crate::compile::Compiler;
 use crate::generate::remote::Agreement;
@@ -50,7 +50,9 @@ impl<'a> Contents<'a> {
 pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Result<Vec<PathBuf>> {
     let Request { plan: system, stats, .. } = *request;
     let (profile, units) = (&system.profile, &objects.compartments);
-    let identity = format!("{:?} {:?} {units:?} {stats}", system.compartments, profile.insecure);
+    let Machine { monitor, iommu, event_log_bytes, .. } = profile.machine;
+    let settings = (profile.insecure, monitor, iommu, event_log_bytes);
+    let identity = format!("{:?} {settings:?} {units:?} {stats}", system.compartments);
     let readable = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
     let name: String = profile
         .name

@@ -41,7 +41,7 @@ pub use fuzz_limits::{Bound, FuzzLimit};
 pub use layers::shipped;
 pub use model::{
     APP, Address, Allocator, App, BINARY, Compartment, Device, Hardening, Insecure, Isolation,
-    Machine, Network, OnFault, Platform, Profile, Reach, SYSTEM,
+    Machine, Monitor, Network, OnFault, Platform, Profile, Reach, SYSTEM, Sharing,
 };
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};

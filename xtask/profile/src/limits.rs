@@ -28,6 +28,8 @@ pub const MAX_SOURCE_FILES: usize = 4096;
 pub const MEMORY: SizeRange = SizeRange { least: 8 << 20, most: 64 << 30, step: 1 << 20 };
 pub const HEAP: SizeRange = SizeRange { least: 64 << 10, most: 64 << 30, step: 4 << 10 };
 pub const STACK: SizeRange = SizeRange { least: 64 << 10, most: 1 << 30, step: 4 << 10 };
+pub const EVENT_LOG: SizeRange = SizeRange { least: 4 << 10, most: 1 << 30, step: 4 << 10 };
+pub const WINDOW_THRESHOLD: SizeRange = SizeRange { least: 4 << 10, most: 64 << 20, step: 4 << 10 };
 
 pub const MAX_RESTARTS: u32 = 1_000_000;
 

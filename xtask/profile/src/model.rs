@@ -100,6 +100,10 @@ impl Profile {
         names.filter_map(|name| self.catalog.components.get(name))
     }
 
+    pub fn is_nested(&self) -> bool {
+        self.machine.monitor == Monitor::Nested
+    }
+
     pub fn has_files(&self) -> bool {
         self.components().any(|component| component.name == "vfs")
     }
@@ -132,11 +136,22 @@ pub struct Machine {
     pub platform: Platform,
     pub memory_bytes: u64,
     pub ports: Vec<Port>,
+    pub monitor: Monitor,
+    pub iommu: bool,
+    /// The size of the log of gate crossings and system calls, if there is one.
+    pub event_log_bytes: Option<u64>,
 }
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { platform: Platform::default(), memory_bytes: 128 << 20, ports: Vec::new() }
+        Self {
+            platform: Platform::default(),
+            memory_bytes: 128 << 20,
+            ports: Vec::new(),
+            monitor: Monitor::default(),
+            iommu: false,
+            event_log_bytes: None,
+        }
     }
 }
 
@@ -214,6 +229,9 @@ pub struct Compartment {
     pub on_fault: OnFault,
     pub max_restarts: Option<u32>,
     pub call_timeout: Option<Duration>,
+    pub sharing: Sharing,
+    /// With [`Sharing::Window`], the size from which a slice is lent.
+    pub window_threshold_bytes: Option<u64>,
 }
 
 impl Compartment {
@@ -314,6 +332,28 @@ words! {
         MpkSharedStack = "mpk-shared-stack",
         MpkSwitchedStack = "mpk-switched-stack",
         Ept = "ept",
+    }
+    unsupported = [];
+}
+
+words! {
+    /// What keeps the OS's compartments out of the monitor.
+    pub enum Monitor {
+        /// They run in ring 3.
+        #[default]
+        Ring = "ring",
+        /// They share ring 0 with it, and cannot turn write protection off.
+        Nested = "nested",
+    }
+    unsupported = [];
+}
+
+words! {
+    /// How a large slice crosses a compartment's walls.
+    pub enum Sharing {
+        #[default]
+        Copy = "copy",
+        Window = "window",
     }
     unsupported = [];
 }

@@ -12,7 +12,9 @@ use crate::limits::{
 use crate::model::{Word, is_unicast};
 use crate::mount::{self, WrittenMount};
 use crate::words::{self, quoted};
-use crate::{Compartment, Destination, Error, Hardening, Insecure, Machine, Network, Port};
+use crate::{
+    Compartment, Destination, Error, Hardening, Insecure, Machine, Monitor, Network, Port,
+};
 
 const VERSION: i64 = 1;
 
@@ -68,6 +70,9 @@ const MACHINE: Keys = Keys {
         "platform",
         "memory",
         "ports",
+        "monitor",
+        "iommu",
+        "event-log",
         "insecure-allow-wrpkru",
         "insecure-keep-registers",
         "insecure-shared-exchange",
@@ -95,6 +100,8 @@ const COMPARTMENT: Keys = Keys {
         "on-fault",
         "max-restarts",
         "call-timeout",
+        "sharing",
+        "window-threshold",
     ],
     unsupported: &[],
 };
@@ -229,10 +236,15 @@ fn environment(table: &Node) -> Result<BTreeMap<String, String>, Error> {
 fn machine(table: &Node) -> Result<(Machine, Insecure), Error> {
     MACHINE.check(table)?;
     let memory = table.read("memory", |size| size.parsed("size", |t| limits::MEMORY.parse(t)))?;
+    let monitor = table.read("monitor", word)?.unwrap_or_default();
     let machine = Machine {
         platform: table.read("platform", word)?.unwrap_or_default(),
         memory_bytes: memory.unwrap_or(Machine::default().memory_bytes),
         ports: table.read("ports", ports)?.unwrap_or_default(),
+        monitor,
+        iommu: table.read("iommu", Node::boolean)?.unwrap_or(monitor == Monitor::Nested),
+        event_log_bytes: table
+            .read("event-log", |size| size.parsed("size", |t| limits::EVENT_LOG.parse(t)))?,
     };
     let flag = |key| table.read(key, Node::boolean).map(Option::unwrap_or_default);
     let insecure = Insecure {
@@ -326,6 +338,10 @@ fn compartment(table: &Node) -> Result<WrittenCompartment<'_>, Error> {
         on_fault: table.read("on-fault", word)?.unwrap_or_default(),
         max_restarts: table.read("max-restarts", max_restarts)?,
         call_timeout: table.read("call-timeout", |node| node.parsed("duration", call_timeout))?,
+        sharing: table.read("sharing", word)?.unwrap_or_default(),
+        window_threshold_bytes: table.read("window-threshold", |size| {
+            size.parsed("size", |t| limits::WINDOW_THRESHOLD.parse(t))
+        })?,
     };
     let members = table.read("components", Node::items)?.unwrap_or_default();
     Ok(WrittenCompartment { table, members, settings })

@@ -8,7 +8,7 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 use crate::catalog::component_name;
 use crate::{
     APP, Address, Allocator, Claim, Compartment, Error, Insecure, Isolation, MountKind, OnFault,
-    Party, Profile, format_size,
+    Party, Profile, Sharing, format_size,
 };
 
 /// The keys of one table, as lines.
@@ -101,6 +101,9 @@ impl Profile {
         machine.text("platform", Some(self.machine.platform));
         machine.text("memory", Some(format_size(self.machine.memory_bytes)));
         machine.list("ports", &self.machine.ports);
+        machine.text("monitor", self.is_nested().then_some(self.machine.monitor));
+        machine.raw("iommu", self.machine.iommu.then_some(true));
+        machine.text("event-log", self.machine.event_log_bytes.map(format_size));
         let Insecure {
             allow_wrpkru,
             keep_registers,
@@ -153,6 +156,8 @@ fn compartment(compartment: &Compartment) -> String {
         on_fault,
         max_restarts,
         call_timeout,
+        sharing,
+        window_threshold_bytes,
     } = compartment;
     let mut lines = Lines::default();
     lines.list("components", components.iter().filter(|_| name != APP));
@@ -165,5 +170,7 @@ fn compartment(compartment: &Compartment) -> String {
     lines.text("on-fault", Some(on_fault).filter(|it| **it != OnFault::default()));
     lines.raw("max-restarts", *max_restarts);
     lines.text("call-timeout", call_timeout.map(humantime::format_duration));
+    lines.text("sharing", Some(sharing).filter(|it| **it != Sharing::default()));
+    lines.text("window-threshold", window_threshold_bytes.map(format_size));
     lines.under(&format!("[compartment.{name}]"))
 }

@@ -13,7 +13,10 @@ pub fn description(plan: &Plan) -> String {
         max_reboots: compartment.max_restarts - compartment.restarts_in_place(),
     });
     let platform = plan.profile.machine.platform.as_str();
-    let json = Description::new(platform, compartments.collect()).to_json();
+    let mut description = Description::new(platform, compartments.collect());
+    (description.nested, description.iommu) =
+        (plan.profile.is_nested(), plan.profile.machine.iommu);
+    let json = description.to_json();
     // In octal, since a hexadecimal escape would swallow the digits after it.
     let escaped = json.bytes().map(|byte| match byte {
         b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),

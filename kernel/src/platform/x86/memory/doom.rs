@@ -7,7 +7,6 @@
 use abi::call::Error;
 use abi::layout::APP_SPACE;
 use abi::plan::NONE;
-use x86_64::instructions::tlb;
 
 use super::cover::{ROOT_LEVEL, span};
 use super::tables::{self, Slot};
@@ -43,7 +42,7 @@ impl Manager {
             let root = Slot::of(ROOT_LEVEL, address);
             if root.get().is_present() && root.get() != root.get().never_executed() {
                 root.set(root.get().never_executed());
-                tlb::flush_all();
+                tables::flush_all();
             }
         }
         Ok(())

@@ -10,7 +10,6 @@ use abi::call::Protection;
 use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE, PAGE_BYTES};
 use abi::plan::RegionKind;
 use abi::public::Public;
-use x86_64::instructions::tlb;
 use x86_64::structures::paging::PageTableFlags;
 
 use super::entry::Entry;
@@ -143,5 +142,5 @@ fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
             }
         }
     }
-    tlb::flush_all();
+    tables::flush_all();
 }

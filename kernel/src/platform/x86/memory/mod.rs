@@ -174,7 +174,7 @@ pub fn replace_frames(pages_and_frames: impl Iterator<Item = (u64, u64)>) {
         let entry = tables::lookup(page).without_frame().backed_by(frame);
         tables.set(page, entry).expect("a backed page has its tables");
     }
-    x86_64::instructions::tlb::flush_all();
+    tables::flush_all();
 }
 
 /// The physical address behind a mapped one that all spaces have in common, which is backed first

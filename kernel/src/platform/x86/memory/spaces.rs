@@ -12,14 +12,13 @@ use abi::layout::{APP_SPACE, ARENA_BASE, MAX_SPACES};
 use abi::plan::{Region, RegionKind};
 use spin::Mutex;
 use x86_64::VirtAddr;
-use x86_64::instructions::tlb;
 use x86_64::registers::segmentation::{GS, Segment64};
 
 use super::MANAGER;
 use super::cover::{Run, cover, span};
 use super::entry::Entry;
 use super::scratch::{Alias, Place};
-use super::tables::{Slot, Tables};
+use super::tables::{self, Slot, Tables};
 use crate::memory::region_of;
 
 struct Spaces {
@@ -110,7 +109,7 @@ pub fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
         first += run.count;
     }
     drop(manager);
-    tlb::flush_all();
+    tables::flush_all();
     let gs_base = if with_memory { GS::read_base().as_u64() } else { 0 };
     spaces.saved[child] = Saved { entries, gs_base, sink: None };
     Ok(())
@@ -137,7 +136,7 @@ pub fn enter(from: usize, to: usize, ending: bool) {
             slot.set(*new);
         }
     }
-    tlb::flush_all();
+    tables::flush_all();
     if ending {
         saved[from] = Saved::default();
     }

@@ -51,6 +51,10 @@ pub fn flush(address: u64) {
     tlb::flush(VirtAddr::new_truncate(address));
 }
 
+pub fn flush_all() {
+    tlb::flush_all();
+}
+
 /// The parts of `range` under each entry of a level.
 fn pieces(level: u32, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let mut start = range.start;
@@ -122,7 +126,7 @@ impl Tables {
         let mut stale_pages = 0;
         self.edit_level(ROOT_LEVEL, range, &change, &mut stale_pages);
         if stale_pages > MAX_SINGLE_FLUSHES {
-            tlb::flush_all();
+            flush_all();
         }
         Ok(())
     }
@@ -159,7 +163,7 @@ impl Tables {
     /// Clears an entry of the root, and leaves the tables under it to the caller.
     pub fn forget_root_entry(&mut self, address: u64) {
         Slot::of(ROOT_LEVEL, address).set(Entry::UNMAPPED);
-        tlb::flush_all();
+        flush_all();
     }
 
     /// Turns the entry that governs `address` into a table of its copies, for as long as `wanted`.

@@ -148,7 +148,9 @@ impl Linker<'_> {
 
         strays::link_without(plan, scratch, output, progress, |moves| {
             let script = format!("image{suffix}.ld");
-            fs::write(folder.join(&script), script::script(plan, moves))?;
+            let room = plan.profile.is_nested().then_some("PATCH_BYTES = 0x2000;\n");
+            let text = room.unwrap_or_default().to_owned() + &script::script(plan, moves);
+            fs::write(folder.join(&script), text)?;
             let mut linker = compiler.tools.linker();
             linker.current_dir(scratch).args(["--static", "--gc-sections", "-z", "norelro"]);
             linker.arg(format!("--script=../{script}")).args(["--Map", strays::MAP_FILE]);

@@ -16,6 +16,9 @@ pub const SHARED_STACK: &str = "caisson_shared_stack";
 pub const GATES_OBJECT: &str = "caisson_gates.o";
 pub const PUBLIC_INPUT: &str = ".public";
 
+/// The room at the end of a group's code for rewritten instructions. The link defines its size.
+pub const PATCHES: &str = "patches";
+
 /// Where the linker puts the list of a compartment's statics that have redzones.
 pub const ASAN_GLOBALS: &str = "asan_globals";
 
@@ -143,6 +146,10 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
             // A check reads the four bytes before its target, even if that is first and has no hash.
             if plan.compartments.iter().any(|it| it.name == group && it.has(Hardening::Cfi)) {
                 rules.insert(0, "LONG(0xcccccccc)".into());
+            }
+            if plan.profile.is_nested() {
+                let [start, end] = table_bounds(group, PATCHES);
+                rules.push(format!("BYTE(0xcc) \"{start}\" = .; . += PATCH_BYTES; \"{end}\" = .;"));
             }
             vec![section("text", false, rules)]
         }

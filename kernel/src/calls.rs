@@ -160,7 +160,7 @@ fn dispatch(
             done(change_app_range([a, b, c], |range| objects::show(range, view))?)
         }
 
-        Call::Region => return Err(Error::Absent),
+        Call::Region => crate::protected::serve(caller, [a, b, c, d, e])?,
 
         Call::CreateThread => threads::create(caller, a, b, spaces::INITIAL)? as u64,
         Call::CreateThreadIn => threads::create(caller, a, b, spaces::find(c)?)? as u64,

@@ -63,6 +63,7 @@ pub fn wait(deadline_ns: u64, awaited: u64) -> u64 {
     }
     if public.pending_bells.load(Relaxed) == 0 && timeout_ns != 0 {
         spaces::leave_if_unused();
+        crate::event_log::drain();
         let limit_ns = (timeout_ns != u64::MAX).then_some(timeout_ns);
         if peers::any() {
             peers::idle(awaited, limit_ns)

@@ -47,6 +47,7 @@ pub fn owner_of(address: u64) -> Option<(&'static str, &'static str)> {
         RegionKind::Exchange => "exchange space",
         RegionKind::Packets => "packet pool",
         RegionKind::Shared => "shared memory",
+        RegionKind::Protected => "protected memory",
     };
     Some((region.owner.as_str(), kind))
 }

@@ -16,6 +16,7 @@ mod clock;
 mod code;
 mod context;
 mod cpu;
+mod event_log;
 mod events;
 mod faults;
 mod folders;
@@ -25,6 +26,7 @@ mod memory;
 mod objects;
 mod peers;
 mod platform;
+mod protected;
 mod report;
 mod restart;
 mod settings;
@@ -65,6 +67,7 @@ fn start(settings: &'static [u8]) -> ! {
     memory::reserve_arena();
     hardening::start();
     draw_secrets(|_| true);
+    protected::start();
     restart::prepare();
     for warning in plan().warnings.iter() {
         report::say(

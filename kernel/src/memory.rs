@@ -58,6 +58,7 @@ fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<
             region_of(address).filter(|region| end <= region.span.end).ok_or(Error::Denied)?;
         let constant =
             matches!(region.kind, RegionKind::Code | RegionKind::Constants | RegionKind::Public);
+        let constant = constant || region.kind == RegionKind::Protected;
         let within = |open: Range<u64>| open.start <= address && end <= open.end;
         let open = match region.kind {
             RegionKind::Heap => plan().compartments.iter().any(|owner| within(open_heap(owner))),

@@ -89,6 +89,7 @@ pub fn refuse(reason: fmt::Arguments) -> ! {
 
 /// Tells of a fault.
 pub fn survive(cause: Cause, who: impl Display, message: fmt::Arguments) {
+    crate::event_log::drain();
     say(Stream::Error, format_args!("caisson: {message}"));
     record(key::MESSAGE, message);
     blame(cause, who);
@@ -119,6 +120,7 @@ fn end(cause: Cause, status: u8) -> ! {
     if started && !ENDING.swap(true, Relaxed) && !plan().counters.is_empty() {
         Machine::with_all_keys(statistics);
     }
+    crate::event_log::finish();
     record(key::STATUS, status);
     crate::peers::take_leave();
     Machine::halt(status)

@@ -90,6 +90,7 @@ pub fn reset(crashed: &'static Compartment) {
         }
     });
     memory::release_heap(crashed);
+    crate::protected::reset(crashed);
     // Only its own, since a tick may have stopped another's trampoline with an old one loaded.
     crate::draw_secrets(|owner| owner == crashed.name.as_str());
     public.restarts[index].fetch_add(1, Relaxed);

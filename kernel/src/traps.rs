@@ -104,6 +104,7 @@ pub fn tick(pkru: u64, rip: u64) -> Option<Event> {
     count_tick();
     let now_ns = clock::now_ns();
     clock::refine(now_ns);
+    crate::event_log::drain_if_stale(now_ns);
     let running = || {
         if between_keys(rip) {
             suspects()

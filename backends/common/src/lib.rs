@@ -57,6 +57,8 @@ pub struct Crossing<'a> {
     /// Not zero, and different for each crossing in an image.
     pub tag: u32,
     pub counted: bool,
+    /// It leads to the entry by way of [`symbol::logged_entry`].
+    pub logged: bool,
     pub keep_registers: bool,
 }
 
@@ -67,12 +69,18 @@ impl Crossing<'_> {
             && !(self.caller.needs_tls && self.caller.stacks == self.callee.stacks)
     }
 
+    /// The symbol of the callee's code that it leads to.
+    pub fn entry(&self) -> String {
+        let entry = if self.skips_preconditions { symbol::trusting_entry } else { symbol::entry };
+        entry(self.gate)
+    }
+
     /// An invocation of `template` with the parameters that every trampoline has.
     pub fn invoke(&self, template: &str) -> Invocation {
-        let entry = if self.skips_preconditions { symbol::trusting_entry } else { symbol::entry };
+        let shim = self.logged.then(|| symbol::logged_entry(self.caller.name, self.gate));
         let invocation = Invocation::of(template)
             .with("name", symbol::trampoline(self.caller.name, self.gate))
-            .with("entry", entry(self.gate))
+            .with("entry", shim.unwrap_or_else(|| self.entry()))
             .with("edge", symbol::edge(self.edge))
             .with("callee_tops", symbol::tops(self.callee.stacks.index))
             .hex("callee_tls", self.callee.stacks.first_thread_pointer)

@@ -25,6 +25,19 @@ pub const OWN_ROW: &str = "caisson.self";
 /// The `abi::plan::Exports` of an application into which programs are loaded.
 pub const EXPORTS: &str = "caisson.exports";
 
+/// Prefixes of a user's policy in the monitor, and of a shim that logs a crossing.
+pub const POLICY: &str = "caisson.policy.";
+pub const LOGGED: &str = "caisson.logged.";
+
+pub fn policy(component: &str, name: &str) -> String {
+    format!("{POLICY}{component}.{name}")
+}
+
+/// What stands for a gate's entry when `caller`'s calls to it are logged.
+pub fn logged_entry(caller: &str, gate: &str) -> String {
+    format!("{LOGGED}{}.{gate}", caller.replace('-', "_"))
+}
+
 /// Something of which each compartment has its own. A name has no `_`, so none is ambiguous.
 pub fn within(compartment: &str, what: &str) -> String {
     format!("caisson.in.{}.{what}", compartment.replace('-', "_"))

@@ -89,6 +89,7 @@ impl Gate {
             skips_preconditions: false,
             tag: 1,
             counted: false,
+            logged: false,
             keep_registers,
         };
         let sides = format!(

@@ -104,6 +104,8 @@ numbered! {
         Channel,
         /// Present when that channel brings a saved system to resume.
         Restore,
+        /// Present when the host wants the [event log](crate::protected::record).
+        EventLog,
     }
 }
 
@@ -114,6 +116,7 @@ impl ExtraSetting {
             Self::Symlink => "symlink",
             Self::Channel => "channel",
             Self::Restore => "restore",
+            Self::EventLog => "event-log",
         }
     }
 }

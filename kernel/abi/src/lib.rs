@@ -13,8 +13,10 @@ pub mod hardening;
 pub mod layout;
 pub mod link;
 pub mod plan;
+pub mod protected;
 pub mod public;
 pub mod scan;
+pub mod system_calls;
 pub mod xen;
 
 /// Declares a fieldless enum that travels as a number, with a checked way back.

@@ -194,6 +194,8 @@ numbered! {
         Packets,
         /// Part of a [`Link`], which another VM can change at any moment.
         Shared,
+        /// What only the monitor writes: a compartment's [regions](crate::protected), or the event log.
+        Protected,
     }
 }
 

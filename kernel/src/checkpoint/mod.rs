@@ -5,6 +5,7 @@
 //! makes the same objects, spaces, threads and mappings by the usual, checked operations.
 
 mod features;
+mod protected;
 mod restore;
 mod save;
 mod stream;
@@ -67,6 +68,8 @@ enum Record {
     Page {
         address: u64,
     },
+    /// What [`protected::save`] writes follows.
+    Protected,
     Release {
         space: usize,
     },

@@ -79,6 +79,8 @@ fn replay() -> Result<u64, Error> {
                 // SAFETY: earlier records have made the page writable, and it is not the monitor's.
                 unsafe { reader.fill(address as *mut u8, PAGE) };
             }
+            // SAFETY: the record says what follows.
+            Record::Protected => unsafe { super::protected::restore(&mut reader, &mut scratch) }?,
             Record::Release { space } => {
                 spaces::enter(INITIAL);
                 spaces::release(space)?;

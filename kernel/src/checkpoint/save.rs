@@ -34,6 +34,8 @@ pub fn save(writer: &mut Writer, areas: &[Area], result: u64, watch_ns: u64) -> 
 
     saver.writer.put(&Features::read());
     saver.objects()?;
+    saver.writer.put(&Record::Protected);
+    super::protected::save(saver.writer);
     // Each space is a copy of the first, made when that has the plan's threads and little else.
     let later = || spaces::checkpoint::all().filter(|&number| number != INITIAL);
     saver.threads(INITIAL)?;
@@ -73,7 +75,7 @@ fn check(area: &Area) -> Result<(), Error> {
 /// # Safety
 ///
 /// The page must be readable, and not change while the bytes are in use.
-unsafe fn page_at<'a>(address: u64) -> &'a [u8; PAGE] {
+pub unsafe fn page_at<'a>(address: u64) -> &'a [u8; PAGE] {
     // SAFETY: the caller vouches for the page.
     unsafe { &*(address as *const [u8; PAGE]) }
 }

@@ -123,6 +123,13 @@ pub trait Checkpoints {
 #[cfg(feature = "xen")]
 impl Checkpoints for Machine {}
 
+/// Regions of kind `Protected` in the ELF file, which a platform maps as zeros at boot: read-only,
+/// under their keys, and the same in every space.
+pub trait ProtectedMemory {
+    /// Copies the monitor's own `bytes` to a range within one of them.
+    fn store(address: u64, bytes: &[u8]) -> Result<(), Error>;
+}
+
 /// A kind of machine. Ranges are page-aligned, and the caller has checked whose they are.
 pub trait Platform {
     /// The public page, at an address where the monitor can write it.

@@ -33,6 +33,7 @@ mod outbound;
 mod own_code;
 mod posix;
 mod processes;
+mod protected;
 mod recovery;
 mod redis;
 mod redis_suite;

@@ -227,6 +227,7 @@ fn spelled(kind: RegionKind) -> &'static str {
         RegionKind::Exchange => "exchange",
         RegionKind::Packets => "packets",
         RegionKind::Shared => "shared",
+        RegionKind::Protected => "protected",
     }
 }
 
@@ -239,6 +240,7 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
         let (component, function) = Gate::names(&name);
         let code = Function::at(image, symbol.range.clone())?;
         let callee = code.targets().find_map(|target| {
+            let target = crate::protected::past_shim(image, target);
             tables
                 .compartments
                 .iter()

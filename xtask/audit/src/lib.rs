@@ -11,6 +11,7 @@ mod elf;
 mod html;
 mod layout;
 mod picture;
+mod protected;
 pub mod scan;
 mod tables;
 mod text;

@@ -40,6 +40,7 @@ pub fn in_vm(Part { image, tables }: &Part, layout: &Layout, scan: Option<&Scan>
     let first = layout.compartments.partition_point(|it| it.vm < tables.vm);
     let own = &layout.compartments[first..][..tables.compartments.len()];
     let mut facts = base(image, tables);
+    facts.extend(crate::protected::policies(image));
     facts.extend(sharing(tables, own, &layout.edges));
     facts.extend(rights(tables, own));
     if tables.keys != 0 {

@@ -128,6 +128,7 @@ fn channel(
     let (caller, mut gates) = (&mut callers[calling.home], Vec::new());
     let shims = from.image.symbols_in(from.tables.gate_code.clone());
     for &entry in &served.gates {
+        let entry = crate::protected::past_shim(to.image, entry);
         let names = to.image.symbols_in(entry..entry.saturating_add(1)).iter();
         let mut names: Vec<_> =
             names.filter_map(|it| it.name.strip_prefix(symbol::ENTRY)).collect();

@@ -218,6 +218,11 @@ fn refuse_stray_sections(plan: &Plan, image: &Path) -> Result<()> {
     let placed = script::section_names(plan);
     for section in symbols::loaded_sections(image)? {
         ensure!(
+            !["caisson_protected", "caisson_declarations"].contains(&section.as_str()),
+            "a component declares a protected region, and its manifest has no \
+             `[package.metadata.caisson.protected]`"
+        );
+        ensure!(
             placed.contains(&section),
             "the section `{section}` is not code, constants or statics, so it has no place"
         );

@@ -6,6 +6,7 @@
 mod checkpoint;
 mod diagnostics;
 mod error;
+mod event_log;
 mod folders;
 mod guest;
 mod links;

@@ -44,6 +44,8 @@ pub struct Options {
     pub accelerator: Option<Accelerator>,
     /// Where to write the [`Outcome`](crate::Outcome) as JSON.
     pub result: Option<PathBuf>,
+    /// Where to write the event log, as lines of JSON.
+    pub event_log: Option<PathBuf>,
     /// What `checkpoint` can find the run by.
     pub name: Option<String>,
     pub gdb: bool,
@@ -83,6 +85,7 @@ impl Options {
             timeout: None,
             accelerator: None,
             result: None,
+            event_log: None,
             name: None,
             gdb: false,
             trace: false,

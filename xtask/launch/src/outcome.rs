@@ -46,6 +46,9 @@ pub struct Outcome {
     pub crossings: Vec<Crossings>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub heaps: Vec<Heap>,
+    /// How many entries of the event log were dropped when it was full, as the run had no `--event-log`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events_dropped: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -97,11 +100,14 @@ pub struct Heap {
 pub(crate) struct Statistics {
     crossings: Vec<Crossings>,
     heaps: Vec<Heap>,
+    events_dropped: u64,
 }
 
 impl Statistics {
     /// Takes one life's rows. Every life of an image gives the same ones, in the same order.
     pub fn take_from(&mut self, life: &mut Outcome) {
+        let dropped = life.events_dropped.take().unwrap_or(0);
+        self.events_dropped = self.events_dropped.saturating_add(dropped);
         for (row, earlier) in life.crossings.iter_mut().zip(&self.crossings) {
             row.count = row.count.saturating_add(earlier.count);
         }
@@ -116,6 +122,8 @@ impl Statistics {
     pub fn add_to(self, run: &mut Outcome) {
         run.crossings.extend(self.crossings);
         run.heaps.extend(self.heaps);
+        let dropped = run.events_dropped.unwrap_or(0).saturating_add(self.events_dropped);
+        run.events_dropped = (dropped != 0).then_some(dropped);
     }
 }
 
@@ -134,6 +142,7 @@ impl Outcome {
             restarts: BTreeMap::new(),
             crossings: Vec::new(),
             heaps: Vec::new(),
+            events_dropped: None,
         }
     }
 
@@ -173,6 +182,7 @@ impl Outcome {
             }),
             crossings: all(report::CROSSINGS).filter_map(|line| Crossings::parse(&line)).collect(),
             heaps: all(report::HEAP).filter_map(|line| Heap::parse(&line)).collect(),
+            events_dropped: number(abi::protected::record::DROPPED),
             ..Self::new(ended_by, &cause, status, text(report::MESSAGE))
         })
     }

@@ -57,17 +57,18 @@ pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
         }
         _ => {}
     }
-    options.result.as_deref().map_or(Ok(()), check_writable)
+    options.event_log.iter().try_for_each(|path| check_writable("the event log", path))?;
+    options.result.iter().try_for_each(|path| check_writable("the result", path))
 }
 
-fn check_writable(path: &Path) -> Result<(), Error> {
+fn check_writable(what: &str, path: &Path) -> Result<(), Error> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let writable = match path {
         _ if path.is_dir() => Err(rustix::io::Errno::ISDIR),
         _ if path.exists() => access(path, Access::WRITE_OK),
         _ => access(folder, Access::WRITE_OK),
     };
-    writable.during(format!("write the result to {}", path.display()))
+    writable.during(format!("write {what} to {}", path.display()))
 }
 
 #[cfg(test)]

@@ -57,6 +57,9 @@ impl Settings {
         for order in &options.fuzz {
             settings.push(Setting::Fuzz, order)?;
         }
+        if options.event_log.is_some() {
+            settings.push(ExtraSetting::EventLog, "")?;
+        }
         if options.trace {
             settings.push(Setting::Trace, "")?;
         }

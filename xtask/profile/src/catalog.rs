@@ -54,6 +54,8 @@ pub struct Component {
     pub c_library: Option<CLibrary>,
     /// The folders of the checkout's packages that it or its dependencies ask for by version.
     pub patches: BTreeMap<String, PathBuf>,
+    /// Its write-protected regions, if it has any.
+    pub protected: Option<crate::Protected>,
     /// How busy its gates are, from 0 to 100.
     pub traffic: u32,
     /// Its code uses thread-local storage and the floating-point control words, as C does.

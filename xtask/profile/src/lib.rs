@@ -20,6 +20,7 @@ mod model;
 mod mount;
 mod placement;
 mod port;
+mod protected;
 mod resolve;
 mod schema;
 mod size;
@@ -45,6 +46,7 @@ pub use model::{
 };
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};
+pub use protected::{PolicyCrate, Protected};
 pub use resolve::find_infallible_gates;
 pub use size::{SizeRange, format_size, parse_size};
 pub use vm::Vm;

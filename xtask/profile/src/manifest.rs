@@ -179,7 +179,7 @@ impl Reader {
     }
 }
 
-fn parse(folder: &Path) -> Result<Node, Error> {
+pub(crate) fn parse(folder: &Path) -> Result<Node, Error> {
     let path = folder.join(FILE);
     if !path.is_file() {
         return Err(Error::new(format!("{} is not a folder with a {FILE}", folder.display())));
@@ -198,7 +198,7 @@ pub(crate) fn is_identifier(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-fn crate_name(node: &Node) -> Result<&str, Error> {
+pub(crate) fn crate_name(node: &Node) -> Result<&str, Error> {
     match node.text()? {
         name if is_identifier(&name.replace('-', "_")) => Ok(name),
         name => Err(node.error(format!("{} is not a crate's name in ASCII", quoted(name)))),
@@ -227,6 +227,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "no-restart",
         "handles",
         "per-vm",
+        "protected",
         "fuzz",
         "spec",
         "sources",
@@ -250,6 +251,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
     component.per_vm = metadata.read("per-vm", Node::boolean)?.unwrap_or_default();
     component.fuzz_limits = metadata.read("fuzz", crate::fuzz_limits::read)?.unwrap_or_default();
     component.claims = metadata.read("spec", crate::claims::read)?.unwrap_or_default();
+    component.protected = metadata.read("protected", crate::protected::read)?;
     component.start = metadata.read("start", function)?;
     component.trap = metadata.read("trap", function)?;
     component.main = metadata.read("main", function)?;

@@ -50,6 +50,9 @@ pub struct Changes {
     /// Write JSON that says who ended the run and why
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
+    /// Write the event log and the writes to write-logged regions, as lines of JSON
+    #[arg(long, value_name = "FILE")]
+    pub event_log: Option<PathBuf>,
     /// A name by which `checkpoint` finds this run
     #[arg(long, value_parser = launch::check_run_name)]
     pub name: Option<String>,
@@ -96,6 +99,7 @@ impl Changes {
             accelerator: self.accel.or(saved.accelerator),
             timeout: self.timeout,
             result: self.result.clone(),
+            event_log: self.event_log.clone(),
             name: self.name.clone(),
             trace: self.trace,
             ..saved

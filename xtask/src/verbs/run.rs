@@ -58,6 +58,9 @@ pub struct Arguments {
     /// Write JSON that says who ended the run and why
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
+    /// Write the event log and the writes to write-logged regions, as lines of JSON
+    #[arg(long, value_name = "FILE")]
+    event_log: Option<PathBuf>,
     /// A name by which `checkpoint` finds this run
     #[arg(long, value_parser = launch::check_run_name)]
     name: Option<String>,
@@ -98,6 +101,7 @@ impl Arguments {
                 timeout: self.timeout,
                 accel: self.accel,
                 result: self.result,
+                event_log: self.event_log,
                 name: self.name,
                 trace: self.trace,
             };
@@ -137,6 +141,7 @@ impl Arguments {
             timeout: self.timeout,
             accelerator: self.accel,
             result: self.result.clone(),
+            event_log: self.event_log.clone(),
             name: self.name.clone(),
             gdb: self.gdb,
             trace: self.trace,

@@ -8,10 +8,12 @@
 pub mod app;
 pub mod checkpoint;
 pub mod device;
+pub mod event_log;
 pub mod finding;
 pub mod folder;
 pub mod object;
 pub mod peer;
+pub mod protected;
 mod raw;
 pub mod thread;
 

@@ -20,6 +20,7 @@ use crate::{calls, clock, housekeeper};
 
 /// Starts the application's first thread, and stays behind as the housekeeper.
 pub fn start() -> ! {
+    calls::install_table();
     let app = &monitor::plan().expect("an image has a plan").app;
     let process = Process::new(AddressSpace::new(Space::INITIAL, app.main_stack_bytes));
     let input = Rc::new(Watchers::default());
@@ -67,6 +68,7 @@ fn launch(app: &App, process: &Rc<Process>, input: &Rc<Watchers>) -> Result<()> 
     };
     let thread = Seat::new(Space::INITIAL)?.fill(process.id, process, memory, start);
     thread.name.set(loader::name_of(&path));
+    crate::process::shadow::rename(process.id, thread.name.get());
     Ok(())
 }
 

@@ -112,6 +112,13 @@ impl Drop for Seat {
 }
 
 impl Thread {
+    /// The process with this id, if any thread that can run is its. No table of ids has a say.
+    pub fn process_of_any(id: i32) -> Option<Rc<Process>> {
+        THREADS.with(|threads| {
+            threads.iter().flatten().map(|it| &it.process).find(|it| it.id == id).cloned()
+        })
+    }
+
     fn new(
         id: i32,
         process: &Rc<Process>,

@@ -80,6 +80,7 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     if plan().keys != 0 {
         assign_keys();
     }
+    super::protected::start();
     links::start();
     if spaces::can_fork() {
         processes::start();

@@ -11,6 +11,7 @@ mod links;
 mod memory;
 mod objects;
 mod processes;
+mod protected;
 mod seal;
 mod signals;
 mod tap;

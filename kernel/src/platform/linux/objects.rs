@@ -80,7 +80,7 @@ pub fn create(object: usize, bytes: u64) -> Result<(), Error> {
 /// # Safety
 ///
 /// The buffer must be valid for the call.
-unsafe fn transfer(number: u32, fd: u64, offset: u64, buffer: Range<u64>) -> Result<(), Error> {
+pub unsafe fn transfer(number: u32, fd: u64, offset: u64, buffer: Range<u64>) -> Result<(), Error> {
     let mut next = buffer.start;
     while next < buffer.end {
         let offset = offset + (next - buffer.start);

@@ -94,6 +94,8 @@ fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
         allowed.extend(processes::CALLS.iter().chain(&objects::CALLS).chain(&[__NR_getrusage]));
         program.extend(only_with(__NR_clone, 0, &processes::CLONE_FLAGS));
         program.extend(only_with(__NR_prctl, 0, &[PR_SET_PDEATHSIG]));
+    } else if !crate::protected::tables().areas.is_empty() {
+        allowed.extend(super::protected::CALLS);
     }
     if has_folders {
         allowed.extend(folders::CALLS);

@@ -2,8 +2,8 @@
 //! `UPDATE_DOCS=1` rewrites.
 
 mod binary;
-mod elf;
-mod image;
+pub mod elf;
+pub mod image;
 mod rows;
 mod vms;
 

@@ -13,6 +13,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::layout::{NONE, SWITCHED, apart};
+use crate::protected::Log;
 
 /// Dom0 takes its time from a clock that counts whole seconds, and Xen from dom0.
 const WALL_CLOCK_ERROR: Duration = Duration::from_secs(5);
@@ -31,7 +32,8 @@ fn shipped(profile: &str) -> Run {
 
 #[test]
 fn redis_serves_and_keeps_time() {
-    let (guest, port) = redis::start(shipped("redis"));
+    let log = Log::new();
+    let (guest, port) = redis::start(log.of(shipped("redis")));
     redis_tools_are_answered(port);
 
     let mut client = Client::connect(port);
@@ -54,6 +56,8 @@ fn redis_serves_and_keeps_time() {
     let run = guest.terminate();
     run.assert_ending(0, "application", "exit");
     assert!(run.stdout.contains("ready to exit"), "{run}");
+    // Calls went through the protected table, and the child is in the log of the process list.
+    assert!(log.entries().iter().any(|entry| entry["offset"] == 24), "{:?}", log.entries());
 }
 
 #[test]

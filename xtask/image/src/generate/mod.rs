@@ -1,6 +1,8 @@
 //! Everything that is generated from a plan: link units, trampolines, tables and the linker script.
 
 mod description;
+mod event_log;
+mod protected;
 pub mod remote;
 mod rows;
 pub mod script;
@@ -59,7 +61,9 @@ pub fn assembly(
 ) -> String {
     let mut parts = vec![backend::prelude()];
     parts.extend(BACKENDS.map(|(backend, _)| backend.macros().to_owned()));
-    parts.extend([backend_ept::MACROS, include_str!("monitor.S")].map(str::to_owned));
+    parts.extend(
+        [backend_ept::MACROS, event_log::MACROS, include_str!("monitor.S")].map(str::to_owned),
+    );
     parts.push(bindings(plan, agreement, calls, floats, stats));
     parts.push(description::description(plan));
     parts.join("\n")
@@ -86,6 +90,8 @@ fn bindings(
         .map(|(index, compartment)| monitor_stub(plan, index, compartment));
     let remote = remote::calls(plan, agreement, stats.then_some(calls.len() as u32));
     let code = trampolines.chain(remote.iter().map(|call| call.shim())).chain(stubs);
+    let logged = event_log::gates(plan, agreement, &crossings);
+    let code = code.chain(logged.iter().enumerate().map(|(index, it)| it.shim(plan, index)));
     let code: String = code.map(|invocation| format!("{invocation}\n")).collect();
 
     let local = crossings.iter().filter(|it| it.counted).map(|it| {
@@ -97,7 +103,8 @@ fn bindings(
         Some(Counter { caller: it.caller, callee, gate: it.gate, symbol: it.counter.clone()? })
     });
     let counted: Vec<_> = local.chain(remote).collect();
-    [code, state::state(plan, &counted), tables::tables(plan, agreement, &counted)].join("\n")
+    [code, state::state(plan, &counted), tables::tables(plan, agreement, &counted, &logged)]
+        .join("\n")
 }
 
 fn crossing<'a>(
@@ -142,6 +149,7 @@ fn crossing<'a>(
         skips_preconditions: call.skips_preconditions,
         tag,
         counted,
+        logged: plan.logs_events(),
         keep_registers: plan.profile.insecure.keep_registers,
     }
 }

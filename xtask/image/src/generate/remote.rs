@@ -20,7 +20,7 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    fn gates(&self, channel: &Channel) -> &[String] {
+    pub(super) fn gates(&self, channel: &Channel) -> &[String] {
         let key = (channel.caller.clone(), channel.component.clone());
         self.gates.get(&key).map_or(&[], Vec::as_slice)
     }
@@ -104,8 +104,11 @@ fn write_channel(
     it: &Channel,
 ) {
     let served = if it.is_caller { &[] } else { agreement.gates(it) };
-    let gates =
-        writer.addresses(&format!("gates{index}"), served.iter().map(|it| symbol::entry(it)));
+    let entries = served.iter().map(|gate| match plan.logs_events() {
+        true => symbol::logged_entry(&it.caller, gate),
+        false => symbol::entry(gate),
+    });
+    let gates = writer.addresses(&format!("gates{index}"), entries);
     let (mut ends, mut areas) = ([it.home, it.stranger], [it.exchange, 0]);
     if it.is_caller {
         let edge = symbol::EDGE.to_owned() + &plan.component(&it.component).crate_name();

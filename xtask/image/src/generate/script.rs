@@ -33,6 +33,7 @@ pub enum Part {
     Public,
     Statics,
     GateState,
+    Protected,
 }
 
 impl Part {
@@ -43,6 +44,7 @@ impl Part {
             Self::Public => "public",
             Self::Statics => "data",
             Self::GateState => "gate_state",
+            Self::Protected => "protected",
         }
     }
 
@@ -53,6 +55,7 @@ impl Part {
             Self::Public => RegionKind::Public,
             Self::Statics => RegionKind::Statics,
             Self::GateState => RegionKind::GateState,
+            Self::Protected => RegionKind::Protected,
         }
     }
 
@@ -61,7 +64,7 @@ impl Part {
         use object::elf::{PF_R, PF_W, PF_X};
         match self {
             Self::Code => PF_R | PF_X,
-            Self::Constants => PF_R,
+            Self::Constants | Self::Protected => PF_R,
             Self::Public | Self::Statics | Self::GateState => PF_R | PF_W,
         }
     }
@@ -173,6 +176,7 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                     rules.push(format!(". = ALIGN(16); \"{start}\" = .; {inputs} \"{end}\" = .;"));
                 }
             }
+            rules.extend(super::protected::declarations_rule(plan, group));
             let mut sections = vec![section("rodata", false, rules)];
             let shared = |suffix, header, rule: &str| Section {
                 header,
@@ -201,6 +205,9 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                 ),
                 section("bss", true, vec![from(".bss .bss.* COMMON")]),
             ]
+        }
+        Part::Protected => {
+            vec![section("protected", true, super::protected::area_rules(plan, group))]
         }
         Part::Public => vec![section("public", true, from_gates(PUBLIC_INPUT))],
         Part::GateState => vec![section("gate_state", true, from_gates(&state_input(group)))],
@@ -233,6 +240,9 @@ pub fn segments(plan: &Plan) -> Vec<Segment> {
             &[Part::Statics, Part::GateState],
             compartment.key,
         );
+        if compartment.protected_pool_bytes.is_some() {
+            add(&compartment.name, &compartment.name, &[Part::Protected], compartment.key);
+        }
     }
     for (_, compartment) in plan.with_runtimes() {
         let group = runtime_group(&compartment.name);

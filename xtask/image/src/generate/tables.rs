@@ -5,13 +5,19 @@ use abi::plan::{self as table, NONE};
 use backend::symbol;
 use profile::{APP, Component, Hardening, Isolation, Platform};
 
+use super::event_log::Logged;
 use super::remote::{self, Agreement};
 use super::rows::{Words, Writer, hex, label, row, span, word};
 use super::script::{self, Part};
 use super::{Counter, state};
 use crate::plan::Plan;
 
-pub fn tables(plan: &Plan, agreement: &Agreement, counted: &[Counter]) -> String {
+pub fn tables(
+    plan: &Plan,
+    agreement: &Agreement,
+    counted: &[Counter],
+    logged: &[Logged],
+) -> String {
     let writer = &mut Writer::default();
     let insecure = plan.profile.insecure;
     let warnings = [
@@ -62,6 +68,7 @@ pub fn tables(plan: &Plan, agreement: &Agreement, counted: &[Counter]) -> String
         spin_ns: word(plan.spin_ns()),
     });
     writer.tables += &(label("caisson.plan") + &root);
+    super::protected::tables(plan, logged, writer);
     std::mem::take(writer).finish()
 }
 

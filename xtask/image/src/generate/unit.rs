@@ -69,6 +69,10 @@ impl Unit {
         manifest.to_string()
     }
 
+    pub(super) fn export(&mut self, symbol: String) {
+        self.exports.push(symbol);
+    }
+
     pub fn exports(&self, symbol: &str) -> bool {
         self.exports.iter().any(|export| {
             if export.ends_with(['.', '_']) { symbol.starts_with(export) } else { symbol == export }
@@ -98,7 +102,9 @@ pub fn monitor(root: &Path, plan: &Plan) -> Unit {
     ];
     let source = "#![no_std]\n\nuse kernel as _;\nuse mem as _;\n".to_owned();
     let exports = vec!["_start".into(), "caisson_monitor_entry".into()];
-    Unit::new("the monitor".into(), Table::from_iter(dependencies), source, exports)
+    let mut unit = Unit::new("the monitor".into(), Table::from_iter(dependencies), source, exports);
+    super::protected::link_policies(plan, &mut unit);
+    unit
 }
 
 fn heap_of(allocator: Allocator) -> String {

@@ -36,6 +36,9 @@ pub struct Compartment {
     pub(crate) heap_halved: bool,
     #[serde(skip)]
     pub(crate) heap: Range<u64>,
+    /// What it may allocate write-protected regions from. `None` if it has no protected memory.
+    #[serde(skip)]
+    pub(crate) protected_pool_bytes: Option<u64>,
     #[serde(skip)]
     pub(crate) rights: Rights,
     /// An index into [`super::Plan::stacks`].
@@ -106,6 +109,7 @@ impl Compartment {
                 && !matches!(chosen.isolation, Isolation::None | Isolation::Ept)
                 && chosen.heap_bytes.is_none(),
             heap: 0..0,
+            protected_pool_bytes: super::protected::pool_bytes(members()),
             rights: members().fold(own_rights, |rights, member| rights | member.rights),
             stacks: 0,
             unsafe_stacks: None,

@@ -30,6 +30,9 @@ impl fmt::Display for Plan {
                 "{name:width$}  {isolation:18}  {key:>3}  {heap:8}  {stack:8}  {components}{hardening}"
             )?;
         }
+        if let Some(size) = self.profile.machine.event_log_bytes.map(format_size) {
+            writeln!(formatter, "\nGate crossings and system calls go to an event log of {size}.")?;
+        }
         if self.images().len() > 1 {
             writeln!(formatter, "\nVM  compartments")?;
             for (number, vm) in self.images().iter().enumerate() {

@@ -6,6 +6,7 @@ mod display;
 mod edges;
 mod hardening;
 mod links;
+mod protected;
 mod recovery;
 #[cfg(test)]
 pub mod tests;
@@ -49,6 +50,8 @@ pub struct Plan {
     pub(crate) regions: Vec<Region>,
     #[serde(skip)]
     pub(crate) packets: Range<u64>,
+    #[serde(skip)]
+    pub(crate) event_log: Range<u64>,
     /// Its link units hold the gate fuzzer.
     #[serde(skip)]
     pub(crate) fuzzed: bool,
@@ -63,6 +66,7 @@ impl Plan {
         let mut plan = Self::sketch(profile, Ties::default());
         plan.check_mounts()?;
         plan.check_threads()?;
+        plan.check_protected()?;
         plan.check_recovery()?;
         if profile.compartments.iter().all(|it| it.isolation != Isolation::Ept) {
             return plan.complete();
@@ -87,6 +91,7 @@ impl Plan {
             stacks: Vec::new(),
             regions: Vec::new(),
             packets: 0..0,
+            event_log: 0..0,
             fuzzed: false,
             ties,
             vms: Vec::new(),
@@ -293,6 +298,10 @@ impl Plan {
         for channel in &mut self.ties.channels {
             let home = &self.compartments[channel.home];
             channel.exchange = arena.exchange(home.key, &home.name)?;
+        }
+        if let Some(bytes) = self.profile.machine.event_log_bytes {
+            let key = abi::plan::MONITOR_KEY as u8;
+            self.event_log = arena.take(bytes, RegionKind::Protected, key, "monitor")?;
         }
         self.regions = arena.regions;
         self.regions.extend(self.ties.regions(&self.compartments));

@@ -67,6 +67,8 @@ pub(crate) struct Report {
     pub restarts: BTreeMap<String, u64>,
     /// The numbers of the VMs that it says are stuck.
     pub overruns: BTreeSet<usize>,
+    /// The entries of its event log that nobody has taken from here yet.
+    pub events: Vec<String>,
     /// It has begun to tell of a fault or of its end.
     pub has_news: bool,
     /// Its last record has come.
@@ -88,6 +90,11 @@ impl Report {
             }
             let (key, value) =
                 records(&self.pending[self.whole_bytes..]).next().unwrap_or_default();
+            if key == abi::protected::record::ENTRY.as_bytes() {
+                self.events.push(String::from_utf8_lossy(value).into());
+                self.pending.truncate(self.whole_bytes);
+                continue;
+            }
             if key == report::READY.as_bytes() {
                 let uptime_ns = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
                 (self.ready, self.uptime) = (true, uptime_ns.map(Duration::from_nanos));

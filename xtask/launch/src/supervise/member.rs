@@ -15,6 +15,7 @@ use super::WATCHING;
 use super::ending::no_report;
 use super::policy::{self, Streak};
 use crate::error::{During, Error};
+use crate::event_log::EventLog;
 use crate::guest::{Guest, Host};
 use crate::options::Options;
 use crate::outcome::{EndedBy, Outcome, Statistics};
@@ -154,7 +155,7 @@ impl Member {
     }
 
     /// Takes in what the guest has reported, and whether it has ended.
-    pub fn listen(&mut self) -> io::Result<()> {
+    pub fn listen(&mut self, log: Option<&mut EventLog>) -> io::Result<()> {
         let (State::Running(life), Some(explainer)) = (&mut self.state, &mut self.explainer) else {
             return Ok(());
         };
@@ -167,6 +168,8 @@ impl Member {
         life.reporting = more || read.is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
         life.report.extend(&batch, |incident| explainer.survived(incident));
         life.ended = ended && !more;
+        let events = mem::take(&mut life.report.events);
+        log.map_or(Ok(()), |log| log.append(&self.vm.name, &events))?;
 
         let now = Instant::now();
         if life.report.overflowed {

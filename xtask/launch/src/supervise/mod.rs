@@ -18,6 +18,7 @@ use self::ending::Ending;
 use self::member::Member;
 pub(crate) use self::policy::Order;
 use crate::error::{During, Error};
+use crate::event_log::EventLog;
 use crate::guest::Host;
 use crate::network::Connection;
 use crate::options::Options;
@@ -33,6 +34,7 @@ struct System<'a> {
     /// In the order of their numbers. The first holds the application.
     members: Vec<Member>,
     ending: Ending,
+    log: Option<EventLog>,
     /// The VM, other than the first, whose fault ends the run.
     culprit: Option<usize>,
 }
@@ -48,7 +50,8 @@ pub(crate) fn supervise(
     let members = (0..options.images.len()).map(|number| Member::new(options, number));
     let members = members.collect::<Result<_, _>>()?;
     let ending = Ending::new(options.timeout);
-    let mut system = System { options, host, order, members, ending, culprit: None };
+    let log = options.event_log.as_deref().map(EventLog::create).transpose()?;
+    let mut system = System { options, host, order, members, ending, log, culprit: None };
     loop {
         system.start_those_due()?;
         if system.is_over() && !system.members.iter().any(Member::is_running) {
@@ -106,7 +109,7 @@ impl System<'_> {
             Err(error) => return Err(error.into()),
         }
         // VM 0 is read last, so that it is known to have halted when another's end follows from that.
-        self.members.iter_mut().rev().try_for_each(Member::listen)
+        self.members.iter_mut().rev().try_for_each(|it| it.listen(self.log.as_mut()))
     }
 
     /// Applies `on-fault` to each VM that has ended or is stuck.

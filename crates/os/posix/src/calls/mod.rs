@@ -12,7 +12,6 @@ mod lifecycle;
 mod locks;
 mod mappings;
 mod messages;
-mod names;
 mod options;
 mod paging;
 mod paths;
@@ -41,7 +40,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
 use monitor::app::Context;
+use monitor::event_log;
 pub use system::names as system_names;
+pub use table::install as install_table;
 use table::{NUMBER_LIMIT, Run};
 pub use times::{NS_PER_TICK, TICKS_PER_SECOND};
 
@@ -75,15 +76,16 @@ pub fn is_tracing() -> bool {
 /// Makes a call, unless it needs the thread's registers.
 #[inline]
 pub fn run_plain(thread: &Thread, number: u64, arguments: &[u64; 6]) -> Option<Result<u64>> {
-    let result = match table::find(number) {
-        Some(Run::Plain(handler)) => handler(thread, arguments),
+    let handler = match table::find(number) {
+        Some(Run::Plain(handler)) => Some(handler),
         Some(Run::Trapped(_)) => return None,
-        None => Err(missing(number)),
+        None => None,
     };
-    if TRACING.load(Relaxed) {
-        trace(thread, number, arguments, Some(result));
+    let run = || handler.map_or_else(|| Err(missing(number)), |it| it(thread, arguments));
+    if is_watched() {
+        return Some(watch(thread, number, arguments, run, |result| Some(*result)));
     }
-    Some(result)
+    Some(run())
 }
 
 /// Makes the call that a `syscall` instruction asked for.
@@ -93,12 +95,43 @@ pub fn run_trapped(thread: &Thread, context: &mut Context) -> Completion {
     let Some(Run::Trapped(handler)) = table::find(number) else {
         return Completion::Returns(run_plain(thread, number, &arguments).unwrap_or(Err(ENOSYS)));
     };
-    let completion = handler(thread, context, arguments);
-    if TRACING.load(Relaxed) {
-        let result = if let Completion::Returns(result) = completion { Some(result) } else { None };
-        trace(thread, number, &arguments, result);
+    let mut run = || handler(thread, context, arguments);
+    if !is_watched() {
+        return run();
     }
-    completion
+    watch(thread, number, &arguments, run, |completion| match completion {
+        Completion::Returns(result) => Some(*result),
+        Completion::Restored | Completion::Replaced => None,
+    })
+}
+
+#[inline]
+fn is_watched() -> bool {
+    is_tracing() | event_log::is_kept()
+}
+
+/// Makes a call that goes in the event log, or is traced, or both.
+#[cold]
+fn watch<T>(
+    thread: &Thread,
+    number: u64,
+    arguments: &[u64; 6],
+    run: impl FnOnce() -> T,
+    result_of: impl FnOnce(&T) -> Option<Result<u64>>,
+) -> T {
+    let process = thread.process.id.cast_unsigned();
+    if event_log::is_kept() {
+        event_log::system_call(process, number, arguments).expect("posix may log a call");
+    }
+    let outcome = run();
+    let result = result_of(&outcome);
+    if let Some(result) = result.filter(|_| event_log::is_kept()) {
+        event_log::result(process, number, encode(result)).expect("posix may log a result");
+    }
+    if is_tracing() {
+        trace(thread, number, arguments, result);
+    }
+    outcome
 }
 
 /// The error for a call that is not implemented. For a ported application, logs it the first time.
@@ -149,7 +182,7 @@ struct Name(u64);
 
 impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match names::name_of(self.0) {
+        match abi::system_calls::name_of(self.0) {
             Some(name) => formatter.write_str(name),
             None => write!(formatter, "number {}", self.0),
         }

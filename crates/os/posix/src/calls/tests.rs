@@ -9,13 +9,13 @@ use linux_raw_sys::general as linux;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use super::names::name_of;
 use super::run_plain;
 use super::table::{Run, all};
 use crate::errno::{EBADF, EFAULT, ENOSYS, Result};
 use crate::memory::Pointer;
 use crate::thread::Thread;
 use crate::thread::testing::{MEMORY_BYTES, threads};
+use abi::system_calls::name_of;
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/system-calls.md");
 const MARKER: &str = "<!-- The rest is generated from crates/os/posix/src/calls/table/. -->\n";

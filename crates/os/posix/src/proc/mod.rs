@@ -16,7 +16,7 @@ use vfs::Kind;
 use crate::errno::{EINVAL, ENOENT, ENOTDIR, Result, require};
 use crate::file::{OpenFile, joined};
 use crate::layouts::{Stat, Timespec};
-use crate::process::{Process, find, find_thread};
+use crate::process::{Process, find_thread, shadow};
 use crate::thread::Thread;
 
 /// Its `st_dev`, which no mount has.
@@ -108,7 +108,7 @@ impl Entry {
     /// `ENOENT` once what it is about has ended, or left the viewer's sandbox.
     fn subject(self, viewer: &Process) -> Result<Subject<'_>> {
         let id = if self.process == 0 { viewer.id } else { self.process };
-        let process = find(viewer, id).map_err(|_| ENOENT)?;
+        let process = shadow::expose(viewer, id).map_err(|_| ENOENT)?;
         // A process's first thread has a directory for as long as the process does.
         let thread = match process.thread(self.thread) {
             Err(_) if ![0, id].contains(&self.thread) => return Err(ENOENT),

@@ -12,7 +12,7 @@ use super::{Content, Entry, Text};
 use crate::errno::*;
 use crate::file::{Object, OpenFile};
 use crate::layouts::Stat;
-use crate::process::{Process, visible};
+use crate::process::{Process, shadow};
 use crate::thread::Thread;
 
 /// In a listing, a row's cookie is its index and a number's is itself, each moved up by these.
@@ -82,7 +82,7 @@ impl Open {
         let table = process.descriptors.borrow();
         let first = cookie.saturating_sub(NUMBERS_START).min(table.end() as u64) as i32;
         let numbers: &mut dyn Iterator<Item = i32> = match directory.content() {
-            Content::Processes => &mut visible(viewer).map(|it| it.id),
+            Content::Processes => &mut shadow::exposed(viewer)?.into_iter(),
             Content::Threads if process.thread_count() == 0 => &mut [process.id].into_iter(),
             Content::Threads => &mut process.threads().map(|it| it.id),
             Content::Descriptors => {

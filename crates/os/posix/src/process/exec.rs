@@ -55,6 +55,7 @@ pub fn execute(thread: &Thread, program: Program) -> Result<()> {
     heir.take_after(thread);
     heir.take_over(thread);
     heir.name.set(name);
+    super::shadow::rename(process.id, name);
     if process.ending.get().is_some() {
         heir.doom();
     }

@@ -95,6 +95,7 @@ pub fn clone(parent: &Thread, context: &Context, request: &Request) -> Result<i3
 
     if is_process {
         table::add(&process);
+        super::shadow::add(id, parent.process.id, parent.name.get());
         let is_sibling = request.has(linux::CLONE_PARENT);
         let own = &parent.process;
         process.set_parent(if is_sibling { own.parent() } else { Some(own.clone()) }.as_ref());

@@ -6,6 +6,7 @@ mod fork;
 mod handle;
 mod jobs;
 mod limits;
+pub mod shadow;
 mod shared;
 mod table;
 
@@ -112,6 +113,7 @@ impl Process {
             ending: Cell::new(None),
         });
         table::add(&process);
+        shadow::add(FIRST_ID, 0, [0; NAME_BYTES]);
         process
     }
 

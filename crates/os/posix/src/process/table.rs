@@ -19,7 +19,7 @@ const MAX_APP_THREADS: usize = MAX_THREADS - 16;
 /// The most processes that have not ended. It leaves threads for those that exist.
 const MAX_LIVING: usize = 512;
 /// The most processes, with those that have ended and not been waited for.
-const MAX_PROCESSES: usize = 4096;
+pub(super) const MAX_PROCESSES: usize = 4096;
 
 static TABLE: Global<Table> = Global::new(Table {
     processes: BTreeMap::new(),
@@ -80,6 +80,7 @@ pub(super) fn note_ended() {
 
 pub(super) fn remove(id: i32) {
     let _removed = TABLE.with(|table| table.processes.remove(&id));
+    super::shadow::remove(id);
 }
 
 pub(super) fn add_thread(thread: &Rc<Thread>) {

@@ -122,6 +122,9 @@ fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
             RegionKind::Code => Protection::READ | Protection::EXECUTE,
             RegionKind::Constants | RegionKind::Public => Protection::READ,
             RegionKind::Statics | RegionKind::GateState => Protection::READ | Protection::WRITE,
+            RegionKind::Protected if region.span.start < abi::layout::ARENA_BASE => {
+                Protection::READ
+            }
             _ => continue,
         };
         let rights = Entry::lazy(protection, region.key);

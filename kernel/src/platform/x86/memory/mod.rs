@@ -10,6 +10,7 @@ pub mod faults;
 mod frames;
 mod ledger;
 pub mod objects;
+mod protected;
 mod scratch;
 pub mod spaces;
 mod tables;

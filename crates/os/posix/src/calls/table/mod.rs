@@ -11,11 +11,14 @@ use crate::thread::Thread;
 /// Above the number of every call.
 pub const NUMBER_LIMIT: usize = 512;
 
+type Plain = fn(&Thread, &[u64; 6]) -> Result<u64>;
+type Trapped = fn(&Thread, &mut Context, [u64; 6]) -> Completion;
+
 #[derive(Clone, Copy)]
 pub enum Run {
-    Plain(fn(&Thread, &[u64; 6]) -> Result<u64>),
+    Plain(Plain),
     /// It needs the thread's registers, and so a real `syscall` instruction.
-    Trapped(fn(&Thread, &mut Context, [u64; 6]) -> Completion),
+    Trapped(Trapped),
 }
 
 pub struct Call {
@@ -64,6 +67,9 @@ mod communication;
 mod files;
 mod memory;
 mod processes;
+mod protected;
+
+pub use protected::{find, install};
 
 const PARTS: [&[Call]; 4] = [files::CALLS, communication::CALLS, memory::CALLS, processes::CALLS];
 
@@ -86,8 +92,3 @@ static BY_NUMBER: [Option<Run>; NUMBER_LIMIT] = {
     }
     table
 };
-
-#[inline]
-pub fn find(number: u64) -> Option<Run> {
-    *BY_NUMBER.get(number as usize)?
-}

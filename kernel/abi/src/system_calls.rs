@@ -1,4 +1,4 @@
-//! The names of all of Linux's x86-64 system calls, for the log.
+//! The names of all of Linux's x86-64 system calls, for logs.
 
 /// Calls in order of number, from 0.
 const OLDER: &str = "\

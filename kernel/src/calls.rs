@@ -202,7 +202,7 @@ fn dispatch(
         Call::Tls => threads::app_fs_base(),
         Call::SetTls => done(threads::set_app_fs_base(a)?),
 
-        Call::Mmu => return Err(Error::Absent),
+        Call::Mmu => Machine::mmu(caller, [a, b, c])?,
 
         Call::ConsoleRead if b == 0 => 0,
         Call::ConsoleRead => Machine::console_read(borrow_mut(caller, a, b)?)? as u64,

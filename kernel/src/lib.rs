@@ -79,6 +79,7 @@ fn start(settings: &'static [u8]) -> ! {
         Some(_) => checkpoint::restore(),
         None => threads::start(),
     };
+    Machine::seal();
     report::record(boot::report::READY, clock::now_ns());
     Machine::settle_wall_clock();
     peers::meet();

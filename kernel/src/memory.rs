@@ -112,8 +112,10 @@ pub fn borrow_mut<'call, T: FromBytes>(
     address: u64,
     count: u64,
 ) -> Result<&'call mut [T], Error> {
+    let items = locate::<T>(caller, address, count, true)?;
+    Machine::prepare_write(address..address + count * size_of::<T>() as u64);
     // SAFETY: the range is aligned and is the caller's, not the monitor's, and any bytes are a `T`.
-    Ok(unsafe { &mut *locate(caller, address, count, true)? })
+    Ok(unsafe { &mut *items })
 }
 
 /// Lends how far a heap has grown. The application has one in each space.

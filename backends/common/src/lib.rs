@@ -60,6 +60,8 @@ pub struct Crossing<'a> {
     /// It leads to the entry by way of [`symbol::logged_entry`].
     pub logged: bool,
     pub keep_registers: bool,
+    /// The caller is in ring 3, and the callee in ring 0.
+    pub from_ring_3: bool,
 }
 
 impl Crossing<'_> {

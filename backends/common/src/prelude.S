@@ -2,8 +2,9 @@
 // the gate's entry with the same five and the edge in r9, and returns the entry's rax and rdx.
 
 // Starts a function in a section of its own, so that the linker drops it if nothing calls it.
-.macro function name
-    .section .text.\name, "ax"
+// Under a nested monitor, those in `.app_text` are the only ones that ring 3 can run.
+.macro function name, section=.text
+    .section \section\().\name, "ax"
     .p2align 6
     .globl \name
     .type \name, @function

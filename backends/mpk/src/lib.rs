@@ -40,6 +40,8 @@ impl Backend for Mpk {
                 .flag("restore_tls", caller.holds_tls)
                 .flag("clear", !crossing.keep_registers)
         };
+        let invocation =
+            if crossing.from_ring_3 { invocation.flag("from_ring_3", true) } else { invocation };
         invocation
             .hex("caller_pkru", caller.pkru)
             .hex("callee_pkru", callee.pkru)

@@ -1,8 +1,11 @@
 // The bit of the x87 status word that says an unmasked exception is waiting.
 .set X87_EXCEPTION_PENDING, 0x80
+// RFLAGS with interrupts on.
+.set RING_3_FLAGS, 0x202
 
 // Zeroes the vector registers of a CPU that has less or more than AVX.
-function caisson.clear_other_vectors
+.macro other_vectors_clearer name, section
+    function \name, \section
     test byte ptr [rip + caisson.public + PUBLIC_VECTOR_FEATURES], HAS_AVX512
     jnz 2f
     .irp index, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
@@ -17,12 +20,15 @@ function caisson.clear_other_vectors
     kxorw k\index, k\index, k\index
     .endr
     ret
-end_function caisson.clear_other_vectors
+    end_function \name
+.endm
+other_vectors_clearer caisson.clear_other_vectors, .text
+other_vectors_clearer caisson.clear_other_vectors.in_ring_3, .app_text
 
 // Protects the side that is leaving, so it runs before the keys change. `x87` is set for a side
 // that computes floats, since `long double`s stay in the x87 registers after they are popped.
 // That leaves the x87 stack full, and `load_controls` empties it for whoever next computes floats.
-.macro clear_vectors x87
+.macro clear_vectors x87, in_ring_3=0
     cmp qword ptr [rip + caisson.public + PUBLIC_VECTOR_FEATURES], HAS_AVX
     jne .Lother\@
     vzeroall
@@ -34,7 +40,11 @@ end_function caisson.clear_other_vectors
     .endif
     .subsection 1
 .Lother\@:
+    .if \in_ring_3
+    call caisson.clear_other_vectors.in_ring_3
+    .else
     call caisson.clear_other_vectors
+    .endif
     jmp .Lcleared\@
     .subsection 0
 .endm
@@ -80,9 +90,15 @@ caisson.default_controls:
     .long DEFAULT_MXCSR, DEFAULT_X87_CONTROL
 
 // A gate between sides that trust nothing of each other. The frame is an `abi::frame::GateFrame`.
-.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, caller, callee, caller_floats, callee_floats, pauses, timed, called_back, calls_back, edge_index, monitor, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets
+//
+// With `from_ring_3` the callee is in ring 0, and so is all from the first change of keys to the second.
+.macro switched_stack_gate name, entry, edge, callee_tops, callee_tls, callee_stride, counter, caller_tops, tag, set_tls, caller, callee, caller_floats, callee_floats, pauses, timed, called_back, calls_back, edge_index, monitor, restore_tls, clear, caller_pkru, callee_pkru, caller_secrets, callee_secrets, from_ring_3=0
     // The caller arrives with its own keys and stack. Anyone else faults on the caller's memory.
+    .if \from_ring_3
+    function \name, .app_text
+    .else
     function \name
+    .endif
     count \counter
     .if \pauses
     cmp qword ptr [rip + caisson.public + PUBLIC_PAUSED + 8 * \callee], 0
@@ -122,12 +138,24 @@ caisson.default_controls:
     mov r10, rdx
     mov r9, rcx
     .if \clear
-    clear_vectors \caller_floats
+    clear_vectors \caller_floats, \from_ring_3
     .irp register, r12d,r13d,r14d,r15d
     xor \register, \register
     .endr
     .endif
+    .if \from_ring_3
+    lea rax, [rip + .Lway_in\@]
+    syscall
+    .section .inward.\name, "a"
+    .p2align 3
+.Lway_in\@:
+    .quad \name\().inward
+    function \name\().inward
+    .endif
     switch_keys \callee_pkru, \caller_secrets+CALL_SECRET, \callee_secrets+CALL_SECRET, 9f
+    .if \from_ring_3
+    sti
+    .endif
 
     // Only the caller gets this far, but it may have skipped all of the above. It chose the
     // arguments, in rdi, rsi, r10, r9 and r8, and nothing else that it chose is used.
@@ -159,6 +187,14 @@ caisson.default_controls:
     .endr
     .endif
     switch_keys \caller_pkru, \callee_secrets+RETURN_SECRET, \caller_secrets+RETURN_SECRET, 9f
+    .if \from_ring_3
+    lea rcx, [rip + .Lreturned\@]
+    mov r11d, RING_3_FLAGS
+    sysretq
+9:  ud2
+    end_function \name\().inward
+    .section .app_text.\name, "ax"
+    .endif
 
     // Only the callee gets this far, but it may not have been called. It chose the result, in r8
     // and r9, and nothing else that it chose is used.

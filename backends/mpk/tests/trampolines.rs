@@ -91,6 +91,7 @@ impl Gate {
             counted: false,
             logged: false,
             keep_registers,
+            from_ring_3: false,
         };
         let sides = format!(
             include_str!("child/sides.S"),

@@ -22,3 +22,16 @@ pub struct GateFrame {
 
 /// The second result register of a call whose callee crashed: `Fault::Crashed`, as gates encode it.
 pub const CRASHED_REPLY: u64 = 1 << 56;
+
+/// The last registers that a nested monitor's exit gate loads, from a compartment's own gate state.
+#[repr(C)]
+pub struct Departure {
+    pub rax: u64,
+    pub rcx: u64,
+    pub rdx: u64,
+    pub rip: u64,
+    pub cs: u64,
+    pub rflags: u64,
+    pub rsp: u64,
+    pub ss: u64,
+}

@@ -12,6 +12,7 @@ pub mod frame;
 pub mod hardening;
 pub mod layout;
 pub mod link;
+pub mod mmu;
 pub mod plan;
 pub mod protected;
 pub mod public;

@@ -136,7 +136,8 @@ pub struct Compartment {
     pub heap_usage: *const HeapUsage,
     /// Its index in [`Plan::stacks`].
     pub stacks: u64,
-    /// On `linux`, the stub through which the monitor enters it.
+    /// On `linux`, the stub through which the monitor enters it. Under a nested monitor, its
+    /// [`crate::frame::Departure`].
     pub doorway: u64,
     /// Not zero if it is `mpk-switched-stack`.
     pub switched: u64,

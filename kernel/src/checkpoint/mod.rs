@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use abi::boot::report::{CAUSE, STATUS};
-use abi::call::{Error, bell};
+use abi::call::{Error, Rights, bell};
 use abi::checkpoint::{self, Area, Frame, Verdict};
 use abi::plan::Compartment;
 
@@ -99,6 +99,10 @@ pub fn take(
 ) -> Result<(), Error> {
     if !REQUESTED.swap(false, Relaxed) {
         return Err(Error::Denied);
+    }
+    if crate::plan().grants(Rights::MMU) {
+        refuse("a component keeps page tables of its own, which name this machine's frames");
+        return Ok(());
     }
     let watch_ns = Machine::public().watch_ns.load(Relaxed);
     spaces::leave_if_unused();

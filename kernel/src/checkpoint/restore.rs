@@ -76,6 +76,7 @@ fn replay() -> Result<u64, Error> {
                     require_room(address)?;
                 }
                 pages += 1;
+                Machine::prepare_write(address..address + PAGE as u64);
                 // SAFETY: earlier records have made the page writable, and it is not the monitor's.
                 unsafe { reader.fill(address as *mut u8, PAGE) };
             }

@@ -142,6 +142,18 @@ pub trait Platform {
     /// Hands the CPU back, abandoning the monitor's stack.
     fn leave(exit: Exit) -> !;
 
+    /// Call it before writing a compartment's memory that may be read-only or copied on write. The
+    /// CPU tells a nested monitor of neither.
+    fn prepare_write(_range: Range<u64>) {}
+
+    /// The last step before the first compartment runs.
+    fn seal() {}
+
+    /// Serves an [`abi::mmu::Operation`].
+    fn mmu(_caller: &Compartment, _words: [u64; 3]) -> Result<u64, Error> {
+        Err(Error::Absent)
+    }
+
     /// Replaces a range with zero pages that take memory once touched.
     fn map(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error>;
     /// Backs a mapped, writable range now, so that touching it cannot fail.

@@ -13,7 +13,7 @@ use crate::output::diagnostic;
 
 const IMAGE_TESTS: &str = "caisson-tests";
 const KERNEL: &str = "caisson-kernel";
-/// The kernel's features, of which a build turns on exactly one.
+/// The kernel's features, of which a build turns on exactly one, or else `nested`.
 const PLATFORMS: [&str; 3] = ["linux", "qemu", "xen"];
 
 #[derive(clap::Args)]
@@ -105,7 +105,7 @@ fn lints() -> Result<Vec<Stage>, Failure> {
         clippy_in_image("the gate fuzzer", &["--package", "caisson-gates", "--features", "fuzz"]),
         clippy_in_image("the sanitizer", &["--package", "caisson-sanitizer", "--all-features"]),
     ];
-    for platform in PLATFORMS {
+    for platform in PLATFORMS.into_iter().chain(["nested"]) {
         let selection = ["--package", KERNEL, "--features", platform];
         stages.push(clippy_in_image(&format!("the kernel on {platform}"), &selection));
     }

@@ -114,6 +114,7 @@ fn test_runs_every_stage_in_order() {
         "cargo clippy --package caisson-kernel --features linux",
         "cargo clippy --package caisson-kernel --features qemu",
         "cargo clippy --package caisson-kernel --features xen",
+        "cargo clippy --package caisson-kernel --features nested",
         "cargo test --workspace --exclude caisson-tests",
         "cargo test --package caisson-tests",
     ];

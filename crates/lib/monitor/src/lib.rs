@@ -11,6 +11,7 @@ pub mod device;
 pub mod event_log;
 pub mod finding;
 pub mod folder;
+pub mod mmu;
 pub mod object;
 pub mod peer;
 pub mod protected;

@@ -19,6 +19,8 @@ core::arch::global_asm!(
     report_port = const serial::REPORT_PORT,
     exit_port = const EXIT_PORT,
     refused = const STATUS_REFUSED,
+    faulted = const abi::boot::STATUS_FAULT,
+    nested = const cfg!(feature = "nested") as u8,
     options(att_syntax),
 );
 

@@ -9,12 +9,19 @@ use x86_64::registers::control::{Cr0Flags, Cr4Flags, EferFlags};
 use x86_64::structures::gdt::DescriptorFlags;
 
 use super::memory::early;
-use super::{cpu, entry, memory, segments};
+use super::{NESTED, cpu, entry, memory, segments};
 use crate::platform::board;
 use crate::report::refuse;
 
 /// The monitor's heap takes memory only as it is touched.
 const HEAP_BYTES: u64 = 256 << 20;
+
+/// While the monitor runs.
+pub const CR0: Cr0Flags = Cr0Flags::PROTECTED_MODE_ENABLE
+    .union(Cr0Flags::MONITOR_COPROCESSOR)
+    .union(Cr0Flags::NUMERIC_ERROR)
+    .union(Cr0Flags::PAGING)
+    .union(if NESTED { Cr0Flags::empty() } else { Cr0Flags::WRITE_PROTECT });
 
 const START_MAGIC: u32 = 0x336e_c578;
 const MAP_TYPE_RAM: u32 = 1;
@@ -75,11 +82,7 @@ core::arch::global_asm!(
     table = const early::TABLE_FLAGS,
     page = const early::PAGE_FLAGS,
     large_page = const early::LARGE_PAGE_FLAGS,
-    cr0 = const Cr0Flags::PROTECTED_MODE_ENABLE.bits()
-        | Cr0Flags::MONITOR_COPROCESSOR.bits()
-        | Cr0Flags::NUMERIC_ERROR.bits()
-        | Cr0Flags::WRITE_PROTECT.bits()
-        | Cr0Flags::PAGING.bits(),
+    cr0 = const CR0.bits(),
     cr4 = const Cr4Flags::PHYSICAL_ADDRESS_EXTENSION.bits()
         | Cr4Flags::OSFXSR.bits()
         | Cr4Flags::OSXMMEXCPT_ENABLE.bits(),

@@ -53,6 +53,8 @@ impl Features {
 }
 
 /// Turns on what the image needs, or refuses the machine.
+#[inline(never)]
+#[unsafe(link_section = ".text.privileged")]
 pub fn init() {
     let features = Features::read();
     for (present, what, name) in [
@@ -93,7 +95,20 @@ pub fn uses_keys() -> bool {
     crate::plan().keys != 0
 }
 
+/// The keys of the compartment that has entered the monitor.
+#[cfg(feature = "nested")]
+pub fn pkru() -> u64 {
+    super::nested::gates::OUTER_PKRU.load(Relaxed)
+}
+
+/// The exit gate does the writing.
+#[cfg(feature = "nested")]
+pub fn set_pkru(value: u64) {
+    super::nested::gates::OUTER_PKRU.store(value, Relaxed);
+}
+
 /// The live PKRU, or zero in an image with no keys.
+#[cfg(not(feature = "nested"))]
 #[inline]
 pub fn pkru() -> u64 {
     if !uses_keys() {
@@ -106,6 +121,7 @@ pub fn pkru() -> u64 {
 }
 
 /// Writes PKRU only if it changes, since under TCG each write flushes the TLB.
+#[cfg(not(feature = "nested"))]
 #[inline]
 pub fn set_pkru(value: u64) {
     if uses_keys() && pkru() != value {

@@ -1,4 +1,4 @@
-//! The ways out of ring 0.
+//! The ways out of the monitor.
 
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
@@ -8,7 +8,7 @@ use x86_64::registers::xcontrol::XCr0Flags;
 
 use super::cpu;
 use super::entry::{TrapFrame, VectorState};
-use crate::context::{CANONICAL_END, FIXED_FLAGS};
+use crate::context::CANONICAL_END;
 use crate::platform::{CallFrame, Exit};
 
 #[inline]
@@ -17,8 +17,11 @@ pub fn leave(exit: Exit) -> ! {
         Exit::Compartment { compartment, mut frame, words: [rax, rdi, rsi] } => {
             frame.rip = safe_target(frame.rip);
             cpu::set_pkru(compartment.pkru);
-            // SAFETY: the target is canonical, and runs in ring 3.
-            unsafe { return_to_compartment(rdi, rsi, rax, &frame) }
+            cfg_select! {
+                feature = "nested" => super::gates::return_to(compartment, &frame, [rax, rdi, rsi]),
+                // SAFETY: the target is canonical, and runs in ring 3.
+                _ => unsafe { return_to_compartment(rdi, rsi, rax, &frame) },
+            }
         }
         Exit::App(context) => return_to_app(context),
     }
@@ -68,8 +71,18 @@ pub fn reset_vectors(saved: &VectorState) {
 ///
 /// # Safety
 /// `frame` is one that the CPU pushed or one for ring 3, and XRSTOR accepts `vectors`.
+#[inline]
+pub unsafe fn resume(frame: &TrapFrame, vectors: &VectorState) -> ! {
+    #[cfg(feature = "nested")]
+    if !frame.in_monitor() {
+        super::gates::depart(frame, Some(vectors));
+    }
+    // SAFETY: the caller vouches for both.
+    unsafe { load(frame, vectors) }
+}
+
 #[unsafe(naked)]
-pub unsafe extern "C" fn resume(frame: &TrapFrame, vectors: &VectorState) -> ! {
+unsafe extern "C" fn load(frame: &TrapFrame, vectors: &VectorState) -> ! {
     naked_asm!(
         "mov eax, {components}",
         "xor edx, edx",
@@ -87,15 +100,11 @@ pub unsafe extern "C" fn resume(frame: &TrapFrame, vectors: &VectorState) -> ! {
 
 /// # Safety
 /// `frame.rip` is canonical.
+#[cfg(not(feature = "nested"))]
 #[unsafe(naked)]
 unsafe extern "C" fn return_to_compartment(rdi: u64, rsi: u64, rax: u64, frame: &CallFrame) -> ! {
     naked_asm!(
-        "test byte ptr [rip + {vector_state}], {avx}",
-        "jz 3f",
-        "vzeroall",
-        "test byte ptr [rip + {vector_state}], {avx_512}",
-        "jnz 4f",
-        "2:",
+        "call {clear_vectors}",
         "mov rax, rdx",
         // Interrupts are off, and what can still arrive brings its own stack.
         "mov rsp, rcx",
@@ -109,11 +118,26 @@ unsafe extern "C" fn return_to_compartment(rdi: u64, rsi: u64, rax: u64, frame: 
         ".endr",
         "mov r11d, {flags}",
         "sysretq",
+        clear_vectors = sym clear_vectors,
+        flags = const crate::context::FIXED_FLAGS,
+    )
+}
+
+/// Keeps every integer register.
+#[unsafe(naked)]
+pub extern "C" fn clear_vectors() {
+    naked_asm!(
+        "test byte ptr [rip + {vector_state}], {avx}",
+        "jz 3f",
+        "vzeroall",
+        "test byte ptr [rip + {vector_state}], {avx_512}",
+        "jnz 4f",
+        "ret",
         "3:",
         ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
         "xorps xmm\\n, xmm\\n",
         ".endr",
-        "jmp 2b",
+        "ret",
         "4:",
         ".irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31",
         "vpxord zmm\\n, zmm\\n, zmm\\n",
@@ -121,13 +145,12 @@ unsafe extern "C" fn return_to_compartment(rdi: u64, rsi: u64, rax: u64, frame: 
         ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
         "kxorw k\\n, k\\n, k\\n",
         ".endr",
-        "jmp 2b",
+        "ret",
         vector_state = sym cpu::VECTOR_STATE,
         avx = const XCr0Flags::AVX.bits(),
         avx_512 = const XCr0Flags::OPMASK.bits(),
-        flags = const FIXED_FLAGS,
     )
 }
 
-// The pushes in `entry` and the pops above follow the order of these fields.
+// The pushes in `gates` and the pops above follow the order of these fields.
 const _: () = assert!(offset_of!(CallFrame, rsp) == 48 && offset_of!(CallFrame, rip) == 56);

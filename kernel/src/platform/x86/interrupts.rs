@@ -6,7 +6,7 @@ use x86_64::registers::control::Cr2;
 use x86_64::structures::idt::PageFaultErrorCode;
 
 use super::entry::{TrapFrame, VectorState};
-use super::{cpu, exit, memory, timer};
+use super::{NESTED, cpu, exit, memory, timer};
 use crate::platform::board;
 use crate::traps::{self, Access, Event};
 
@@ -50,13 +50,14 @@ pub extern "C" fn handle(frame: &mut TrapFrame, vectors: &mut VectorState) -> ! 
         vector::SYSTEM_CALL => Some(Event::SystemCall),
         vector::SPURIOUS => None,
         number @ vector::FIRST_INTERRUPT.. => interrupt(number, frame),
-        // Ring 3 can leave these two pending for ring 0, which causes neither by itself.
-        vector::DEBUG if !frame.in_ring_3() => None,
-        vector::X87_ERROR if !frame.in_ring_3() => {
+        // A compartment can leave these two pending for the monitor, which causes neither by itself.
+        vector::DEBUG if frame.in_monitor() => None,
+        vector::X87_ERROR if frame.in_monitor() => {
             vectors.0[X87_STATUS..][..2].fill(0);
             None
         }
-        vector::DOUBLE_FAULT | vector::MACHINE_CHECK => {
+        // In ring 0, a compartment can raise any vector.
+        vector::DOUBLE_FAULT | vector::MACHINE_CHECK if !NESTED => {
             traps::in_monitor(Event::Protection, frame.rip)
         }
         vector::DIVIDE_ERROR => Some(Event::DivideError),
@@ -68,12 +69,12 @@ pub extern "C" fn handle(frame: &mut TrapFrame, vectors: &mut VectorState) -> ! 
     match event {
         // SAFETY: both are as the CPU saved them.
         None => unsafe { exit::resume(frame, vectors) },
-        Some(event) if frame.in_ring_3() => raise(event, &frame.registers(), vectors),
+        Some(event) if !frame.in_monitor() => raise(event, &frame.registers(), vectors),
         Some(event) => traps::in_monitor(event, frame.rip),
     }
 }
 
-/// Hands the core an event from ring 3.
+/// Hands the core an event from a compartment.
 pub fn raise(event: Event, registers: &Registers, vectors: &VectorState) -> ! {
     exit::reset_vectors(vectors);
     exit::leave(traps::raise(event, cpu::pkru(), registers, |area| *area = vectors.0))
@@ -97,7 +98,7 @@ fn page_fault(frame: &TrapFrame) -> Option<Event> {
     if key || code.contains(PageFaultErrorCode::PROTECTION_VIOLATION) && access != Access::Write {
         return Some(Event::Memory { address, access, key });
     }
-    memory::faults::resolve(address, access, frame.in_ring_3().then_some(frame.rip)).err()
+    memory::faults::resolve(address, access, (!frame.in_monitor()).then_some(frame.rip)).err()
 }
 
 /// What an interrupt turned out to be for.
@@ -107,14 +108,14 @@ pub struct Causes {
 }
 
 fn interrupt(number: u8, frame: &mut TrapFrame) -> Option<Event> {
-    if !frame.in_ring_3() {
+    if frame.in_monitor() {
         frame.rip = timer::past_halt(frame.rip);
     }
-    let causes = board::interrupt(number, frame.in_ring_3());
+    let causes = board::interrupt(number, !frame.in_monitor());
     if causes.device {
         timer::note_device();
     }
-    if causes.timer && frame.in_ring_3() {
+    if causes.timer && !frame.in_monitor() {
         timer::start_tick();
         return traps::tick(cpu::pkru(), frame.rip);
     } else if causes.timer {

@@ -1,6 +1,6 @@
 //! The monitor in ring 0 of an x86-64 virtual machine: all that `qemu` and `xen` have in common.
 //!
-//! There is one CPU, and ring 0 takes interrupts only inside [`timer::idle`]. Interrupt handlers
+//! There is one CPU, and the monitor takes interrupts only inside [`timer::idle`]. Interrupt handlers
 //! take no lock that is held there, and nothing touches lazy memory while it holds the lock on the
 //! page tables, so no lock is ever contended.
 //!
@@ -12,8 +12,12 @@ pub mod cpu;
 pub mod entropy;
 mod entry;
 pub mod exit;
+#[cfg(not(feature = "nested"))]
+mod gates;
 pub mod interrupts;
 pub mod memory;
+#[cfg(feature = "nested")]
+pub mod nested;
 mod segments;
 pub mod timer;
 
@@ -22,7 +26,12 @@ use core::ops::Range;
 use abi::call::{Error, Protection};
 
 use self::memory::{objects, spaces};
+#[cfg(feature = "nested")]
+use self::nested::gates;
 use super::{Machine, Spaces};
+
+/// Whether compartments share ring 0 with the monitor.
+const NESTED: bool = cfg!(feature = "nested");
 
 /// The methods of [`super::Platform`] that need no device, for a module that imports `x86`.
 macro_rules! processor_methods {
@@ -71,6 +80,21 @@ macro_rules! processor_methods {
 
         fn discard(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
             x86::memory::discard(range)
+        }
+
+        #[cfg(feature = "nested")]
+        fn prepare_write(range: core::ops::Range<u64>) {
+            x86::memory::faults::prepare_write(range);
+        }
+
+        #[cfg(feature = "nested")]
+        fn seal() {
+            x86::nested::seal();
+        }
+
+        #[cfg(feature = "nested")]
+        fn mmu(caller: &abi::plan::Compartment, words: [u64; 3]) -> Result<u64, abi::call::Error> {
+            x86::memory::vmmu::serve(caller, words)
         }
 
         fn memory() -> abi::call::Memory {

@@ -2,18 +2,21 @@
 
 use core::cell::UnsafeCell;
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 
 use abi::layout::PAGE_BYTES;
 use spin::Once;
 use x86_64::PrivilegeLevel::{Ring0, Ring3};
 use x86_64::VirtAddr;
 use x86_64::instructions::tables::{lidt, load_tss};
+use x86_64::registers::control::Cr0Flags;
 use x86_64::registers::segmentation::{CS, DS, ES, SS, Segment, SegmentSelector};
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::gdt::{Descriptor, GlobalDescriptorTable};
 use x86_64::structures::idt::Entry;
 use x86_64::structures::tss::TaskStateSegment;
 
+use super::boot::CR0;
 use super::entry;
 use super::interrupts::vector;
 
@@ -48,16 +51,49 @@ impl<const BYTES: usize> Stack<BYTES> {
 pub static MONITOR_STACK: Stack<MONITOR_STACK_BYTES> = Stack::new();
 
 /// Vectors switch to one of these, as compiled code keeps data below its stack pointer.
-static ENTRY_STACKS: [Stack<ENTRY_STACK_BYTES>; 4] = [const { Stack::new() }; 4];
+pub static ENTRY_STACKS: [Stack<ENTRY_STACK_BYTES>; 4] = [const { Stack::new() }; 4];
 
 /// Vectors that can arrive while another's frame is live have different stacks.
-fn entry_stack(number: u8) -> u16 {
+const fn entry_stack(number: u8) -> u16 {
     match number {
         // MOV SS delays a debug trap until after the next instruction, which may enter ring 0.
         vector::DEBUG => 0,
-        vector::NON_MASKABLE | vector::DOUBLE_FAULT | vector::MACHINE_CHECK => 1,
+        vector::NON_MASKABLE => 1,
+        vector::DOUBLE_FAULT | vector::MACHINE_CHECK if !super::NESTED => 1,
         vector::FIRST_INTERRUPT.. => 2,
         _ => 3,
+    }
+}
+
+/// The top of a vector's stack, from the start of them all.
+pub const fn entry_stack_end(number: u8) -> usize {
+    (entry_stack(number) as usize + 1) * ENTRY_STACK_BYTES
+}
+
+/// What the CPU reads for itself, whatever keys are in force. It has a page of its own, with no key.
+#[repr(C, align(4096))]
+pub struct Descriptors {
+    /// For a nested monitor's exit gate.
+    pub outer_cr0: AtomicU64,
+    task: Once<TaskStateSegment>,
+    segments: Once<GlobalDescriptorTable>,
+    gates: Once<[Entry<()>; vector::COUNT]>,
+}
+
+pub static DESCRIPTORS: Descriptors = Descriptors {
+    outer_cr0: AtomicU64::new(CR0.union(Cr0Flags::WRITE_PROTECT).bits()),
+    task: Once::new(),
+    segments: Once::new(),
+    gates: Once::new(),
+};
+
+const _: () = assert!(size_of::<Descriptors>() == PAGE_BYTES as usize);
+
+/// The stack pointer with which the CPU delivers a vector.
+fn landing(number: u8) -> u64 {
+    cfg_select! {
+        feature = "nested" => super::gates::landing(number),
+        _ => ENTRY_STACKS.as_ptr() as u64 + entry_stack_end(number) as u64,
     }
 }
 
@@ -66,16 +102,15 @@ pub fn guard_pages() -> impl Iterator<Item = Range<u64>> {
     stacks.map(|stack| stack.start..stack.start + PAGE_BYTES)
 }
 
+#[inline(never)]
+#[unsafe(link_section = ".text.privileged")]
 pub fn init() {
-    static TASK: Once<TaskStateSegment> = Once::new();
-    static SEGMENTS: Once<GlobalDescriptorTable> = Once::new();
-    static GATES: Once<[Entry<()>; vector::COUNT]> = Once::new();
-
     // A new task segment has no I/O bitmap, which denies ring 3 every port.
-    let task = TASK.call_once(|| {
+    let task = DESCRIPTORS.task.call_once(|| {
         let mut task = TaskStateSegment::new();
-        for (index, stack) in ENTRY_STACKS.iter().enumerate() {
-            task.interrupt_stack_table[index] = VirtAddr::new(stack.range().end);
+        for number in 0..vector::COUNT as u8 {
+            task.interrupt_stack_table[usize::from(entry_stack(number))] =
+                VirtAddr::new(landing(number));
         }
         // For the one vector that keeps the stack of ring 0, when it comes from ring 3.
         task.privilege_stack_table[0] =
@@ -88,7 +123,7 @@ pub fn init() {
     segments.append(Descriptor::user_data_segment());
     segments.append(Descriptor::user_code_segment());
     let task = segments.append(Descriptor::tss_segment(task));
-    SEGMENTS.call_once(|| segments).load();
+    DESCRIPTORS.segments.call_once(|| segments).load();
     // SAFETY: each selector names a descriptor of its kind in the table just loaded.
     unsafe {
         CS::set_reg(MONITOR_CODE);
@@ -98,7 +133,7 @@ pub fn init() {
         load_tss(task);
     }
 
-    let gates = GATES.call_once(|| core::array::from_fn(|number| gate(number as u8)));
+    let gates = DESCRIPTORS.gates.call_once(|| core::array::from_fn(|number| gate(number as u8)));
     let limit = size_of_val(gates) as u16 - 1;
     // SAFETY: the table is static, and each of its gates is valid.
     unsafe { lidt(&DescriptorTablePointer { limit, base: VirtAddr::from_ptr(gates) }) };
@@ -109,7 +144,7 @@ fn gate(number: u8) -> Entry<()> {
     #[cfg(feature = "xen")]
     if number == vector::EVENT_CHANNELS {
         // SAFETY: in ring 0 it arrives only in `timer::halt`, with nothing below the stack pointer.
-        unsafe { gate.set_handler_addr(VirtAddr::from_ptr(entry::event_stub as *const ())) };
+        unsafe { gate.set_handler_addr(VirtAddr::from_ptr(super::gates::event_stub as *const ())) };
         return gate;
     }
     // SAFETY: the stub is this vector's, and `entry_stack` keeps live frames apart.

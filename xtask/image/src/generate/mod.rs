@@ -151,6 +151,7 @@ fn crossing<'a>(
         counted,
         logged: plan.logs_events(),
         keep_registers: plan.profile.insecure.keep_registers,
+        from_ring_3: plan.profile.is_nested() && !plan.is_in_ring_0(edge.caller),
     }
 }
 
@@ -165,6 +166,10 @@ fn monitor_stub(
             .with("index", index)
     };
     match plan.profile.machine.platform {
+        _ if plan.is_in_ring_0(index) => stub("nested_monitor_stub"),
+        _ if plan.profile.is_nested() => {
+            stub("ring_monitor_stub").with("section", script::APP_TEXT)
+        }
         Platform::Qemu | Platform::Xen => stub("ring_monitor_stub"),
         Platform::Linux => stub("process_monitor_stub")
             .with("doorway", symbol::within(name, "doorway"))

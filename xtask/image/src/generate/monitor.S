@@ -1,12 +1,23 @@
 // A compartment calls the monitor like a C function of six words.
 
 // The monitor runs in ring 0, and believes the index only if PKRU agrees with it.
-.macro ring_monitor_stub name, index
-    function \name
+.macro ring_monitor_stub name, index, section=.text
+    function \name, \section
     mov r10, rcx
     mov eax, \index
     syscall
     ret
+    end_function \name
+.endm
+
+// The same from ring 0, through a nested monitor's entry gate.
+.macro nested_monitor_stub name, index
+    function \name
+    mov r10, rcx
+    mov eax, \index
+    lea rcx, [rip + 2f]
+    jmp caisson_monitor_entry
+2:  ret
     end_function \name
 .endm
 

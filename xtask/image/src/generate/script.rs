@@ -11,9 +11,12 @@ use crate::plan::{Plan, Stacks};
 /// Groups of sections that are not compartments. No compartment can have one of these names.
 pub const MONITOR: &str = "monitor";
 pub const GATES: &str = "caisson_gates";
+/// Under a nested monitor, the gate code that runs in ring 3.
+pub const APP_GATES: &str = "caisson_app_gates";
 pub const SHARED_STACK: &str = "caisson_shared_stack";
 
 pub const GATES_OBJECT: &str = "caisson_gates.o";
+pub const APP_TEXT: &str = ".app_text";
 pub const PUBLIC_INPUT: &str = ".public";
 
 /// The room at the end of a group's code for rewritten instructions. The link defines its size.
@@ -125,6 +128,13 @@ pub fn table_bounds(group: &str, table: &str) -> [String; 2] {
     ["start", "end"].map(|which| symbol::within(group, &format!("{table}.{which}")))
 }
 
+/// The symbols at the start and the end of all the gates' code.
+pub fn gate_code(plan: &Plan) -> [String; 2] {
+    let last = if plan.profile.is_nested() { APP_GATES } else { GATES };
+    let [[start, _], [_, end]] = [GATES, last].map(|group| bounds(group, Part::Code));
+    [start, end]
+}
+
 /// The symbol at which a group's initialised statics end.
 pub fn data_end(group: &str) -> String {
     symbol::within(group, "data.initialised_end")
@@ -140,6 +150,9 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
     let from = |patterns: &str| format!("\"{}\"({patterns})", object(group));
     let from_gates = |name: &str| vec![format!("KEEP({GATES_OBJECT}(\"{name}\"))")];
     match part {
+        Part::Code if group == APP_GATES => {
+            vec![section("text", false, vec![format!("{GATES_OBJECT}({APP_TEXT}.*)")])]
+        }
         Part::Code => {
             let mut rules = vec![
                 from(".text .text.*"),
@@ -153,6 +166,24 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
             if plan.profile.is_nested() {
                 let [start, end] = table_bounds(group, PATCHES);
                 rules.push(format!("BYTE(0xcc) \"{start}\" = .; . += PATCH_BYTES; \"{end}\" = .;"));
+            }
+            if group == MONITOR && plan.profile.is_nested() {
+                // The gates are on the image's first page, whose address with paging off is in low memory.
+                let parts = [
+                    ("nested_gates", ".text.nested_gates"),
+                    ("privileged", ".text.privileged .text.pvh_start"),
+                ];
+                rules.splice(
+                    ..0,
+                    parts.map(|(name, inputs)| {
+                        let [start, end] =
+                            ["start", "end"].map(|it| format!("\"caisson.{name}.{it}\""));
+                        format!(
+                            "{start} = .; KEEP({}) . = ALIGN(PAGE_BYTES); {end} = .;",
+                            from(inputs)
+                        )
+                    }),
+                );
             }
             vec![section("text", false, rules)]
         }
@@ -184,6 +215,9 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
             };
             if group == GATES {
                 sections.push(shared("crossings", None, ". = ALIGN(8); \"caisson.crossings.start\" = .; *(.crossings) \"caisson.crossings.end\" = .;"));
+                if plan.profile.is_nested() {
+                    sections.push(shared("inward", None, ". = ALIGN(8); \"caisson.inward.start\" = .; *(.inward.*) \"caisson.inward.end\" = .;"));
+                }
                 sections.push(shared("got", None, "*(.got .got.plt)"));
                 sections.push(Section {
                     name: ".eh_frame".into(),
@@ -227,7 +261,11 @@ pub fn segments(plan: &Plan) -> Vec<Segment> {
         }));
     };
     add(MONITOR, MONITOR, &[Part::Code, Part::Constants, Part::Statics, Part::GateState], monitor);
-    add(GATES, "the gates", &[Part::Code, Part::Constants], public);
+    add(GATES, "the gates", &[Part::Code], public);
+    if plan.profile.is_nested() {
+        add(APP_GATES, "the gates", &[Part::Code], public);
+    }
+    add(GATES, "the gates", &[Part::Constants], public);
     add(GATES, MONITOR, &[Part::Public], public);
     for stacks in plan.stacks.iter().filter(|stacks| is_shared(plan, stacks)) {
         add(SHARED_STACK, &stacks.owner, &[Part::GateState], stacks.key);
@@ -315,7 +353,8 @@ pub fn script(plan: &Plan, moves: &[Move]) -> String {
     let mut segments = segments(plan);
     for segment in segments.iter_mut().filter(|segment| segment.part == Part::Code) {
         let own = moves.iter().filter(|moved| moved.group == segment.group);
-        segment.sections[0].rules.splice(..0, own.map(Move::rule));
+        let fixed = if segment.group == MONITOR && plan.profile.is_nested() { 2 } else { 0 };
+        segment.sections[0].rules.splice(fixed..fixed, own.map(Move::rule));
     }
     let load = |segment: &Segment| {
         format!("    {} PT_LOAD FLAGS({});\n", segment.header(), segment.part.permissions())

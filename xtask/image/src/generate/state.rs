@@ -66,6 +66,10 @@ pub fn state(plan: &Plan, counted: &[Counter]) -> String {
             size_of::<HeapUsage>(),
         );
     }
+    for holder in plan.compartments.iter().filter(|_| plan.profile.is_nested()).map(|it| &it.name) {
+        let bytes = size_of::<abi::frame::Departure>();
+        reserve(script::state_input(holder), symbol::within(holder, "doorway"), bytes);
+    }
     for (holder, canary) in canaries(plan) {
         reserve(script::state_input(holder), canary, word);
     }

@@ -60,7 +60,7 @@ pub fn tables(
         app: app(plan),
         supervised: hex(plan.profile.app_is_c()),
         packets: span(&plan.packets),
-        gate_code: script::bounds(script::GATES, Part::Code).into(),
+        gate_code: script::gate_code(plan).into(),
         hardened: writer.table("hardened", hardened(plan)),
         vm: word(plan.ties.vm),
         links: remote::tables(plan, agreement, writer),
@@ -108,7 +108,7 @@ fn app(plan: &Plan) -> Words {
 }
 
 fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
-    let on_linux = plan.profile.machine.platform == Platform::Linux;
+    let has_doorways = plan.profile.machine.platform == Platform::Linux || plan.profile.is_nested();
     let rows = plan.compartments.iter().enumerate().map(|(index, compartment)| {
         let name = &compartment.name;
         label(&symbol::bound(name, symbol::OWN_ROW))
@@ -124,7 +124,11 @@ fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
                 heap_halved: hex(compartment.heap_halved),
                 heap_usage: word(state::heap_usage(name)),
                 stacks: word(compartment.stacks),
-                doorway: if on_linux { word(symbol::within(name, "doorway")) } else { hex(NONE) },
+                doorway: if has_doorways {
+                    word(symbol::within(name, "doorway"))
+                } else {
+                    hex(NONE)
+                },
                 switched: hex(compartment.isolation == Isolation::MpkSwitchedStack),
                 max_restarts: word(compartment.restarts_in_place()),
                 call_timeout_ns: word(compartment.timeout_in_place_ms().unwrap_or(0) * 1_000_000),

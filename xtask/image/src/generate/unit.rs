@@ -95,7 +95,9 @@ fn library(root: &Path, name: &str) -> (String, Value) {
 }
 
 pub fn monitor(root: &Path, plan: &Plan) -> Unit {
-    let platform = plan.profile.machine.platform.as_str();
+    let machine = &plan.profile.machine;
+    let platform =
+        if plan.profile.is_nested() { machine.monitor.as_str() } else { machine.platform.as_str() };
     let dependencies = [
         dependency("kernel", "caisson-kernel", &root.join("kernel"), &[platform]),
         library(root, "mem"),

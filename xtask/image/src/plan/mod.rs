@@ -6,6 +6,7 @@ mod display;
 mod edges;
 mod hardening;
 mod links;
+mod nested;
 mod protected;
 mod recovery;
 #[cfg(test)]
@@ -67,6 +68,7 @@ impl Plan {
         plan.check_mounts()?;
         plan.check_threads()?;
         plan.check_protected()?;
+        plan.check_monitor()?;
         plan.check_recovery()?;
         if profile.compartments.iter().all(|it| it.isolation != Isolation::Ept) {
             return plan.complete();
@@ -97,6 +99,7 @@ impl Plan {
             vms: Vec::new(),
         };
         plan.wall_off_supervised_app();
+        plan.wall_off_ring_3();
         plan
     }
 

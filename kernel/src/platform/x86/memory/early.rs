@@ -18,7 +18,9 @@ use super::frames::Frames;
 use super::ledger::Ledger;
 use super::tables::{self, RECURSIVE_INDEX, Tables};
 use super::{MANAGER, PUBLIC_ALIAS, scratch, window};
-use crate::platform::x86::segments;
+#[cfg(feature = "nested")]
+use crate::platform::x86::nested;
+use crate::platform::x86::{NESTED, segments};
 use crate::report::refuse;
 
 // Where the boot tables are, in bytes from the root. Each of the first two is a level-3 table and
@@ -72,10 +74,10 @@ pub fn init(
     // SAFETY: the identity map shows this RAM, which holds nothing.
     let storage = unsafe { slice::from_raw_parts_mut(bitmap.start as *mut u64, words) };
     let mut frames = Frames::new(storage, ram_end);
+    // See `validation::catch_unpaged_gates`.
+    let low = if NESTED { 0..0 } else { 0..taken.start };
     for range in ram {
-        for free in
-            [0..taken.start, taken.end..settings.start, settings.end.max(taken.end)..ram_end]
-        {
+        for free in [low.clone(), taken.end..settings.start, settings.end.max(taken.end)..ram_end] {
             frames.add(range.start.max(free.start)..range.end.min(free.end));
         }
     }
@@ -111,10 +113,30 @@ fn too_little_memory(total_bytes: u64, needed_bytes: u64) -> ! {
     ))
 }
 
+pub(super) fn frame_of(page: u64) -> u64 {
+    page - IMAGE_BASE + IMAGE_PHYSICAL_BASE
+}
+
+fn pages(range: Range<u64>) -> impl Iterator<Item = u64> {
+    range.step_by(PAGE_BYTES as usize)
+}
+
+/// Changes the rights to pages of the monitor's code. It takes no lock, and so can be used under any.
+#[cfg(feature = "nested")]
+pub fn protect_code(range: Range<u64>, protection: Protection) {
+    let rights = Entry::lazy(protection, abi::plan::MONITOR_KEY);
+    for page in pages(range) {
+        let slot = tables::Slot::of(1, page);
+        let was_present = slot.get().is_present();
+        slot.set(rights.backed_by(frame_of(page)));
+        if was_present {
+            tables::flush(page);
+        }
+    }
+}
+
 /// Gives each loaded region its rights, and frees the pages that are in none and not `kept`.
 fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
-    let frame_of = |page: u64| page - IMAGE_BASE + IMAGE_PHYSICAL_BASE;
-    let pages = |range: Range<u64>| range.step_by(PAGE_BYTES as usize);
     let mut set = |page, entry| tables.set(page, entry).expect("the image's tables exist");
 
     for region in crate::plan().regions.iter() {
@@ -128,7 +150,16 @@ fn protect_image(tables: &mut Tables, image_bytes: u64, kept: &Range<u64>) {
             _ => continue,
         };
         let rights = Entry::lazy(protection, region.key);
+        #[cfg(feature = "nested")]
+        let rights = if nested::is_code_of_ring_0(region) { rights.for_ring_0() } else { rights };
         pages(region.span.range()).for_each(|page| set(page, rights.backed_by(frame_of(page))));
+    }
+    #[cfg(feature = "nested")]
+    for (page, protection) in [
+        (&raw const segments::DESCRIPTORS as u64, Protection::READ),
+        (nested::gates::pad().start, Protection::READ | Protection::WRITE),
+    ] {
+        set(page, Entry::lazy(protection, 0).for_ring_0().backed_by(frame_of(page)));
     }
     let public = frame_of(&raw const PUBLIC as u64);
     set(PUBLIC_ALIAS.address(), Entry::monitor_data().backed_by(public));

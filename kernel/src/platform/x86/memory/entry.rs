@@ -21,6 +21,8 @@ use x86_64::structures::paging::PageTableFlags as Flags;
 
 use crate::traps::Access;
 
+const NESTED: bool = cfg!(feature = "nested");
+
 const PRESENT: u64 = Flags::PRESENT.bits();
 const WRITABLE: u64 = Flags::WRITABLE.bits();
 const USER: u64 = Flags::USER_ACCESSIBLE.bits();
@@ -65,12 +67,14 @@ impl Entry {
 
     pub fn lazy(protection: Protection, key: u64) -> Self {
         let bit = |condition: bool, bit: u64| if condition { bit } else { 0 };
+        // Keys govern only user pages, and ring 0 can run only the others.
+        let keyed = key != MONITOR_KEY || NESTED && !protection.contains(Protection::EXECUTE);
         Self(
             MAPPED
                 | bit(!protection.is_empty(), READABLE)
                 | bit(protection.contains(Protection::WRITE), MAY_WRITE)
                 | bit(!protection.contains(Protection::EXECUTE), NO_EXECUTE)
-                | bit(key != MONITOR_KEY, USER | (key << KEY_SHIFT & KEY)),
+                | bit(keyed, USER | (key << KEY_SHIFT & KEY)),
         )
     }
 
@@ -116,7 +120,7 @@ impl Entry {
 
     /// The root's entry for itself, through which ring 0 alone sees the tables as data.
     pub fn recursive(root: u64) -> Self {
-        Self(root | BOOT_FLAGS | NO_EXECUTE)
+        Self(root | NO_EXECUTE | if NESTED { BOOT_FLAGS & !WRITABLE } else { BOOT_FLAGS })
     }
 
     #[cfg_attr(feature = "xen", expect(dead_code, reason = "a domain has no device registers"))]
@@ -127,7 +131,10 @@ impl Entry {
     /// This lazy entry with a frame.
     pub fn backed_by(self, frame: u64) -> Self {
         let present = if self.0 & READABLE == 0 { 0 } else { PRESENT };
-        let writable = if self.0 & (MAY_WRITE | COPY) == MAY_WRITE { WRITABLE } else { 0 };
+        // A nested monitor writes its own pages with write protection off.
+        let open =
+            self.0 & (MAY_WRITE | COPY) == MAY_WRITE && !(NESTED && self.key() == MONITOR_KEY);
+        let writable = if open { WRITABLE } else { 0 };
         Self(self.0 & !(DISTANCE | OBJECT) | frame | BACKED | TOUCHED | present | writable)
     }
 
@@ -201,7 +208,22 @@ impl Entry {
             Access::Write => 0b11,
             Access::Execute => 0,
         };
-        self.0 & USER != 0 && pkru >> (2 * ((self.0 & KEY) >> KEY_SHIFT)) & disabling_bits != 0
+        self.0 & USER != 0 && pkru >> (2 * self.key()) & disabling_bits != 0
+    }
+
+    pub fn key(self) -> u64 {
+        (self.0 & KEY) >> KEY_SHIFT
+    }
+
+    #[cfg(feature = "nested")]
+    pub fn flags(self) -> Flags {
+        Flags::from_bits_retain(self.0)
+    }
+
+    /// This lazy entry as one that all of ring 0 can use, under any keys.
+    #[cfg(feature = "nested")]
+    pub fn for_ring_0(self) -> Self {
+        Self(self.0 & !(USER | KEY))
     }
 
     pub fn bits(self) -> u64 {
@@ -268,6 +290,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(not(feature = "nested"))]
     fn the_monitor_s_pages_are_ring_0_s_under_any_keys() {
         let page = Entry::monitor_data();
         assert!(page.allows(Access::Write, false) && !page.allows(Access::Read, true));

@@ -7,7 +7,7 @@ use abi::layout::{APP_SPACE, PAGE_BYTES};
 use super::entry::Entry;
 use super::tables::{self, Slot};
 use super::{MANAGER, Manager, scratch};
-use crate::platform::x86::cpu;
+use crate::platform::x86::{NESTED, cpu};
 use crate::traps::{Access, Event};
 
 /// The most pages of zeros that one fault backs beyond its own.
@@ -16,9 +16,10 @@ const MAX_AHEAD_PAGES: u64 = 63;
 /// A fault on a view also maps the pages that the object has in an aligned block of this many.
 const AROUND_PAGES: u64 = 32;
 
-/// Makes an access possible, or says why it may not go on. `rip` is for one from ring 3.
+/// Makes an access possible, or says why it may not go on. `rip` is for a compartment's.
 pub fn resolve(address: u64, access: Access, rip: Option<u64>) -> Result<(), Event> {
-    let (page, pkru) = (address - address % PAGE_BYTES, cpu::pkru());
+    let page = address - address % PAGE_BYTES;
+    let pkru = if NESTED && rip.is_none() { 0 } else { cpu::pkru() };
     let entry = if tables::shows_tables(page) { Entry::UNMAPPED } else { tables::lookup(page) };
     let key = entry.key_forbids(access, pkru);
     let wanting = entry.is_lazy() || entry.copies_on_write() && access == Access::Write;
@@ -45,6 +46,25 @@ pub fn resolve(address: u64, access: Access, rip: Option<u64>) -> Result<(), Eve
         manager.supply(page, entry, access, keep).map(|()| manager.back_ahead(page, entry))
     };
     result.map_err(|_| Event::OutOfMemory { address })
+}
+
+/// Takes the faults that a write to `range` would, were write protection on.
+#[cfg(feature = "nested")]
+pub fn prepare_write(range: core::ops::Range<u64>) {
+    use x86_64::structures::paging::PageTableFlags;
+
+    let mut page = range.start - range.start % PAGE_BYTES;
+    while !range.is_empty() && page < range.end {
+        let rest = page..range.end.next_multiple_of(PAGE_BYTES);
+        let Some((entry, pages)) = tables::leaves(rest).next() else { return };
+        // Only in the application's space can a read leave a lazy page with a frame that others own.
+        let will_fault = !entry.is_present() && !APP_SPACE.contains(&page);
+        if will_fault || entry.flags().contains(PageTableFlags::WRITABLE) {
+            page += pages * PAGE_BYTES;
+        } else if let Err(event) = resolve(page, Access::Write, None) {
+            crate::traps::in_monitor(event, prepare_write as *const () as u64);
+        }
+    }
 }
 
 /// Backs the page if it has to, since this may be asked while a fault is being reported, when

@@ -14,6 +14,10 @@ mod protected;
 mod scratch;
 pub mod spaces;
 mod tables;
+#[cfg(feature = "nested")]
+pub mod validation;
+#[cfg(feature = "nested")]
+pub mod vmmu;
 pub mod window;
 
 use core::cell::UnsafeCell;

@@ -17,9 +17,10 @@ use x86_64::registers::segmentation::{GS, Segment64};
 use super::MANAGER;
 use super::cover::{Run, cover, span};
 use super::entry::Entry;
-use super::scratch::{Alias, Place};
+use super::scratch::{self, Alias, Place};
 use super::tables::{self, Slot, Tables};
 use crate::memory::region_of;
+use crate::platform::x86::NESTED;
 
 struct Spaces {
     /// The entries that differ between spaces. Empty until the first fork.
@@ -100,7 +101,7 @@ pub fn fork(child: usize, with_memory: bool) -> Result<(), Error> {
     if manager.sink.is_some() {
         return Err(Error::OutOfMemory);
     }
-    manager.require(spaces.runs.iter().copied().filter(copied).map(count_tables).sum())?;
+    manager.require(spaces.runs.iter().copied().filter(copied).map(count_frames).sum())?;
     let mut first = 0;
     for run in &spaces.runs {
         if copied(run) {
@@ -142,13 +143,20 @@ pub fn enter(from: usize, to: usize, ending: bool) {
     }
 }
 
-/// How many tables lie under these entries.
-fn count_tables(run: Run) -> u64 {
+/// Whether a fork copies these pages at once. A nested monitor writes gate state, stacks and shadow
+/// with write protection off, and would never learn that a frame there had other owners.
+fn is_copied_at_once(run: Run) -> bool {
+    NESTED && run.start >= APP_SPACE.end
+}
+
+/// How many frames a copy of these entries takes.
+fn count_frames(run: Run) -> u64 {
     if run.level == 1 {
-        return 0;
+        let backed = || slots(run).filter(|slot| slot.get().frame().is_some()).count() as u64;
+        return if is_copied_at_once(run) { backed() } else { 0 };
     }
     let tables = slots(run).enumerate().filter(|(_, slot)| slot.get().is_present());
-    tables.map(|(index, _)| 1 + count_tables(Run::under(run.level, run.address(index)))).sum()
+    tables.map(|(index, _)| 1 + count_frames(Run::under(run.level, run.address(index)))).sum()
 }
 
 impl Tables {
@@ -170,6 +178,10 @@ impl Tables {
                 entry = Entry::table(frame);
             } else if blank {
                 entry = entry.without_frame();
+            } else if let Some(frame) = entry.frame().filter(|_| is_copied_at_once(run)) {
+                let own = self.frames.take(0).expect("the pages have been counted");
+                scratch::copy(frame, own);
+                entry = entry.without_frame().backed_by(own);
             } else {
                 self.hold(run.level, entry);
                 if entry.frame().is_some() {

@@ -52,7 +52,17 @@ pub fn flush(address: u64) {
 }
 
 pub fn flush_all() {
-    tlb::flush_all();
+    cfg_select! {
+        // SAFETY: it is the current root.
+        feature = "nested" => unsafe { crate::platform::x86::nested::registers::load_cr3(root()) },
+        _ => tlb::flush_all(),
+    }
+}
+
+/// The frame of the root table that is in use.
+#[cfg(feature = "nested")]
+pub fn root() -> u64 {
+    x86_64::registers::control::Cr3::read_raw().0.start_address().as_u64()
 }
 
 /// The parts of `range` under each entry of a level.

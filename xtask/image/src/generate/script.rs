@@ -168,22 +168,12 @@ fn sections(plan: &Plan, group: &str, part: Part) -> Vec<Section> {
                 rules.push(format!("BYTE(0xcc) \"{start}\" = .; . += PATCH_BYTES; \"{end}\" = .;"));
             }
             if group == MONITOR && plan.profile.is_nested() {
-                // The gates are on the image's first page, whose address with paging off is in low memory.
-                let parts = [
-                    ("nested_gates", ".text.nested_gates"),
-                    ("privileged", ".text.privileged .text.pvh_start"),
-                ];
-                rules.splice(
-                    ..0,
-                    parts.map(|(name, inputs)| {
-                        let [start, end] =
-                            ["start", "end"].map(|it| format!("\"caisson.{name}.{it}\""));
-                        format!(
-                            "{start} = .; KEEP({}) . = ALIGN(PAGE_BYTES); {end} = .;",
-                            from(inputs)
-                        )
-                    }),
-                );
+                // With paging off, the gates' address has to lie in low memory.
+                let [start, end] = ["start", "end"]
+                    .map(|it| format!(". = ALIGN(PAGE_BYTES); \"caisson.privileged.{it}\" = .;"));
+                let (gates, privileged) =
+                    (from(".text.nested_gates"), from(".text.privileged .text.pvh_start"));
+                rules.insert(0, format!("{gates} {start} {privileged} {end}"));
             }
             vec![section("text", false, rules)]
         }
@@ -353,8 +343,7 @@ pub fn script(plan: &Plan, moves: &[Move]) -> String {
     let mut segments = segments(plan);
     for segment in segments.iter_mut().filter(|segment| segment.part == Part::Code) {
         let own = moves.iter().filter(|moved| moved.group == segment.group);
-        let fixed = if segment.group == MONITOR && plan.profile.is_nested() { 2 } else { 0 };
-        segment.sections[0].rules.splice(fixed..fixed, own.map(Move::rule));
+        segment.sections[0].rules.splice(..0, own.map(Move::rule));
     }
     let load = |segment: &Segment| {
         format!("    {} PT_LOAD FLAGS({});\n", segment.header(), segment.part.permissions())

@@ -33,6 +33,12 @@ impl fmt::Display for Plan {
         if let Some(size) = self.profile.machine.event_log_bytes.map(format_size) {
             writeln!(formatter, "\nGate crossings and system calls go to an event log of {size}.")?;
         }
+        if self.profile.is_nested() {
+            writeln!(
+                formatter,
+                "\nEvery compartment but `app` runs in ring 0, beside a nested monitor."
+            )?;
+        }
         if self.images().len() > 1 {
             writeln!(formatter, "\nVM  compartments")?;
             for (number, vm) in self.images().iter().enumerate() {

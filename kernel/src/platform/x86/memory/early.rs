@@ -123,6 +123,7 @@ fn pages(range: Range<u64>) -> impl Iterator<Item = u64> {
 
 /// Changes the rights to pages of the monitor's code. It takes no lock, and so can be used under any.
 #[cfg(feature = "nested")]
+#[inline(never)]
 pub fn protect_code(range: Range<u64>, protection: Protection) {
     let rights = Entry::lazy(protection, abi::plan::MONITOR_KEY);
     for page in pages(range) {

@@ -14,6 +14,9 @@ use super::tables::{self, Slot};
 use crate::memory::region_of;
 use crate::platform::x86::nested;
 
+/// The RAM below a PC's video memory and firmware tables.
+const LOW_MEMORY_BYTES: u64 = 0x9_f000;
+
 /// An address, and what is wrong with its mapping.
 type Flaw = (u64, &'static str);
 
@@ -75,7 +78,7 @@ fn flaw_of(page: u64, entry: Entry, table_frames: &[u64]) -> Option<&'static str
     }
 }
 
-/// Puts a way to the monitor at the physical address that the gates' page has with paging off.
+/// Puts a way to the monitor at the physical address that the gates have with paging off.
 ///
 /// A CPU refuses to turn paging off in 64-bit mode, but QEMU's emulation does it. The next
 /// instruction is then fetched from the low half of its address, and so is the IDT. No compartment
@@ -89,10 +92,16 @@ pub fn catch_unpaged_gates() {
     let [a, b, c, d] = handler.to_le_bytes();
     // MOV EAX, handler; JMP EAX
     let jump = [0xb8, a, b, c, d, 0xff, 0xe0];
-    let gates = nested::gates::system_call as *const () as u64;
-    let alias = Alias::new(Place::Transfer, u64::from(gates as u32) / PAGE_BYTES * PAGE_BYTES);
-    // SAFETY: the page is mapped to a frame that has no other use.
-    let page = unsafe { &mut *alias.start::<[u8; PAGE_BYTES as usize]>() };
-    page.fill(NOP);
-    page[PAGE_BYTES as usize - jump.len()..].copy_from_slice(&jump);
+    let gates = nested::gates::code();
+    let [first, last] = [gates.start, gates.end + jump.len() as u64].map(|it| it - IMAGE_BASE);
+    assert!(last < LOW_MEMORY_BYTES, "the gates come first in the image");
+    for number in first / PAGE_BYTES..=last / PAGE_BYTES {
+        let alias = Alias::new(Place::Transfer, number * PAGE_BYTES);
+        // SAFETY: the page is mapped to a frame that has no other use.
+        let page = unsafe { &mut *alias.start::<[u8; PAGE_BYTES as usize]>() };
+        page.fill(NOP);
+        if number == last / PAGE_BYTES {
+            page[PAGE_BYTES as usize - jump.len()..].copy_from_slice(&jump);
+        }
+    }
 }

@@ -100,6 +100,14 @@ unsafe extern "C" {
     pub fn system_call() -> !;
     #[link_name = "caisson_nested_stubs"]
     pub fn stubs() -> !;
+    #[link_name = "caisson.nested_gates.start"]
+    safe static START: [u8; 0];
+    #[link_name = "caisson.nested_gates.end"]
+    safe static END: [u8; 0];
+}
+
+pub fn code() -> Range<u64> {
+    START.as_ptr() as u64..END.as_ptr() as u64
 }
 
 pub fn pad() -> Range<u64> {

@@ -1,6 +1,8 @@
 // The only ways into and out of the nested kernel. Outer code can jump to any of these bytes, with
 // any registers and flags. All that it gains by skipping a step is a fault.
 .pushsection .text.nested_gates, "ax"
+.globl caisson.nested_gates.start
+caisson.nested_gates.start:
 
 // Turns write protection off, opens every key, and leaves the keys that were in force in r11.
 // Overwrites rax, rcx and rdx.
@@ -156,6 +158,9 @@ caisson_nested_stubs:
     .endif
     .set .Lvector, .Lvector + 1
     .endr
+
+.globl caisson.nested_gates.end
+caisson.nested_gates.end:
 
 .purgem take_privilege
 .purgem require_privilege

@@ -26,6 +26,7 @@ fn runs_in_ring_0(compartment: &Compartment) -> bool {
 }
 
 /// Call it once the monitor has made its own mappings, and before any compartment runs.
+#[inline(never)]
 pub fn seal() {
     memory::validation::catch_unpaged_gates();
     if let Err((address, flaw)) = memory::validation::check_mappings() {

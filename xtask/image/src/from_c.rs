@@ -17,10 +17,11 @@ use crate::symbols;
 /// The flags with which the C of `caller` finds the headers of the components that it may call.
 pub fn include_flags(plan: &Plan, store: &Path, caller: &Component) -> Result<Vec<String>> {
     let callees = plan.profile.called_from_c(caller);
-    if callees.is_empty() {
+    if callees.is_empty() && caller.protected.is_none() {
         return Ok(Vec::new());
     }
-    let files = bindings::headers(&plan.profile.catalog, callees)?;
+    let mut files = bindings::headers(&plan.profile.catalog, callees)?;
+    files.extend(caller.protected.as_ref().map(|_| crate::generate::protected::c_header()));
     // The name changes with the content, and so recompiles whatever was built against the old.
     let parent = store.join("headers");
     let folder = parent.join(digest(format!("{files:?}")));

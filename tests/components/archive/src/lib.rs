@@ -21,6 +21,7 @@ monitor::declare!(static RISING: [u8; 2] = Policy::Own("rising"));
 static ORDINARY: AtomicU8 = AtomicU8::new(0);
 
 unsafe extern "C" {
+    safe fn regions_in_c() -> u64;
     #[link_name = "caisson.monitor"]
     fn enter(call: u64, a: u64, b: u64, c: u64, d: u64, e: u64) -> i64;
 }
@@ -49,6 +50,7 @@ pub fn attempt(case: &str) -> Result<u64, Fault> {
             region.free().unwrap();
             store(region.as_ptr());
         }
+        "c" => return Ok(regions_in_c()),
         "address" => return Ok(OPEN.region().as_ptr() as u64),
         "descriptor" => return Ok(OPEN.region().descriptor().0),
         "fill" => return Ok(fill()),

@@ -83,7 +83,7 @@ fn assert_fault(run: &Finished, [culprit, access, owner]: [&str; 3]) {
 
 fn each_operation_and_policy_does_what_it_says(platform: Platform) {
     for isolation in isolations(platform) {
-        for case in ["operations", "policies"] {
+        for case in ["operations", "policies", "c"] {
             assert_prints(scribe(isolation, platform).arguments([case]), &["Ok(0)"]);
         }
     }

@@ -2,7 +2,7 @@
 
 mod description;
 mod event_log;
-mod protected;
+pub mod protected;
 pub mod remote;
 mod rows;
 pub mod script;

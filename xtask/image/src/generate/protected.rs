@@ -1,6 +1,7 @@
 //! What write-protected regions need of the build: their place, their tables and users' policies.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use abi::protected::{ALIGN_BYTES, Area, OwnPolicy, Tables};
 use backend::symbol;
@@ -14,6 +15,12 @@ use crate::plan::{Compartment, Plan};
 /// The sections that `monitor::declare!` fills.
 const STORAGE_INPUT: &str = "caisson_protected";
 const DECLARATIONS_INPUT: &str = "caisson_declarations";
+
+/// The name and the text of the header for a component's C.
+pub fn c_header() -> (PathBuf, String) {
+    let text = include_str!("../../../../crates/lib/monitor/include/caisson-protected.h");
+    ("caisson-protected.h".into(), text.into())
+}
 
 fn pool_bytes(plan: &Plan, group: &str) -> Option<u64> {
     plan.compartments.iter().find(|it| it.name == group)?.protected_pool_bytes
@@ -55,7 +62,7 @@ pub fn link_policies(plan: &Plan, unit: &mut Unit) {
 }
 
 /// The tables of [`abi::protected`].
-pub fn tables(plan: &Plan, logged: &[Logged], writer: &mut Writer) {
+pub(super) fn tables(plan: &Plan, logged: &[Logged], writer: &mut Writer) {
     let owners = plan.compartments.iter().enumerate();
     let owners = owners.filter(|(_, it)| it.protected_pool_bytes.is_some());
     let areas = owners.map(|(index, owner)| area(plan, index, owner, writer)).collect();

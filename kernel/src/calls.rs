@@ -217,14 +217,17 @@ fn dispatch(
             let [a, b, c, d, e, f] = Machine::ethernet_address().ok_or(Error::Absent)?;
             u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
         }
-        Call::Submit => submit(queue(a)?, borrow(caller, b, c.min(QUEUE_DEPTH as u64))?)? as u64,
-        Call::Device => return Err(Error::Absent),
-        Call::Reap => Machine::reap(queue(a)?, borrow_mut(caller, b, c)?) as u64,
+        Call::Submit => {
+            submit(queue(call, a)?, borrow(caller, b, c.min(QUEUE_DEPTH as u64))?)? as u64
+        }
+        Call::Device => done(crate::dma::serve(caller, a, b)?),
+        Call::Reap => Machine::reap(queue(call, a)?, borrow_mut(caller, b, c)?) as u64,
     };
     Ok(Outcome::Value(value))
 }
 
-fn queue(number: u64) -> Result<Queue, Error> {
+fn queue(call: Call, number: u64) -> Result<Queue, Error> {
+    crate::dma::admit(call)?;
     Machine::ethernet_address().ok_or(Error::Absent)?;
     Queue::from_number(number).ok_or(Error::Invalid)
 }

@@ -59,7 +59,7 @@ fn overflowed(suspects: Set, address: u64) -> bool {
     })
 }
 
-fn verb(access: Access) -> &'static str {
+pub fn verb(access: Access) -> &'static str {
     match access {
         Access::Read => "read",
         Access::Write => "write",
@@ -71,6 +71,7 @@ fn verb(access: Access) -> &'static str {
 fn classify(suspects: Set, event: Event, rip: u64) -> (&'static str, &'static str) {
     match event {
         Event::Overrun { .. } => ("timeout", "call timeout"),
+        Event::Dma { .. } => ("dma", "blocked DMA"),
         Event::Injected { .. } => ("injected", "injected fault"),
         Event::Memory { address, .. } if overflowed(suspects, address) => {
             ("stack-overflow", "stack overflow")
@@ -123,8 +124,15 @@ fn describe(suspects: Set, event: Event, rip: Option<u64>) -> impl Display {
     if let Event::Memory { address, access, .. } = event {
         record_access(access, address);
     }
+    let dma = match event {
+        Event::Dma { blocked, .. } => Some(crate::dma::describe(blocked)),
+        _ => None,
+    };
     fmt::from_fn(move |formatter| {
         write!(formatter, "{words} in {}", names(suspects))?;
+        if let Some(dma) = &dma {
+            return write!(formatter, ": {dma}");
+        }
         if let Event::Memory { address, access, .. } = event {
             write!(formatter, ": tried to {} {address:#x}, ", verb(access))?;
             match owner_of(address) {

@@ -16,6 +16,7 @@ mod clock;
 mod code;
 mod context;
 mod cpu;
+mod dma;
 mod event_log;
 mod events;
 mod faults;
@@ -65,6 +66,7 @@ fn start(settings: &'static [u8]) -> ! {
     clock::start();
     spaces::start();
     memory::reserve_arena();
+    <Machine as dma::Iommu>::admit_pool();
     hardening::start();
     draw_secrets(|_| true);
     protected::start();

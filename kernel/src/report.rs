@@ -132,6 +132,7 @@ fn statistics() {
         let count = unsafe { counter.count.read() };
         record(key::CROSSINGS, format_args!("{} {count}", counter.label.as_str()));
     }
+    crate::dma::record_statistics();
     for compartment in plan().compartments.iter() {
         // SAFETY: the plan points at the compartment's gate state.
         let usage = unsafe { &*compartment.heap_usage };

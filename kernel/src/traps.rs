@@ -53,6 +53,11 @@ pub enum Event {
         compartment: u64,
         thread: usize,
     },
+    /// The IOMMU has stopped the device that `compartment` drives.
+    Dma {
+        compartment: u64,
+        blocked: crate::dma::Blocked,
+    },
     /// `--inject-fault` is due.
     Injected {
         compartment: u64,
@@ -140,6 +145,7 @@ fn as_trap(event: Event) -> Option<(Trap, u64)> {
         Event::Memory { .. }
         | Event::OutOfMemory { .. }
         | Event::Overrun { .. }
+        | Event::Dma { .. }
         | Event::Injected { .. } => {
             return None;
         }
@@ -181,6 +187,7 @@ pub fn raise(
         Event::Overrun { compartment: index, .. } | Event::Injected { compartment: index } => {
             Set::EMPTY.with(compartment(index))
         }
+        Event::Dma { compartment: index, .. } => Set::EMPTY.with(compartment(index)),
         // Between a WRPKRU and its checks only these can happen, and PKRU is the culprit's choice.
         Event::InvalidInstruction | Event::Breakpoint if between_keys(rip) => suspects(),
         _ => faults::running(pkru, rip).into_iter().collect(),

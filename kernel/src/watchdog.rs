@@ -65,6 +65,12 @@ pub fn note_restart(restarted: &Compartment, up_ns: u64) {
     }
 }
 
+/// Has [`check`] called from now on.
+#[cfg(feature = "qemu")]
+pub fn arm() {
+    ARMED.store(true, Relaxed);
+}
+
 pub fn armed() -> bool {
     ARMED.load(Relaxed)
 }
@@ -91,6 +97,9 @@ pub enum Verdict {
 }
 
 pub fn check(now_ns: u64) -> Verdict {
+    if let Some((driver, blocked)) = crate::dma::take_fault() {
+        return Verdict::Crash(driver, Event::Dma { compartment: driver.index, blocked });
+    }
     let mut for_ns = u64::MAX;
     for target in plan().compartments.iter() {
         let (due, interval) =

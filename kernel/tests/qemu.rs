@@ -8,8 +8,6 @@ mod calendar;
 mod cover;
 #[path = "../src/platform/x86/memory/entry.rs"]
 mod entry;
-#[path = "../src/platform/qemu/virtio/event_index.rs"]
-mod event_index;
 #[path = "../src/platform/x86/memory/frames.rs"]
 mod frames;
 #[path = "../src/platform/x86/memory/ledger.rs"]

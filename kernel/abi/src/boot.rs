@@ -169,7 +169,7 @@ pub mod report {
     pub const MESSAGE: &str = "message";
     pub const THREAD: &str = "thread";
     /// Of a fault: `key`, `stack-overflow`, `memory`, `instruction`, `gate`, `monitor-call`,
-    /// `timeout` or `injected`.
+    /// `timeout`, `injected` or `dma`, whose address is that of a physical page.
     pub const FAULT: &str = "fault";
     /// Of a fault on memory: `read`, `write` or `execute`.
     pub const ACCESS: &str = "access";

@@ -7,6 +7,7 @@ pub mod boot;
 pub mod call;
 pub mod checkpoint;
 pub mod context;
+pub mod device;
 pub mod folder;
 pub mod frame;
 pub mod hardening;

@@ -97,6 +97,10 @@ pub struct Plan {
     pub supervised: u64,
     /// The packet pool. Empty when no component needs it.
     pub packets: Span,
+    /// Not zero if every device is behind an IOMMU.
+    pub iommu: u64,
+    /// The network device's rings and doorbells, if its driver may own them. Else empty.
+    pub queues: Span,
     /// The trampolines and the stubs that enter the monitor.
     pub gate_code: Span,
     /// The compartments with `asan` or `safestack`.
@@ -193,7 +197,7 @@ numbered! {
         Stack,
         Exchange,
         Packets,
-        /// Part of a [`Link`], which another VM can change at any moment.
+        /// Part of a [`Link`], which another VM can change at any moment, or [`Plan::queues`].
         Shared,
         /// What only the monitor writes: a compartment's [regions](crate::protected), or the event log.
         Protected,

@@ -22,6 +22,7 @@ mod folders;
 mod fuzz;
 mod gates;
 mod hardening;
+mod iommu;
 mod iperf;
 mod launcher;
 mod layout;

@@ -15,6 +15,7 @@ pub mod mmu;
 pub mod object;
 pub mod peer;
 pub mod protected;
+pub mod queues;
 mod raw;
 pub mod thread;
 

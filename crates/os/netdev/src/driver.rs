@@ -16,18 +16,7 @@ const NO_BUFFER: Descriptor = Descriptor { index: 0, length: 0 };
 pub(crate) trait Queues {
     fn submit(&mut self, queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error>;
     fn reap(&mut self, queue: Queue, buffers: &mut [Descriptor]) -> Result<usize, Error>;
-}
-
-pub(crate) struct Monitor;
-
-impl Queues for Monitor {
-    fn submit(&mut self, queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error> {
-        monitor::device::submit(queue, buffers)
-    }
-
-    fn reap(&mut self, queue: Queue, buffers: &mut [Descriptor]) -> Result<usize, Error> {
-        monitor::device::reap(queue, buffers)
-    }
+    fn note_new_device(&mut self) {}
 }
 
 /// Buffers in order, with room for the whole pool.
@@ -84,6 +73,7 @@ impl<Q: Queues> Driver<Q> {
         if core::mem::replace(&mut self.restores, restores) == restores {
             return;
         }
+        self.queues.note_new_device();
         (self.free.length, self.backlog.length, self.stocked, self.in_flight) = (0, 0, 0, 0);
         for index in 0..self.untouched {
             if !self.lent[index] {
@@ -336,7 +326,7 @@ mod tests {
 
     #[test]
     fn without_a_device_frames_are_dropped_and_buffers_kept() {
-        let mut driver = Driver::new(Monitor);
+        let mut driver = Driver::new(crate::device::Device::new());
         for _ in 0..2 * PACKET_COUNT {
             assert!(driver.receive(Packets::new()).is_empty());
             let blank = driver.transmit(Packets::new(), 1).pop().unwrap();

@@ -6,15 +6,17 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod device;
 mod driver;
 
-use driver::{Driver, Monitor};
+use device::Device;
+use driver::Driver;
 use gates::{Fault, Packets, gate};
 use spin::{Mutex, MutexGuard};
 
-static DRIVER: Mutex<Driver<Monitor>> = Mutex::new(Driver::new(Monitor));
+static DRIVER: Mutex<Driver<Device>> = Mutex::new(Driver::new(Device::new()));
 
-fn driver() -> MutexGuard<'static, Driver<Monitor>> {
+fn driver() -> MutexGuard<'static, Driver<Device>> {
     let mut driver = DRIVER.lock();
     driver.note_restores(monitor::checkpoint::restores());
     driver

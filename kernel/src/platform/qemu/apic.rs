@@ -10,9 +10,11 @@ use super::registers::Registers;
 const TASK_PRIORITY: usize = 0x80;
 const END_OF_INTERRUPT: usize = 0xb0;
 const SPURIOUS: usize = 0xf0;
+const IN_SERVICE: usize = 0x100;
 const TIMER: usize = 0x320;
 const LEGACY_LINE: usize = 0x350;
 const TIMER_COUNT: usize = 0x380;
+const TIMER_LEFT: usize = 0x390;
 const TIMER_DIVIDER: usize = 0x3e0;
 const LOCAL_BYTES: usize = 0x400;
 
@@ -67,6 +69,24 @@ pub fn end_interrupt() {
 pub fn start_timer(delay_ns: u32) {
     // A count of zero would stop it.
     write(TIMER_COUNT, delay_ns.max(1));
+}
+
+pub fn timer_left_ns() -> u32 {
+    read(TIMER_LEFT)
+}
+
+/// Never delivers a vector below this one, a multiple of 16.
+pub fn hold_back_below(vector: u8) {
+    write(TASK_PRIORITY, u32::from(vector) - 1);
+}
+
+/// Whether an interrupt has been delivered and not ended.
+pub fn is_serving() -> bool {
+    (0..8).any(|word| read(IN_SERVICE + 0x10 * word) != 0)
+}
+
+fn read(offset: usize) -> u32 {
+    LOCAL.get().map_or(0, |local| local.read(offset))
 }
 
 fn write(offset: usize, value: u32) {

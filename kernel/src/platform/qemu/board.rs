@@ -4,7 +4,8 @@ use abi::boot::{EXIT_PORT, STATUS_REFUSED};
 use abi::call::{Rights, bell};
 use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 
-use super::{apic, clocks, entropy, ivshmem, serial, virtio};
+pub use super::forgery::dismiss_interrupt;
+use super::{apic, clocks, entropy, forgery, iommu, ivshmem, ports, serial, virtio};
 use crate::platform::x86::boot::{self, StartInfo};
 use crate::platform::x86::interrupts::{Causes, vector};
 use crate::platform::x86::timer;
@@ -30,6 +31,14 @@ pub extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u6
     clocks::init();
     apic::init();
     serial::listen();
+    if crate::plan().iommu != 0 {
+        iommu::init();
+        forgery::init();
+        virtio::require_translation();
+    }
+    if cfg!(feature = "nested") {
+        ports::close();
+    }
     entropy::init();
     virtio::console::init();
     if crate::plan().grants(Rights::NET_DEVICE) {
@@ -53,6 +62,8 @@ pub fn interrupt(number: u8, _in_ring_3: bool) -> Causes {
         vector::REQUEST => serial::serve_requests(),
         vector::NET => crate::events::ring(bell::NET_DEVICE),
         vector::CONSOLE_INPUT => crate::events::ring(bell::CONSOLE_INPUT),
+        vector::DMA_FAULT => iommu::note_fault(),
+        vector::TIMER if forgery::is_early_tick() => return Causes { timer: false, device: false },
         _ => {}
     }
     Causes { timer: number == vector::TIMER, device: number != vector::TIMER }

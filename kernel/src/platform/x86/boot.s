@@ -24,6 +24,12 @@ _start:
     cli
     cld
 
+    # After an INIT the firmware comes here again, to memory that is in use. With no IDT, UD2 ends the machine.
+    btsl $0, .Lpvh_entered - {load_offset}
+    jnc 1f
+    ud2
+1:
+
     # The page tables go after the image, from %ebp to %esp.
     mov $(caisson.image_end - {load_offset} + 4095), %ebp
 .if {start_info_bytes}
@@ -110,6 +116,8 @@ _start:
 .balign 8
 .Lpvh_gdt:
     .quad 0, {code_segment}
+.Lpvh_entered:
+    .long 0
 .Lpvh_gdt_pointer:
     .word 15
     .long .Lpvh_gdt - {load_offset}

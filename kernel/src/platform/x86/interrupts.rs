@@ -20,6 +20,7 @@ pub mod vector {
     pub const BREAKPOINT: u8 = 3;
     pub const INVALID_OPCODE: u8 = 6;
     pub const DOUBLE_FAULT: u8 = 8;
+    pub const PROTECTION: u8 = 13;
     pub const PAGE_FAULT: u8 = 14;
     pub const X87_ERROR: u8 = 16;
     pub const MACHINE_CHECK: u8 = 18;
@@ -32,6 +33,7 @@ pub mod vector {
     pub const CONSOLE_INPUT: u8 = 35;
     /// Only ends [`super::timer::idle`].
     pub const WAKE: u8 = 36;
+    pub const DMA_FAULT: u8 = 37;
     /// On `xen`, the only one.
     pub const EVENT_CHANNELS: u8 = 46;
     pub const SPURIOUS: u8 = 47;
@@ -48,6 +50,8 @@ pub extern "C" fn handle(frame: &mut TrapFrame, vectors: &mut VectorState) -> ! 
     let event = match frame.vector as u8 {
         vector::PAGE_FAULT => page_fault(frame),
         vector::SYSTEM_CALL => Some(Event::SystemCall),
+        #[cfg(feature = "qemu")]
+        vector::SPURIOUS | vector::PROTECTION if board::dismiss_interrupt() => None,
         vector::SPURIOUS => None,
         number @ vector::FIRST_INTERRUPT.. => interrupt(number, frame),
         // A compartment can leave these two pending for the monitor, which causes neither by itself.

@@ -1,5 +1,6 @@
 //! Writes what an audit needs to know and the monitor's tables do not say.
 
+use abi::device::note;
 use audit::description::{Described, Description, SECTION};
 
 use crate::plan::Plan;
@@ -22,5 +23,19 @@ pub fn description(plan: &Plan) -> String {
         b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
         _ => format!("\\{byte:03o}"),
     });
-    format!(".section {SECTION}, \"\", @progbits\n.ascii \"{}\"\n", escaped.collect::<String>())
+    let escaped: String = escaped.collect();
+    format!("{}.section {SECTION}, \"\", @progbits\n.ascii \"{escaped}\"\n", notes(plan))
+}
+
+/// What the launcher must give the machine. They go beside the note for the PVH entry.
+fn notes(plan: &Plan) -> String {
+    let needs =
+        [(note::IOMMU, plan.profile.machine.iommu), (note::SAFE_PORTS, plan.profile.is_nested())];
+    let (name, name_bytes) = (note::NAME, note::NAME.len() + 1);
+    let text = |(kind, _)| {
+        format!(
+            ".section .note.Xen, \"a\", @note\n.balign 4\n.long {name_bytes}, 0, {kind}\n.asciz \"{name}\"\n"
+        )
+    };
+    needs.into_iter().filter(|&(_, needed)| needed).map(text).collect()
 }

@@ -60,6 +60,8 @@ pub fn tables(
         app: app(plan),
         supervised: hex(plan.profile.app_is_c()),
         packets: span(&plan.packets),
+        iommu: hex(plan.profile.machine.iommu),
+        queues: span(&plan.queues),
         gate_code: script::gate_code(plan).into(),
         hardened: writer.table("hardened", hardened(plan)),
         vm: word(plan.ties.vm),

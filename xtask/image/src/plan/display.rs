@@ -39,6 +39,13 @@ impl fmt::Display for Plan {
                 "\nEvery compartment but `app` runs in ring 0, beside a nested monitor."
             )?;
         }
+        if self.profile.machine.iommu {
+            write!(formatter, "\nEvery device is behind an IOMMU")?;
+            for driver in self.confined_drivers() {
+                write!(formatter, ", and {} may own the network device's queues", driver.name)?;
+            }
+            writeln!(formatter, ".")?;
+        }
         if self.images().len() > 1 {
             writeln!(formatter, "\nVM  compartments")?;
             for (number, vm) in self.images().iter().enumerate() {

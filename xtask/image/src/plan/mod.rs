@@ -5,6 +5,7 @@ mod compartment;
 mod display;
 mod edges;
 mod hardening;
+mod iommu;
 mod links;
 mod nested;
 mod protected;
@@ -53,6 +54,9 @@ pub struct Plan {
     pub(crate) packets: Range<u64>,
     #[serde(skip)]
     pub(crate) event_log: Range<u64>,
+    /// The network device's rings, if its driver may own them.
+    #[serde(skip)]
+    pub(crate) queues: Range<u64>,
     /// Its link units hold the gate fuzzer.
     #[serde(skip)]
     pub(crate) fuzzed: bool,
@@ -69,6 +73,7 @@ impl Plan {
         plan.check_threads()?;
         plan.check_protected()?;
         plan.check_monitor()?;
+        plan.check_iommu()?;
         plan.check_recovery()?;
         if profile.compartments.iter().all(|it| it.isolation != Isolation::Ept) {
             return plan.complete();
@@ -94,6 +99,7 @@ impl Plan {
             regions: Vec::new(),
             packets: 0..0,
             event_log: 0..0,
+            queues: 0..0,
             fuzzed: false,
             ties,
             vms: Vec::new(),
@@ -298,6 +304,7 @@ impl Plan {
             self.packets =
                 arena.take(bytes, RegionKind::Packets, keys.packets, &holders.join(" and "))?;
         }
+        self.lay_out_queues(&mut arena)?;
         for channel in &mut self.ties.channels {
             let home = &self.compartments[channel.home];
             channel.exchange = arena.exchange(home.key, &home.name)?;

@@ -8,6 +8,7 @@ use std::os::fd::RawFd;
 use abi::boot::{EXIT_PORT, STDIO_PORT, TAP_MAC};
 use abi::layout::{MAX_VMS, QUEUE_DEPTH};
 
+use super::needs::Needs;
 use crate::network::{Forward, Subnet};
 use crate::options::Accelerator;
 
@@ -28,6 +29,7 @@ pub(crate) struct Machine {
     /// Replaces the accelerator's usual model.
     pub cpu: Option<String>,
     pub memory_bytes: u64,
+    pub needs: Needs,
     pub image: RawFd,
     pub settings: RawFd,
     /// Connected sockets for COM1, COM2 and the virtio console.
@@ -68,6 +70,24 @@ impl Machine {
         };
         add("-name", &self.name.replace(',', ",,"));
         add("-M", "q35,sata=off,smbus=off");
+        if self.needs.iommu {
+            add("-M", "smm=off");
+            // It comes before the devices that it governs. Remapping would stop no interrupt, as
+            // QEMU lets those in compatibility format through.
+            add("-device", "intel-iommu,intremap=off");
+        }
+        if self.needs.safe_ports {
+            // The A20 gate goes with the keyboard controller.
+            add("-M", "usb=off,vmport=off,i8042=off,pic=off,pit=off");
+            // Each of these writes physical memory on a port's word.
+            add("-global", "fw_cfg_io.dma_enabled=off");
+            add("-global", "apic-common.vapic=off");
+        }
+        // Without the second, a device bypasses the IOMMU.
+        let virtio = match self.needs.iommu {
+            true => "disable-legacy=on,iommu_platform=on",
+            false => "disable-legacy=on",
+        };
         add("-accel", accelerator);
         add("-cpu", self.cpu.as_deref().unwrap_or(cpu));
         add("-smp", "1");
@@ -85,13 +105,10 @@ impl Machine {
         for (name, socket) in [("stdio", self.stdio), ("checkpoints", self.checkpoints)] {
             let (Some(socket), ports) = (socket, STDIO_PORT + 1) else { continue };
             add("-chardev", &format!("socket,id={name},fd={socket}"));
-            add(
-                "-device",
-                &format!("virtio-serial-pci,id={name},disable-legacy=on,max_ports={ports}"),
-            );
+            add("-device", &format!("virtio-serial-pci,id={name},{virtio},max_ports={ports}"));
             add("-device", &format!("virtserialport,bus={name}.0,chardev={name},nr={STDIO_PORT}"));
         }
-        add("-device", "virtio-rng-pci,disable-legacy=on");
+        add("-device", &format!("virtio-rng-pci,{virtio}"));
 
         if let Some(backend) = &self.network {
             let mac = TAP_MAC.map(|byte| format!("{byte:02x}")).join(":");
@@ -100,7 +117,7 @@ impl Machine {
             add(
                 "-device",
                 &format!(
-                    "virtio-net-pci,disable-legacy=on,netdev=net,romfile=,mac={mac},rx_queue_size={queue}"
+                    "virtio-net-pci,{virtio},netdev=net,romfile=,mac={mac},rx_queue_size={queue}"
                 ),
             );
         }
@@ -119,7 +136,7 @@ impl Machine {
             add(
                 "-device",
                 &format!(
-                    "virtio-9p-pci,disable-legacy=on,fsdev=folder{number},mount_tag=folder{number},addr={slot:x}.{function},multifunction=on"
+                    "virtio-9p-pci,{virtio},fsdev=folder{number},mount_tag=folder{number},addr={slot:x}.{function},multifunction=on"
                 ),
             );
         }
@@ -164,6 +181,7 @@ mod tests {
             accelerator: Accelerator::Tcg,
             cpu: None,
             memory_bytes: 64 << 20,
+            needs: Needs::default(),
             image: 3,
             settings: 4,
             diagnostics: 5,
@@ -188,6 +206,24 @@ mod tests {
         let kvm = Machine { accelerator: Accelerator::Kvm, ..machine() };
         assert_eq!(values(&kvm, "-cpu"), ["host"]);
         assert_eq!(values(&Machine { cpu: Some("max,-pku".into()), ..kvm }, "-cpu"), ["max,-pku"]);
+    }
+
+    #[test]
+    fn every_virtio_device_is_behind_the_iommu_if_there_is_one() {
+        for iommu in [false, true] {
+            let machine = Machine {
+                needs: Needs { iommu, safe_ports: false },
+                checkpoints: Some(8),
+                network: Some(Backend::Tap(9)),
+                shares: vec![Share { directory: 10, writable: true }],
+                ..machine()
+            };
+            let devices = values(&machine, "-device");
+            assert_eq!(devices[0].starts_with("intel-iommu"), iommu);
+            let virtio = devices.iter().filter(|it| it.starts_with("virtio-"));
+            let translated = virtio.map(|it| it.contains(",iommu_platform=on"));
+            assert_eq!(Vec::from_iter(translated), [iommu; 5]);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod ivshmem;
 pub(crate) mod machine;
+pub(crate) mod needs;
 pub(crate) mod streams;
 
 use std::fs::{self, File};
@@ -21,6 +22,7 @@ use rustix::process::Signal;
 use rustix::stdio;
 
 use self::machine::{Backend, Machine, Share};
+use self::needs::Needs;
 use crate::checkpoint::{Contact, Line};
 use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
@@ -128,6 +130,7 @@ impl Host for Qemu<'_> {
             accelerator: self.accelerator,
             cpu: std::env::var(CPU_VARIABLE).ok().filter(|model| !model.is_empty()),
             memory_bytes: options.memory_bytes,
+            needs: Needs::of(&self.images[number]),
             image: passed.add(self.images[number].try_clone().during(passing)?),
             settings: passed.add(settings.to_file()?),
             diagnostics: diagnostics.1,

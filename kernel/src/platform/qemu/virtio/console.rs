@@ -15,10 +15,10 @@ use abi::layout::PAGE_BYTES;
 use spin::{Mutex, Once};
 use virtio_spec::console::{self, Control, Device as Message};
 use virtio_spec::{F, Id};
+use virtqueue::{Direction, Virtqueue};
 
 use super::Transport;
-use super::dma::DmaPage;
-use super::queue::{Direction, Virtqueue};
+use crate::platform::qemu::dma::DmaPage;
 use crate::platform::qemu::interrupts::vector;
 use crate::platform::qemu::timer;
 
@@ -74,12 +74,12 @@ fn open(n: usize, input_vector: u8) -> Option<Console> {
     let vectors = [input_vector, vector::WAKE];
     let (input_message, wake_message) = (Some(0), Some(1));
     let transport = Transport::open_nth(Id::Console, n, required, F::empty(), &vectors)?;
-    let pages = || core::array::from_fn(|_| DmaPage::new());
+    let pages = || core::array::from_fn(|_| transport.page());
     let mut control = ControlChannel {
         incoming: transport.queue(CONTROL_IN_QUEUE, CONTROL_SLOTS, wake_message),
-        inbox: DmaPage::new(),
+        inbox: transport.page(),
         outgoing: transport.queue(CONTROL_OUT_QUEUE, 1, None),
-        outbox: DmaPage::new(),
+        outbox: transport.page(),
         port_exists: false,
         host_has_closed: false,
     };

@@ -7,10 +7,10 @@ use abi::folder::MAX_TRANSFER_BYTES;
 use abi::layout::PAGE_BYTES;
 use spin::Mutex;
 use virtio_spec::{F, Id};
+use virtqueue::{Direction, Virtqueue};
 
-use super::dma::DmaPage;
-use super::queue::{Direction, Virtqueue};
 use super::{Transport, messages};
+use crate::platform::qemu::dma::DmaPage;
 use crate::platform::qemu::interrupts::vector;
 use crate::platform::qemu::timer;
 use crate::report::refuse;
@@ -40,8 +40,9 @@ pub fn init() {
         let queue = transport.queue(0, QUEUE_SIZE, Some(0));
         transport.signal_failure_through(0);
         transport.start();
-        devices.push((transport, queue, writable));
         pages.resize_with(PAGES, DmaPage::new);
+        pages.iter().for_each(|page| transport.admit(page.physical(0)));
+        devices.push((transport, queue, writable));
     }
 }
 

@@ -1,68 +1,140 @@
 //! The network device (virtio 1.2, section 5.1). It is given only buffers of the packet pool.
+//!
+//! Behind an IOMMU its rings and doorbells lie in the driver's memory, and the driver may take them.
 
-use abi::call::{Descriptor, Queue, bell};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use abi::call::{Descriptor, Error, Queue, bell};
+use abi::device::{Handover, Place};
 use abi::layout::{PACKET_BYTES, PAGE_BYTES, QUEUE_DEPTH};
 use spin::{Mutex, Once};
 use virtio_spec::{F, Id, net};
+use virtqueue::PacketQueue;
 
-use super::Transport;
-use super::queue::{Direction, Virtqueue};
+use super::{Transport, lacks};
+use crate::memory::{READ_WRITE, region_of};
+use crate::plan;
 use crate::platform::qemu::interrupts::vector;
-use crate::platform::qemu::memory;
-
-// One descriptor covers a buffer only if the buffer lies within one page.
-const _: () = assert!((PAGE_BYTES as usize).is_multiple_of(PACKET_BYTES));
+use crate::platform::qemu::{iommu, memory};
+use crate::platform::{Machine, Platform};
+use crate::report::refuse;
 
 struct Device {
     transport: Mutex<Transport>,
+    source: u8,
     address: [u8; 6],
     /// Indexed by [`Queue`].
+    places: [Place; 2],
     queues: [Mutex<PacketQueue>; 2],
 }
 
-struct PacketQueue {
-    ring: Virtqueue,
-    /// The buffer in each descriptor slot that the device holds.
-    held: [Option<Descriptor>; QUEUE_DEPTH],
-    /// A stack of the other slots.
-    free: [u16; QUEUE_DEPTH],
-    free_count: usize,
-}
-
 static DEVICE: Once<Device> = Once::new();
+static HANDED_OVER: AtomicBool = AtomicBool::new(false);
 
 const REQUIRED: F = F::from_bits_retain(net::F::MAC.bits());
+const QUEUES: [Queue; 2] = [Queue::Receive, Queue::Transmit];
 
 pub fn init() {
     let Some(transport) = Transport::open(Id::Net, REQUIRED, F::EVENT_IDX, &[vector::NET]) else {
         return;
     };
+    let places = if plan().iommu == 0 {
+        QUEUES.map(|queue| transport.own_place(queue as u16))
+    } else {
+        or_refuse(drivers_places(&transport))
+    };
+    start(&transport, &places);
     let configuration = transport.configuration();
-    let queues = [Queue::Receive, Queue::Transmit].map(|queue| {
-        Mutex::new(PacketQueue {
-            ring: transport.queue(queue as u16, QUEUE_DEPTH as u16, Some(0)),
-            held: [None; QUEUE_DEPTH],
-            free: core::array::from_fn(|slot| slot as u16),
-            free_count: QUEUE_DEPTH,
-        })
+    DEVICE.call_once(|| Device {
+        source: transport.function.source(),
+        transport: Mutex::new(transport),
+        address: core::array::from_fn(|index| configuration.read(index)),
+        places,
+        // SAFETY: the places stay mapped, and are used only in the driver's calls or with all keys.
+        // Only buffers of the pool are pushed.
+        queues: QUEUES.map(|it| Mutex::new(unsafe { PacketQueue::new(it, places[it as usize]) })),
     });
+}
+
+/// Maps the plan's region for the queues: the pages of each, and then the doorbells.
+fn drivers_places(transport: &Transport) -> Result<[Place; 2], Error> {
+    let span = plan().queues;
+    let (key, doorbells) = (region_of(span.start).ok_or(Error::Absent)?.key, span.end - PAGE_BYTES);
+    memory::map(span.start..doorbells, READ_WRITE, key)?;
+    memory::populate(span.start..doorbells)?;
+    let offsets = QUEUES.map(|queue| transport.doorbell_offset(queue as u16) as u64);
+    let Some(frame) =
+        transport.doorbell_frame.filter(|_| offsets.iter().all(|&it| it < PAGE_BYTES))
+    else {
+        lacks(Id::Net, "a page that holds only its doorbells")
+    };
+    memory::devices::lend_registers(doorbells, frame, key)?;
+    Ok(QUEUES.map(|queue| {
+        let descriptors = span.start + 2 * PAGE_BYTES * queue as u64;
+        let doorbell = doorbells + offsets[queue as usize];
+        Place { doorbell, ..transport.place(queue as u16, [descriptors, descriptors + PAGE_BYTES]) }
+    }))
+}
+
+fn or_refuse<T>(result: Result<T, Error>) -> T {
+    result.unwrap_or_else(|_| refuse(format_args!("the machine has too little memory to boot")))
+}
+
+fn start(transport: &Transport, places: &[Place; 2]) {
+    for place in places {
+        transport.attach(place, QUEUE_DEPTH as u16, Some(0));
+    }
     transport.start();
-    let address = core::array::from_fn(|index| configuration.read(index));
-    DEVICE.call_once(|| Device { transport: Mutex::new(transport), address, queues });
+}
+
+/// The frame of each page of the pool, which is backed first if it has to be.
+fn pool_frames() -> impl Iterator<Item = Result<u64, Error>> {
+    let pages = plan().packets.range().step_by(PAGE_BYTES as usize);
+    pages.map(|page| memory::physical(page).ok_or(Error::OutOfMemory))
+}
+
+pub fn admit_pool() {
+    let Some(device) = DEVICE.get().filter(|_| plan().iommu != 0) else { return };
+    let transport = device.transport.lock();
+    pool_frames().for_each(|frame| transport.admit(or_refuse(frame)));
 }
 
 pub fn reset() {
+    restart_device();
+    iommu::forget_network_faults();
+}
+
+fn restart_device() {
     let Some(device) = DEVICE.get() else { return };
     let mut transport = device.transport.lock();
     transport.reset(REQUIRED, F::EVENT_IDX);
-    for (index, queue) in (0..).zip(&device.queues) {
-        let queue = &mut *queue.lock();
-        queue.ring.clear();
-        queue.held.fill(None);
-        (queue.free, queue.free_count) = (core::array::from_fn(|slot| slot as u16), QUEUE_DEPTH);
-        transport.attach(index, &queue.ring, Some(0));
+    Machine::with_all_keys(|| device.queues.iter().for_each(|queue| queue.lock().clear()));
+    HANDED_OVER.store(false, Relaxed);
+    start(&transport, &device.places);
+}
+
+pub fn hand_over(handover: &mut Handover) -> Result<(), Error> {
+    let device = DEVICE.get().filter(|_| plan().iommu != 0).ok_or(Error::Absent)?;
+    if plan().packets.bytes() == 0 {
+        return Err(Error::Denied);
     }
-    transport.start();
+    restart_device();
+    handover.queues = device.places;
+    for (room, frame) in handover.pool.iter_mut().zip(pool_frames()) {
+        *room = frame?;
+    }
+    HANDED_OVER.store(true, Relaxed);
+    Ok(())
+}
+
+pub fn is_handed_over() -> bool {
+    HANDED_OVER.load(Relaxed)
+}
+
+/// Whether this is its PCI bus, slot and function.
+pub fn is(source: u16) -> bool {
+    DEVICE.get().is_some_and(|device| source == device.source.into())
 }
 
 pub fn address() -> Option<[u8; 6]> {
@@ -72,53 +144,15 @@ pub fn address() -> Option<[u8; 6]> {
 pub fn submit(which: Queue, buffers: &[Descriptor]) -> usize {
     let Some(device) = DEVICE.get() else { return 0 };
     let mut queue = device.queues[which as usize].lock();
-    let direction = match which {
-        Queue::Receive => Direction::FromDevice,
-        Queue::Transmit => Direction::ToDevice,
-    };
-    let count = buffers.iter().map_while(|&buffer| queue.give(buffer, direction)).count();
-    queue.ring.publish();
-    if which == Queue::Transmit && queue.free_count == 0 && !queue.ring.request_interrupt() {
+    let count = queue.submit(buffers, |buffer| {
+        memory::physical(plan().packets.start + u64::from(buffer.index) * PACKET_BYTES as u64)
+    });
+    if !queue.request_room() {
         crate::events::ring(bell::NET_DEVICE);
     }
     count
 }
 
 pub fn reap(which: Queue, buffers: &mut [Descriptor]) -> usize {
-    let Some(device) = DEVICE.get() else { return 0 };
-    let mut queue = device.queues[which as usize].lock();
-    let mut count = 0;
-    while count < buffers.len() {
-        if let Some(buffer) = queue.take(which) {
-            buffers[count] = buffer;
-            count += 1;
-        } else if which == Queue::Transmit || queue.ring.request_interrupt() {
-            break;
-        }
-    }
-    count
-}
-
-impl PacketQueue {
-    fn give(&mut self, buffer: Descriptor, direction: Direction) -> Option<()> {
-        let top = self.free_count.checked_sub(1)?;
-        let address = crate::plan().packets.start + u64::from(buffer.index) * PACKET_BYTES as u64;
-        let physical = memory::physical(address)?;
-        let slot = self.free[top];
-        self.free_count = top;
-        self.held[usize::from(slot)] = Some(buffer);
-        self.ring.push(slot, physical, buffer.length, direction);
-        Some(())
-    }
-
-    fn take(&mut self, which: Queue) -> Option<Descriptor> {
-        let used = self.ring.pop()?;
-        let mut buffer = self.held[usize::from(used.slot)].take()?;
-        self.free[self.free_count] = used.slot;
-        self.free_count += 1;
-        if which == Queue::Receive {
-            buffer.length = buffer.length.min(used.written_bytes);
-        }
-        Some(buffer)
-    }
+    DEVICE.get().map_or(0, |device| device.queues[which as usize].lock().reap(buffers))
 }

@@ -1,10 +1,10 @@
 //! The entropy device (virtio 1.2, section 5.4).
 
 use virtio_spec::{F, Id};
+use virtqueue::{Direction, Virtqueue};
 
 use super::Transport;
-use super::dma::DmaPage;
-use super::queue::{Direction, Virtqueue};
+use crate::platform::qemu::dma::DmaPage;
 
 /// Enough for the secrets that boot draws, as each request is a trip to the host.
 const REQUEST_BYTES: u32 = 1024;
@@ -21,7 +21,7 @@ impl Rng {
         let transport = Transport::open(Id::Rng, F::empty(), F::empty(), &[])?;
         let queue = transport.queue(0, 1, None);
         transport.start();
-        let mut rng = Self { queue, page: DmaPage::new(), unused_bytes: 0 };
+        let mut rng = Self { queue, page: transport.page(), unused_bytes: 0 };
         rng.request();
         Some(rng)
     }

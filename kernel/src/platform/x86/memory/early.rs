@@ -74,8 +74,8 @@ pub fn init(
     // SAFETY: the identity map shows this RAM, which holds nothing.
     let storage = unsafe { slice::from_raw_parts_mut(bitmap.start as *mut u64, words) };
     let mut frames = Frames::new(storage, ram_end);
-    // See `validation::catch_unpaged_gates`.
-    let low = if NESTED { 0..0 } else { 0..taken.start };
+    // See `validation::catch_unpaged_gates`. An SMI or an INIT that a driver forges also runs there.
+    let low = if NESTED || crate::plan().iommu != 0 { 0..0 } else { 0..taken.start };
     for range in ram {
         for free in [low.clone(), taken.end..settings.start, settings.end.max(taken.end)..ram_end] {
             frames.add(range.start.max(free.start)..range.end.min(free.end));

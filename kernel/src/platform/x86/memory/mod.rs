@@ -3,6 +3,8 @@
 #[cfg(feature = "qemu")]
 pub mod checkpoint;
 mod cover;
+#[cfg(feature = "qemu")]
+pub mod devices;
 pub mod doom;
 pub mod early;
 mod entry;

@@ -19,6 +19,10 @@ impl DmaPage {
         Self { address, frame }
     }
 
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
     pub fn physical(&self, offset: usize) -> u64 {
         self.frame + offset as u64
     }

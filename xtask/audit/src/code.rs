@@ -5,6 +5,7 @@ use std::ops::Range;
 use backend::Isolation;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use crate::scan::SEQUENCE_BYTES;
 use crate::{Image, Result};
 
 /// One function, decoded from its first byte. Bytes inside an operand are no instruction of it.
@@ -70,6 +71,15 @@ impl Function {
         checked.then_some(Switch { address: write.ip(), pkru: 0 })
     }
 
+    /// The opcode of each MOV to CR0 and WRPKRU, which are what a nested monitor's gates are for.
+    pub fn protection_writes(&self) -> impl Iterator<Item = u64> {
+        let writes = self
+            .0
+            .iter()
+            .filter(|it| is(it, Mnemonic::Mov, Register::CR0) || it.mnemonic() == Mnemonic::Wrpkru);
+        writes.map(|it| it.next_ip() - SEQUENCE_BYTES)
+    }
+
     /// Where its direct calls and jumps go.
     pub fn targets(&self) -> impl Iterator<Item = u64> {
         let direct = self.0.iter().filter(|it| it.op0_kind() == OpKind::NearBranch64);
@@ -128,6 +138,19 @@ mod tests {
             code[index] = replacement;
             assert_eq!(switches(&code), [], "{replacement:x?}");
         }
+    }
+
+    #[test]
+    fn a_monitors_gate_may_write_only_cr0_and_pkru() {
+        let code: [&[u8]; 6] = [
+            &[0x41, 0x0f, 0x22, 0xc3],       // mov cr0, r11
+            &[0x0f, 0x22, 0xd8],             // mov cr3, rax
+            &[0x44, 0x0f, 0x22, 0xc0],       // mov cr8, rax
+            &[0xb8, 0x0f, 0x22, 0xc0, 0x00], // mov eax, 0xc0220f
+            &[0x0f, 0x30],                   // wrmsr
+            &[0x0f, 0x01, 0xef],             // wrpkru
+        ];
+        assert!(Function::decode(&code.concat(), 0).protection_writes().eq([1, 18]));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use abi::layout::PAGE_BYTES;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind, SymbolSection};
 
 use crate::description::{self, Description};
 use crate::{Error, Result};
@@ -22,6 +22,8 @@ pub struct Image {
     segments: Vec<Segment>,
     /// By address.
     symbols: Vec<Symbol>,
+    /// Those in no section, such as the ends of regions.
+    absolute: Vec<Symbol>,
 }
 
 struct Segment {
@@ -75,18 +77,22 @@ impl Image {
         let segments =
             segments.ok_or_else(|| Error::Damaged("a segment is out of bounds".into()))?;
 
-        let symbols = elf.symbols().filter(|symbol| symbol.section_index().is_some());
-        let mut symbols: Vec<_> = symbols
-            .filter(|symbol| symbol.kind() != SymbolKind::Section)
-            .map(|symbol| Symbol {
+        let (mut symbols, mut absolute) = (Vec::new(), Vec::new());
+        for symbol in elf.symbols().filter(|symbol| symbol.kind() != SymbolKind::Section) {
+            let list = match symbol.section() {
+                SymbolSection::Section(_) => &mut symbols,
+                SymbolSection::Absolute => &mut absolute,
+                _ => continue,
+            };
+            list.push(Symbol {
                 name: String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default()).into(),
                 range: symbol.address()..symbol.address().saturating_add(symbol.size()),
                 function: symbol.kind() == SymbolKind::Text,
-            })
-            .collect();
+            });
+        }
         symbols.sort_by_key(|symbol| (symbol.range.start, symbol.function, symbol.range.end));
         let name = printable(path.as_os_str().as_encoded_bytes());
-        Ok(Self { name, description, file, segments, symbols })
+        Ok(Self { name, description, file, segments, symbols, absolute })
     }
 
     /// The initialised bytes at `range`, which lie in one segment.
@@ -131,9 +137,22 @@ impl Image {
         self.symbols.get(index(range.start)..index(range.end)).unwrap_or_default()
     }
 
+    pub(crate) fn symbol(&self, name: &str) -> Option<&Symbol> {
+        self.symbols.iter().chain(&self.absolute).find(|symbol| symbol.name == name)
+    }
+
     pub(crate) fn address_of(&self, name: &str) -> Result<u64> {
-        let symbol = self.symbols.iter().find(|symbol| symbol.name == name);
+        let symbol = self.symbol(name);
         Ok(symbol.ok_or_else(|| Error::Damaged(format!("it has no symbol `{name}`")))?.range.start)
+    }
+
+    /// From the symbol `NAME.start` to `NAME.end`.
+    pub(crate) fn span(&self, name: &str) -> Result<Range<u64>> {
+        let [start, end] =
+            ["start", "end"].map(|which| self.address_of(&format!("{name}.{which}")));
+        let span = start?..end?;
+        let valid = span.start <= span.end && span.end <= abi::layout::ARENA_END;
+        valid.then_some(span).ok_or_else(|| Error::Damaged(format!("`{name}` is out of bounds")))
     }
 
     /// The function that holds `address`, or else the label before it, and the offset from there.

@@ -10,11 +10,14 @@ use crate::description::Described;
 use crate::elf::printable;
 use crate::tables::{self, KEY_COUNT, Tables};
 use crate::vms::{self, Link, Part, Vm};
-use crate::{Error, Image, Result};
+use crate::{Error, Image, Result, nested};
 
 /// Each device, and the right that lets a compartment use it.
 const DEVICES: [(&str, Rights); 3] =
     [("net", Rights::NET_DEVICE), ("console", Rights::CONSOLE), ("entropy", Rights::ENTROPY)];
+
+/// Ends the name of the ring-0 half of a trampoline from ring 3. That half changes the keys.
+const INWARD: &str = ".inward";
 
 /// PKRU's bit that closes a key (Intel SDM volume 3, section 4.6.2). Each key has two bits.
 const ACCESS_DISABLED: u32 = 1;
@@ -42,6 +45,8 @@ pub struct Compartment {
     pub components: Vec<String>,
     /// What was asked for. Each of `gates` says what its code does.
     pub isolation: String,
+    /// 0 beside a nested monitor, and otherwise 3.
+    pub ring: u8,
     pub allocator: String,
     pub hardening: Vec<String>,
     /// The key of its statics and heap. `None` in an image with no walls.
@@ -194,6 +199,7 @@ impl Compartment {
             vm: tables.vm,
             components: described.components.clone(),
             isolation: described.isolation.clone(),
+            ring: if image.description.nested && row.name != nested::APP { 0 } else { 3 },
             allocator: described.allocator.clone(),
             hardening: described.hardening.clone(),
             key: keyed.then_some(statics.key),
@@ -236,7 +242,9 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
     let mut gates = Vec::new();
     for symbol in image.symbols_in(tables.gate_code.clone()) {
         let Some(name) = symbol.name.strip_prefix(&prefix) else { continue };
-        let name = printable(name.as_bytes());
+        let name = printable(name.strip_suffix(INWARD).unwrap_or(name).as_bytes());
+        let outer_half = symbol.name.strip_suffix(INWARD).and_then(|it| image.symbol(it));
+        let outer_half = outer_half.unwrap_or(symbol);
         let (component, function) = Gate::names(&name);
         let code = Function::at(image, symbol.range.clone())?;
         let callee = code.targets().find_map(|target| {
@@ -260,7 +268,7 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
             mechanism: code.mechanism(),
             pkru: code.switches().map(|switch| switch.pkru).collect(),
             clears_registers: code.clears_registers(),
-            address: symbol.range.start,
+            address: outer_half.range.start,
         });
     }
     Ok(gates)

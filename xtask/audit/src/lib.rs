@@ -10,9 +10,11 @@ pub mod description;
 mod elf;
 mod html;
 mod layout;
+pub mod nested;
 mod picture;
 mod protected;
 pub mod scan;
+pub mod sequence;
 mod tables;
 mod text;
 mod trust;
@@ -56,6 +58,10 @@ pub struct Audit {
     pub layout: Layout,
     /// That of all the images that use keys. `None` if none does, and so has any to guard.
     pub scan: Option<scan::Scan>,
+    /// `None` unless the monitor is nested.
+    pub nested: Option<nested::Nested>,
+    /// Whether an IOMMU confines the devices.
+    pub iommu: bool,
     pub trusted: Vec<Trusted>,
 }
 
@@ -73,7 +79,12 @@ impl Audit {
             }
         }
         trusted.extend(trust::between_vms(&parts, &layout));
-        Ok(Self { schema: SCHEMA, image: parts[0].image.name.clone(), layout, scan, trusted })
+        // A nested monitor's system has only one VM.
+        let first = parts[0].image;
+        let (nested, iommu) = (nested::scan(first)?, first.description.iommu);
+        trusted.extend(nested.iter().flat_map(|nested| trust::in_ring_0(nested, iommu)));
+        let image = first.name.clone();
+        Ok(Self { schema: SCHEMA, image, layout, scan, nested, iommu, trusted })
     }
 }
 

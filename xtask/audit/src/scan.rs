@@ -10,6 +10,7 @@ use abi::scan::{KeyWrite, key_writes};
 use serde::Serialize;
 
 use crate::code::Function;
+use crate::sequence::{self, Sequence};
 use crate::tables::Tables;
 use crate::{Image, Result};
 
@@ -27,7 +28,7 @@ pub struct Scan {
     pub strays: Vec<Stray>,
 }
 
-/// Bytes with which whoever jumps to them can open every key.
+/// Bytes with which whoever jumps to them can open every key, or take over from a nested monitor.
 #[derive(Serialize)]
 pub struct Stray {
     pub instruction: &'static str,
@@ -39,6 +40,8 @@ pub struct Stray {
     pub offset: u64,
     /// The function in which it ends, if that is another.
     pub next_function: Option<String>,
+    #[serde(skip)]
+    pub bytes: usize,
 }
 
 pub fn scan(image: &Image) -> Result<Scan> {
@@ -60,19 +63,33 @@ pub fn scan(image: &Image) -> Result<Scan> {
         intended.extend(switch.map(|it| it.address));
     }
 
-    // The loader goes by the segments, and the monitor by the regions.
-    let executable = image.executable_segments().chain(code().map(|region| region.range.clone()));
     let mut scan = Scan::default();
-    for pages in runs_of_pages(executable.filter(|range| !(ring_0 && *range == monitor))) {
+    for pages in executable_pages(image, &tables, |range| !(ring_0 && *range == monitor)) {
         scan.searched_bytes += pages.end - pages.start;
         for (offset, write) in key_writes(&image.mapped(pages.clone())?) {
+            let instruction = match write {
+                KeyWrite::Wrpkru => sequence::WRPKRU,
+                KeyWrite::Xrstor => sequence::XRSTOR,
+            };
+            let found = Sequence { instruction, bytes: SEQUENCE_BYTES as usize };
             match pages.start + offset as u64 {
                 address if intended.contains(&address) => scan.checked += 1,
-                address => scan.strays.push(Stray::at(image, &tables, address, write)),
+                address => scan.strays.push(Stray::at(image, &tables, address, found)),
             }
         }
     }
     Ok(scan)
+}
+
+/// The pages of the code that is `wanted`. The loader goes by the segments, and the monitor by the regions.
+pub(crate) fn executable_pages(
+    image: &Image,
+    tables: &Tables,
+    wanted: impl Fn(&Range<u64>) -> bool,
+) -> Vec<Range<u64>> {
+    let code = tables.regions.iter().filter(|region| region.kind == RegionKind::Code);
+    let code = code.map(|region| region.range.clone());
+    runs_of_pages(image.executable_segments().chain(code).filter(wanted))
 }
 
 /// The whole pages that `ranges` touch. Neighbours are joined, as an instruction can span them.
@@ -100,14 +117,13 @@ impl Scan {
 }
 
 impl Stray {
-    fn at(image: &Image, tables: &Tables, address: u64, write: KeyWrite) -> Self {
+    pub(crate) fn at(image: &Image, tables: &Tables, address: u64, found: Sequence) -> Self {
+        let Sequence { instruction, bytes } = found;
         let (function, offset) = image.function_at(address).unwrap_or(("?".into(), address));
-        let last = image.function_at(address + SEQUENCE_BYTES - 1);
+        let last = image.function_at(address + bytes as u64 - 1);
         Self {
-            instruction: match write {
-                KeyWrite::Wrpkru => "WRPKRU",
-                KeyWrite::Xrstor => "XRSTOR",
-            },
+            instruction,
+            bytes,
             address,
             owner: tables.region_at(address).map_or("?".into(), |region| region.owner.clone()),
             next_function: last.map(|(name, _)| name).filter(|name| *name != function),

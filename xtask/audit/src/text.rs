@@ -40,6 +40,22 @@ fn joined(items: &[impl Display]) -> String {
 
 impl Audit {
     pub(crate) fn summary(&self) -> String {
+        let mut summary = self.walls();
+        if let Some(nested) = &self.nested {
+            summary += &format!(
+                " The monitor is nested, and shares ring 0 with {}. In the {} that they can execute, \
+                 the scan found {} writes of CR0 or PKRU in its gates, and {} other privileged \
+                 sequences.",
+                joined(&nested.ring_0),
+                size(nested.searched_bytes),
+                nested.intended,
+                nested.strays.len(),
+            );
+        }
+        summary + if self.iommu { " It has an IOMMU." } else { "" }
+    }
+
+    fn walls(&self) -> String {
         let platform = &self.layout.platform;
         let platform = match self.layout.vms.len() {
             1 => platform.clone(),
@@ -108,7 +124,7 @@ impl Compartment {
         if gates.is_empty() {
             gates.push("none".into());
         }
-        vec![
+        let mut facts = vec![
             ("components", vec![joined(&self.components)]),
             ("isolation", vec![self.isolation.clone()]),
             ("key", vec![key]),
@@ -119,7 +135,11 @@ impl Compartment {
             ("on fault", vec![on_fault + &timeout.unwrap_or_default()]),
             ("regions", self.regions.iter().map(|region| self.region(region)).collect()),
             ("gates", gates),
-        ]
+        ];
+        if self.ring == 0 {
+            facts.insert(2, ("ring", vec!["0, beside the nested monitor".into()]));
+        }
+        facts
     }
 
     fn region(&self, region: &Region) -> String {

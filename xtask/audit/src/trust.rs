@@ -7,6 +7,7 @@ use abi::plan::{MONITOR_KEY, RegionKind};
 use backend::Isolation;
 use serde::Serialize;
 
+use crate::nested::Nested;
 use crate::scan::Scan;
 use crate::tables::Tables;
 use crate::text::{listed, size};
@@ -43,6 +44,9 @@ pub fn in_vm(Part { image, tables }: &Part, layout: &Layout, scan: Option<&Scan>
     facts.extend(crate::protected::policies(image));
     facts.extend(sharing(tables, own, &layout.edges));
     facts.extend(rights(tables, own));
+    if image.description.iommu {
+        facts.extend(own_queues(tables, own));
+    }
     if tables.keys != 0 {
         facts.extend(shared_areas(tables, own));
         facts.extend(wrong_keys(own));
@@ -84,6 +88,40 @@ pub fn between_vms(parts: &[Part], layout: &Layout) -> Vec<Trusted> {
         fact("insecure-key", &[], format!("The profile sets `{key}`, which weakens a guarantee."))
     }));
     facts
+}
+
+/// What a nested monitor cannot take from the compartments beside it.
+pub fn in_ring_0(nested: &Nested, iommu: bool) -> Vec<Trusted> {
+    let names = Vec::from_iter(nested.ring_0.iter().map(String::as_str));
+    let dma = match iommu {
+        true => "The IOMMU confines only the devices that are behind it.",
+        false => "There is no IOMMU, so a device can write any memory for it.",
+    };
+    let text = format!(
+        "Ring 0, which holds {}, keeps port I/O and interrupt masking, and no scan can remove them. \
+         So code there can stop the machine, and reach PCI configuration and legacy devices. {dma}",
+        listed(&names)
+    );
+    let strays = nested.strays.iter().map(|stray| {
+        let text = format!("{stray}: ring 0 can jump there, and take over from the monitor.");
+        fact("stray-privileged", &[], text)
+    });
+    let facts = [fact("ring-0", &names, text)].into_iter().chain(strays);
+    facts.map(|fact| Trusted { vm: Some(0), ..fact }).collect()
+}
+
+/// Drivers that the IOMMU confines, with no monitor between them and their device.
+fn own_queues(tables: &Tables, own: &[Compartment]) -> Vec<Trusted> {
+    let rows = own.iter().zip(&tables.compartments);
+    let drivers = rows.filter(|(_, row)| row.rights.contains(Rights::NET_DEVICE));
+    let trusted = drivers.map(|(Compartment { name, .. }, _)| {
+        let text = format!(
+            "`{name}` owns the network device's queues. The IOMMU, and not the monitor, keeps the \
+             device to that driver's buffers."
+        );
+        fact("iommu", &[name], text)
+    });
+    trusted.collect()
 }
 
 /// What every image trusts.

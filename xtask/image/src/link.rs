@@ -146,17 +146,21 @@ impl Linker<'_> {
         fs::write(folder.join(format!("gates{suffix}.S")), &assembly)?;
         assemble(compiler, scratch, &assembly)?;
 
-        strays::link_without(plan, scratch, output, progress, |moves| {
+        let nested = plan.profile.is_nested();
+        let hash = if nested { strays::constants::harmless_hash } else { |hash| hash };
+        strays::link_without(plan, scratch, output, progress, |layout| {
             let script = format!("image{suffix}.ld");
-            let room = plan.profile.is_nested().then_some("PATCH_BYTES = 0x2000;\n");
-            let text = room.unwrap_or_default().to_owned() + &script::script(plan, moves);
+            let room = nested.then(|| format!("PATCH_BYTES = {:#x};\n", layout.patch_bytes));
+            let text = room.unwrap_or_default() + &script::script(plan, &layout.moves);
             fs::write(folder.join(&script), text)?;
             let mut linker = compiler.tools.linker();
             linker.current_dir(scratch).args(["--static", "--gc-sections", "-z", "norelro"]);
             linker.arg(format!("--script=../{script}")).args(["--Map", strays::MAP_FILE]);
             run(linker.args(script::objects(plan)).arg("-o").arg(output))
                 .map_err(|error| crate::native::explain_link_error(plan, error))?;
-            untyped.iter().try_for_each(|(name, functions)| cfi::patch(output, name, functions))?;
+            for (name, functions) in &untyped {
+                cfi::patch(output, name, functions, hash)?;
+            }
             refuse_stray_sections(plan, output)
         })
     }

@@ -29,7 +29,7 @@ pub const UNTYPED_FUNCTIONS: &str = "caisson.untyped_functions";
 pub const TRAPS: &str = "cfi_traps";
 
 /// What the compilers name the hash before a function.
-const HASH_PREFIX: &str = "__cfi_";
+pub const HASH_PREFIX: &str = "__cfi_";
 /// `je` over `ud2`, with which each check ends (LLVM's `X86AsmPrinter::LowerKCFI_CHECK`).
 const SKIP_TRAP: [u8; 4] = [0x74, 0x02, 0x0f, 0x0b];
 const CALL_OPCODE: u8 = 0xe8;
@@ -104,7 +104,13 @@ pub fn untyped_functions(object: &Path) -> Result<Vec<String>> {
 }
 
 /// Rewrites the checks in `compartment`'s code, and fills its list with the `untyped` functions.
-pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> {
+/// Each hash becomes what `rename` makes of it.
+pub fn patch(
+    image: &Path,
+    compartment: &str,
+    untyped: &[String],
+    rename: fn(u32) -> u32,
+) -> Result<()> {
     let original = fs::read(image)?;
     let (file, mut patched) = (Elf::parse(&*original)?, original.clone());
     let bytes_at = |address: u64, length: usize| -> Result<Range<usize>> {
@@ -125,6 +131,7 @@ pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> 
         functions(&file).filter(|function| code.contains(&function.address())).collect();
 
     let prototyped = empty_parameter_lists();
+    let settled = |hash| rename(prototyped.get(&hash).copied().unwrap_or(hash));
     let stubs = own
         .iter()
         .filter_map(|it| Some((it.name().ok()?.strip_prefix(STUB_PREFIX)?, it.address())));
@@ -151,8 +158,7 @@ pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> 
         // The instruction before ends in the hash that the caller expects, negated.
         let expected = place.start - HASH_BYTES..place.start;
         let hash = u32::from_le_bytes(original[expected.clone()].try_into()?).wrapping_neg();
-        let hash = prototyped.get(&hash).unwrap_or(&hash);
-        patched[expected].copy_from_slice(&hash.wrapping_neg().to_le_bytes());
+        patched[expected].copy_from_slice(&settled(hash).wrapping_neg().to_le_bytes());
         patched[place].copy_from_slice(&call);
     }
 
@@ -161,7 +167,7 @@ pub fn patch(image: &Path, compartment: &str, untyped: &[String]) -> Result<()> 
     for function in &hashed {
         let place = bytes_at(function - HASH_BYTES as u64, HASH_BYTES)?;
         let hash = u32::from_le_bytes(original[place.clone()].try_into()?);
-        patched[place].copy_from_slice(&prototyped.get(&hash).unwrap_or(&hash).to_le_bytes());
+        patched[place].copy_from_slice(&settled(hash).to_le_bytes());
     }
 
     // Static functions may share a name, and then only a hash tells them apart.

@@ -238,6 +238,9 @@ impl Plan {
         self.keys = keys.count;
         for (index, compartment) in self.compartments.iter_mut().enumerate() {
             (compartment.key, compartment.pkru) = (keys.own[index], keys.pkru[index]);
+            if self.profile.is_nested() {
+                compartment.pkru = crate::strays::constants::harmless_pkru(compartment.pkru);
+            }
         }
         Ok(keys)
     }

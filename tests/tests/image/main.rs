@@ -42,6 +42,7 @@ mod restart;
 mod sandboxes;
 mod scan;
 mod scheduler;
+mod scrub;
 mod servers;
 mod shared_files;
 mod specifications;

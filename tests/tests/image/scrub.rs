@@ -109,28 +109,32 @@ fn the_audit_says_what_ring_0_keeps() {
 fn the_audit_finds_what_is_put_into_a_nested_image() {
     const WRMSR: &[u8] = &[0x0f, 0x30];
     const MOV_TO_CR0: &[u8] = &[0x0f, 0x22, 0xc0];
+    const MOV_TO_CR3: &[u8] = &[0x0f, 0x22, 0xd8];
     const WRPKRU: &[u8] = &[0x0f, 0x01, 0xef];
     let original = fs::read(nested().build()).unwrap();
     let file = object::File::parse(&*original).unwrap();
     let offset_of = |name: &str| {
         let address = file.symbol_by_name(name).unwrap().address() - 1;
-        let holds = |it: &object::Section| (it.address()..it.address() + it.size()).contains(&address);
+        let holds =
+            |it: &object::Section| (it.address()..it.address() + it.size()).contains(&address);
         let section = file.sections().find(holds).unwrap();
         (section.file_range().unwrap().0 + address + 1 - section.address()) as usize
     };
-    // Each ends in padding.
-    for (end, bytes, expected) in [
-        ("caisson.in.field.text.end", WRMSR, Some(["WRMSR", "field"])),
-        ("caisson.in.caisson_gates.text.end", MOV_TO_CR0, Some(["MOV to CR", "the gates"])),
-        ("caisson.in.monitor.text.end", MOV_TO_CR0, Some(["MOV to CR", "monitor"])),
-        ("caisson.in.monitor.text.end", WRPKRU, Some(["WRPKRU", "monitor"])),
-        ("caisson.nested_gates.end", WRMSR, Some(["WRMSR", "monitor"])),
-        ("caisson.nested_gates.end", MOV_TO_CR0, None),
-        ("caisson.privileged.end", WRMSR, None),
-        ("caisson.in.caisson_app_gates.text.end", WRMSR, None),
+    let padding = |name: &str| offset_of(&format!("caisson.{name}.end")) - 4;
+    let gates = offset_of("caisson.nested_gates.end");
+    let intended = original[..gates].windows(3).rposition(|it| it == MOV_TO_CR0).unwrap();
+    for (offset, bytes, expected) in [
+        (padding("in.field.text"), WRMSR, Some(["WRMSR", "field"])),
+        (padding("in.caisson_gates.text"), MOV_TO_CR0, Some(["MOV to CR", "the gates"])),
+        (padding("in.monitor.text"), MOV_TO_CR0, Some(["MOV to CR", "monitor"])),
+        (padding("in.monitor.text"), WRPKRU, Some(["WRPKRU", "monitor"])),
+        (intended, MOV_TO_CR3, Some(["MOV to CR", "monitor"])),
+        (intended, WRPKRU, None),
+        (padding("privileged"), WRMSR, None),
+        (padding("in.caisson_app_gates.text"), WRMSR, None),
     ] {
         let mut image = original.clone();
-        image[offset_of(end) - bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+        image[offset..][..bytes.len()].copy_from_slice(bytes);
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("image.elf"), image).unwrap();
         let mut tool = harness::tool();
@@ -138,7 +142,7 @@ fn the_audit_finds_what_is_put_into_a_nested_image() {
         let found: Value = serde_json::from_slice(&output.output().unwrap().stdout).unwrap();
         let strays = found["nested"]["strays"].as_array().unwrap().iter();
         let strays = Value::from_iter(strays.map(|it| json!([it["instruction"], it["owner"]])));
-        assert_eq!(strays, json!(expected.as_slice()), "{bytes:x?} before {end}");
+        assert_eq!(strays, json!(expected.as_slice()), "{bytes:x?} at {offset:#x}");
         assert_eq!(of_kind(&found, "stray-privileged").len(), expected.iter().len());
     }
 }

@@ -37,6 +37,12 @@ impl Function {
         Self(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().collect())
     }
 
+    /// Joins a trampoline's two halves. The one in ring 3 lies higher, and holds the way back.
+    pub fn followed_by(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
     /// Whether `jump` goes to a UD2 when the comparison before it fails.
     fn refuses(&self, jump: &Instruction) -> bool {
         let target = self.0.binary_search_by_key(&jump.near_branch_target(), Instruction::ip);

@@ -137,12 +137,8 @@ impl Image {
         self.symbols.get(index(range.start)..index(range.end)).unwrap_or_default()
     }
 
-    pub(crate) fn symbol(&self, name: &str) -> Option<&Symbol> {
-        self.symbols.iter().chain(&self.absolute).find(|symbol| symbol.name == name)
-    }
-
     pub(crate) fn address_of(&self, name: &str) -> Result<u64> {
-        let symbol = self.symbol(name);
+        let symbol = self.symbols.iter().chain(&self.absolute).find(|symbol| symbol.name == name);
         Ok(symbol.ok_or_else(|| Error::Damaged(format!("it has no symbol `{name}`")))?.range.start)
     }
 

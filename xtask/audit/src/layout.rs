@@ -1,5 +1,7 @@
 //! A system's compartments, as its images' tables give them, and its gates, as their trampolines do.
 
+use std::collections::BTreeMap;
+
 use abi::call::Rights;
 use abi::plan::{PUBLIC_KEY, RegionKind};
 use backend::{Isolation, symbol};
@@ -240,13 +242,19 @@ fn spelled(kind: RegionKind) -> &'static str {
 fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
     let prefix = symbol::trampoline(caller, "");
     let mut gates = Vec::new();
-    for symbol in image.symbols_in(tables.gate_code.clone()) {
+    let symbols = image.symbols_in(tables.gate_code.clone());
+    let own = BTreeMap::from_iter(symbols.iter().map(|it| (&*it.name, it)));
+    for symbol in symbols {
         let Some(name) = symbol.name.strip_prefix(&prefix) else { continue };
-        let name = printable(name.strip_suffix(INWARD).unwrap_or(name).as_bytes());
-        let outer_half = symbol.name.strip_suffix(INWARD).and_then(|it| image.symbol(it));
-        let outer_half = outer_half.unwrap_or(symbol);
+        if symbol.name.strip_suffix(INWARD).is_some_and(|outer| own.contains_key(outer)) {
+            continue;
+        }
+        let name = printable(name.as_bytes());
         let (component, function) = Gate::names(&name);
-        let code = Function::at(image, symbol.range.clone())?;
+        let mut code = Function::at(image, symbol.range.clone())?;
+        if let Some(inner) = own.get(&*format!("{}{INWARD}", symbol.name)) {
+            code = Function::at(image, inner.range.clone())?.followed_by(code);
+        }
         let callee = code.targets().find_map(|target| {
             let target = crate::protected::past_shim(image, target);
             tables
@@ -268,7 +276,7 @@ fn gates(image: &Image, tables: &Tables, caller: &str) -> Result<Vec<Gate>> {
             mechanism: code.mechanism(),
             pkru: code.switches().map(|switch| switch.pkru).collect(),
             clears_registers: code.clears_registers(),
-            address: outer_half.range.start,
+            address: symbol.range.start,
         });
     }
     Ok(gates)

@@ -39,11 +39,9 @@ pub fn scan(image: &Image) -> Result<Option<Nested>> {
     let tables = Tables::of(image)?;
     let code_of = |group| image.span(&symbol::within(group, "text"));
     let monitor = code_of("monitor")?;
-    let mut exempt = vec![code_of(APP)?];
-    exempt.extend(code_of(APP_GATES).ok());
-    exempt.push(image.span(PRIVILEGED).unwrap_or(monitor.clone()));
-    let gates = image.span(MONITOR_GATES).unwrap_or(monitor.start..monitor.start);
-    let intended = Vec::from_iter(Function::at(image, gates)?.protection_writes());
+    let exempt = [code_of(APP)?, code_of(APP_GATES)?, image.span(PRIVILEGED)?];
+    let gates = Function::at(image, image.span(MONITOR_GATES)?)?;
+    let intended = Vec::from_iter(gates.protection_writes());
 
     let names = tables.compartments.iter().map(|it| it.name.clone());
     let ring_0 = names.filter(|name| name != APP).collect();

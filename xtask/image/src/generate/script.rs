@@ -330,6 +330,15 @@ pub struct Move {
 }
 
 impl Move {
+    /// The group among whose code it stays.
+    fn segment(&self) -> &str {
+        if self.group == GATES && self.section.starts_with(APP_TEXT) {
+            APP_GATES
+        } else {
+            &self.group
+        }
+    }
+
     fn rule(&self) -> String {
         // The name is the user's, so whatever the script could misread becomes a wildcard.
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._$".contains(&byte);
@@ -342,7 +351,7 @@ impl Move {
 pub fn script(plan: &Plan, moves: &[Move]) -> String {
     let mut segments = segments(plan);
     for segment in segments.iter_mut().filter(|segment| segment.part == Part::Code) {
-        let own = moves.iter().filter(|moved| moved.group == segment.group);
+        let own = moves.iter().filter(|moved| moved.segment() == segment.group);
         segment.sections[0].rules.splice(..0, own.map(Move::rule));
     }
     let load = |segment: &Segment| {

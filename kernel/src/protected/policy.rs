@@ -81,15 +81,27 @@ impl Region {
             Policy::WriteLogged => {
                 let offsets = (offset..).step_by(LOGGED_PART_BYTES);
                 for (part, offset) in bytes.chunks(LOGGED_PART_BYTES).zip(offsets) {
-                    let digits = fmt::from_fn(|formatter| {
-                        part.iter().try_for_each(|byte| write!(formatter, "{byte:02x}"))
-                    });
+                    let digits = hexadecimal(part);
                     let fields = format_args!("{self} {offset} {digits}");
                     event_log::append(owner, record::WRITE, fields);
                 }
             }
         }
     }
+}
+
+/// Formatting each byte as a number would be most of what a logged write costs.
+fn hexadecimal(bytes: &[u8]) -> impl fmt::Display {
+    let digit = |value: u8| b"0123456789abcdef"[usize::from(value)];
+    fmt::from_fn(move |formatter| {
+        bytes.chunks(32).try_for_each(|run| {
+            let mut pairs = [[0; 2]; 32];
+            for (pair, byte) in pairs.iter_mut().zip(run) {
+                *pair = [digit(byte >> 4), digit(byte & 0xf)];
+            }
+            formatter.write_str(str::from_utf8(pairs[..run.len()].as_flattened()).unwrap_or_default())
+        })
+    })
 }
 
 /// A bit for each byte of an area, which is set once a write-once region has had that byte written.

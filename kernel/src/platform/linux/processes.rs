@@ -145,6 +145,7 @@ extern "C" fn begin(space: usize, parent: u64) {
         }
     }
     let _ = signals::start_ticks();
+    signals::map_stack();
     await_turn(space);
 }
 

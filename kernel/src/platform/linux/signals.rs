@@ -227,6 +227,16 @@ impl Frame {
     }
 }
 
+/// For a new process. Linux maps the neighbours of a shared page that is read, and not of one that is
+/// written, so this spares it a fault for each page of its first signal's frames.
+pub fn map_stack() {
+    const USED_BYTES: usize = 16 << 10;
+    for depth in [1, USED_BYTES] {
+        // SAFETY: the byte is within the stack, and its value is not used.
+        unsafe { (&raw const STACK).cast::<u8>().add(STACK_BYTES - depth).read_volatile() };
+    }
+}
+
 fn keep_template(frame: &Frame) {
     let (area, mut template) = (frame.xsave_area(), TEMPLATE.lock());
     if area.len() > MAX_XSAVE_BYTES {

@@ -99,7 +99,8 @@ fn hexadecimal(bytes: &[u8]) -> impl fmt::Display {
             for (pair, byte) in pairs.iter_mut().zip(run) {
                 *pair = [digit(byte >> 4), digit(byte & 0xf)];
             }
-            formatter.write_str(str::from_utf8(pairs[..run.len()].as_flattened()).unwrap_or_default())
+            formatter
+                .write_str(str::from_utf8(pairs[..run.len()].as_flattened()).unwrap_or_default())
         })
     })
 }

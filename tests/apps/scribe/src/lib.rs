@@ -19,9 +19,10 @@ pub fn main() -> i32 {
                 let theirs = Descriptor(last);
                 console::println!("{:?} {:?}", theirs.write(0, &[1]), theirs.free());
             }
-            // SAFETY: it is mapped, so the read either succeeds or faults.
             "read-theirs" => {
-                console::println!("{}", unsafe { (last as *const u8).read_volatile() })
+                // SAFETY: it is mapped, so the read either succeeds or faults.
+                let byte = unsafe { (last as *const u8).read_volatile() };
+                console::println!("{byte}");
             }
             "probe" => console::println!("{:?}", [0, 1].map(|at| archive::probe(last, at))),
             "forge-here" => console::println!("{}", archive::forge()),

@@ -148,17 +148,17 @@ fn refuse<'a>(
         Some(why) => (format!("bytes, {why},"), "Change the function or how it is compiled"),
         None => ("instructions".into(), "Remove them"),
     };
-    let only_keys = left.iter().all(|(stray, _)| {
-        [sequence::WRPKRU, sequence::XRSTOR].contains(&stray.instruction)
-            && !(plan.profile.is_nested() && stray.owner == script::MONITOR)
-    });
-    let (harm, way_out) = match only_keys {
-        true => ("any compartment could open every key", "set `insecure-allow-wrpkru = true`"),
-        false => ("ring 0 could take over from the monitor", "do without `monitor = \"nested\"`"),
+    let is_key_write =
+        |it: &&Left| [sequence::WRPKRU, sequence::XRSTOR].contains(&it.0.instruction);
+    let harm = match left.iter().all(is_key_write) {
+        true => "any compartment could open every key",
+        false => "ring 0 could take over from the monitor",
     };
-    bail!(
-        "its code holds {what} with which {harm}:\n{list}{more}{advice}, or {way_out} under [machine]."
-    )
+    let way_out = match plan.profile.is_nested() {
+        true => "",
+        false => ", or set `insecure-allow-wrpkru = true` under [machine]",
+    };
+    bail!("its code holds {what} with which {harm}:\n{list}{more}{advice}{way_out}.")
 }
 
 /// A section of one object, where the linker put it.
@@ -189,8 +189,8 @@ fn inputs(map: &str) -> Vec<Input<'_>> {
 }
 
 impl Input<'_> {
-    /// Whether moving it can change `stray`: whether that runs past its end, or has a byte that the
-    /// linker fills in.
+    /// Whether moving it can change `stray`. One that is in the object already will stay, unless it
+    /// counts on the zeros that the linker has yet to fill in.
     fn can_remove(&self, folder: &Path, stray: &Stray) -> Result<bool> {
         let bytes = fs::read(folder.join(script::object(self.group)))?;
         let object = ElfFile64::<Endianness>::parse(&*bytes)?;
@@ -198,7 +198,8 @@ impl Input<'_> {
         let start = stray.address - self.start;
         let end = start + stray.bytes as u64;
         let mut filled = section.relocations().map(|(offset, it)| (offset, it.size().max(32) / 8));
-        Ok(end > section.size()
+        let compiled = section.data()?.get(start as usize..).and_then(sequence::at);
+        Ok(compiled.is_none()
             || filled.any(|(offset, bytes)| offset < end && start < offset + u64::from(bytes)))
     }
 }

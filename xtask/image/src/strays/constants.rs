@@ -30,7 +30,7 @@ mod tests {
             let pkru = backend_mpk::keys::pkru((1..16).filter(|key| open >> key & 1 != 0));
             let twin = harmless_pkru(pkru);
             changed += usize::from(twin != pkru);
-            let allows = |pkru: u32, key| [1, 3].map(|bits| pkru >> (2 * key) & bits == 0);
+            let allows = |pkru: u32, key: u32| [1u32, 3].map(|bits| pkru >> (2 * key) & bits == 0);
             assert!((0..16).all(|key| allows(pkru, key) == allows(twin, key)), "{pkru:#x}");
             // What follows it in a trampoline: a WRPKRU or a long JNE, or else a short JNE.
             for next in [0x0f, 0x75] {

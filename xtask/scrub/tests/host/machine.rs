@@ -182,7 +182,7 @@ impl Case {
         let addresses = decoder.into_iter().filter_map(|it| address_of(&it));
         let data = addresses.filter(|it| (DATA..MEMORY.end - 32).contains(it));
         let below = if self.is_leaf { RED_ZONE_BYTES } else { 0 };
-        data.map(|it| it..it + 16).chain([STACK - below..STACK + 128]).collect()
+        data.map(|it| it..it + 16).chain(Some(STACK - below..STACK + 128)).collect()
     }
 
     pub fn code(&self) -> Code {

@@ -243,7 +243,7 @@ fn code_that_may_have_no_stack_gets_no_patch_that_needs_one() {
 #[test]
 fn what_others_rely_on_stays_in_place() {
     let plain = || case("b8 0f 30 00 00");
-    assert_left(&Case { frozen: vec![CODE..CODE + 1], ..plain() }, Obstacle::Stuck);
+    assert_left(&Case { frozen: Vec::from_iter(Some(CODE..CODE + 1)), ..plain() }, Obstacle::Stuck);
     // A gate's call of its entry.
     assert_left(&Case { author: Author::Gates, ..case("e8 0f 30 00 00") }, Obstacle::Stuck);
     // An instruction of the monitor's whose address is in a table.

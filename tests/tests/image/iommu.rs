@@ -1,7 +1,7 @@
 //! Behind an IOMMU a driver owns its queues, and its device reaches only its buffers.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -23,6 +23,8 @@ const PROFILE: &str = r#"
 /// The control: the IOMMU is there, and QEMU puts no device behind it.
 const NO_TRANSLATION: &str = "s/^q35,/q35,default-bus-bypass-iommu=on,/";
 
+const RETURN_ZERO: [u8; 3] = [0x31, 0xc0, 0xc3];
+
 struct Image(PathBuf);
 
 #[derive(Debug)]
@@ -30,6 +32,12 @@ struct Ending {
     lines: Vec<String>,
     stderr: String,
     result: Value,
+}
+
+fn locate<'a>(file: &'a object::File<'a>, name: &str) -> (u64, object::Section<'a, 'a>) {
+    let demangled = |name| format!("{:#}", rustc_demangle::demangle(name));
+    let symbol = file.symbols().find(|it| demangled(it.name().unwrap()) == name).expect(name);
+    (symbol.address(), file.section_by_index(symbol.section_index().unwrap()).unwrap())
 }
 
 impl Image {
@@ -43,11 +51,20 @@ impl Image {
     fn find(&self, name: &str) -> (u64, String) {
         let bytes = fs::read(&self.0).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
-        let demangled = |name| format!("{:#}", rustc_demangle::demangle(name));
-        let symbol = file.symbols().find(|it| demangled(it.name().unwrap()) == name).unwrap();
-        let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
-        let contents = section.data_range(symbol.address(), 6).unwrap().unwrap();
-        (symbol.address() - IMAGE_BASE + IMAGE_PHYSICAL_BASE, contents.escape_ascii().to_string())
+        let (address, section) = locate(&file, name);
+        let contents = section.data_range(address, 6).unwrap().unwrap();
+        (address - IMAGE_BASE + IMAGE_PHYSICAL_BASE, contents.escape_ascii().to_string())
+    }
+
+    /// A copy in `folder`, in which a function of the monitor's only returns zero.
+    fn without(&self, function: &str, folder: &Path) -> Self {
+        let mut bytes = fs::read(&self.0).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let (address, section) = locate(&file, function);
+        let offset = section.file_range().unwrap().0 + address - section.address();
+        bytes[offset as usize..][..RETURN_ZERO.len()].copy_from_slice(&RETURN_ZERO);
+        fs::write(folder.join("image"), bytes).unwrap();
+        Self(folder.join("image"))
     }
 
     /// Boots it on a machine whose every argument has been through the `sed` script `change`.
@@ -124,6 +141,8 @@ fn a_blocked_driver_is_restarted_once_and_the_secret_is_whole() {
 
 #[test]
 fn the_monitor_writes_descriptors_until_the_driver_takes_the_queues() {
+    let audit = Run::profile(PROFILE, Platform::Qemu).verb("audit", &[]);
+    assert!(String::from_utf8_lossy(&audit.stdout).contains("`driver` owns the network"));
     let Some(image) = Image::build(&[]) else { return };
     image.boot("", "submit echo submit").assert_prints(&["plainy", "plainy", "denied"]);
 }
@@ -136,7 +155,13 @@ fn a_forged_interrupt_does_nothing_or_ends_the_machine() {
     let harmless = [page_fault, timer, spurious, no_gate, smi, nmi];
     let actions = harmless.map(|data| format!("interrupt={data}")).join(" ");
     image.boot("", &actions).assert_prints(&["passed"; 6]);
-    // This also shows that the messages do reach the CPU.
+    for (guard, data) in [("init", page_fault), ("dismiss_interrupt", no_gate)] {
+        let folder = tempfile::tempdir().unwrap();
+        let control =
+            image.without(&format!("kernel::platform::qemu::forgery::{guard}"), folder.path());
+        let ending = control.boot("", &format!("echo interrupt={data}"));
+        assert!(ending.lines == ["plainy"] && ending.result["cause"] == "fault", "{ending:#?}");
+    }
     let ending = image.boot("", &format!("echo interrupt={init}"));
     assert!(ending.lines == ["plainy"] && ending.result["status"] == 125, "{ending:#?}");
     assert!(ending.stderr.contains("exit status: 0"), "{ending:#?}");
@@ -150,6 +175,24 @@ fn a_machine_that_does_not_translate_every_device_is_refused() {
         ("s/^intel-iommu/&,dma-translation=off/", "needs an IOMMU that translates"),
         ("/^virtio-net/s/,iommu_platform=on//", "would bypass the IOMMU"),
         ("/^virtio-rng/s/,iommu_platform=on//", "would bypass the IOMMU"),
+    ] {
+        image.boot(change, "echo").assert_refused(cause);
+    }
+}
+
+#[test]
+fn ring_0_has_no_way_round_the_iommu() {
+    let Some(image) = Image::build(&["machine.monitor=nested"]) else { return };
+    // Open ports would give the host bridge's identifiers, 0x29c08086, and the Q of "QEMU".
+    image.boot("", "ports echo interrupt=512").assert_prints(&["Ok((0, 0))", "plainy", "passed"]);
+    let ending = image.boot("", &format!("write={}", image.find("_start").0));
+    assert!(ending.result["fault"] == "dma" && ending.result["owner"] == "monitor", "{ending:#?}");
+    for (change, cause) in [
+        ("s/smm=off/smm=on/", "no system management mode"),
+        ("s/i8042=off/i8042=on/", "no A20 gate"),
+        ("s/dma_enabled=off/dma_enabled=on/", "fw_cfg does no DMA"),
+        ("s/vapic=off/vapic=on/", "no kvmvapic"),
+        ("s/^pci-serial/pvpanic/", "a device to cover fw_cfg's ports"),
     ] {
         image.boot(change, "echo").assert_refused(cause);
     }
@@ -234,10 +277,12 @@ fn a_checkpoint_is_restored_behind_an_iommu() {
     if !Platform::Qemu.has_keys() {
         return;
     }
-    let (original, port) = redis::start(redis_behind_an_iommu("redis-mpk").options(["--stats"]));
+    let (mut original, port) =
+        redis::start(redis_behind_an_iommu("redis-mpk").options(["--stats"]));
     exchange_a_large_value(port);
     let (file, id) = (original.folder().join("saved"), original.processes()[0].to_string());
-    output(tool().args(["checkpoint", "--pid", &id]).arg(&file));
+    output(tool().args(["checkpoint", "--stop", "--pid", &id]).arg(&file));
+    wait_until(|| original.has_ended().then_some(()).ok_or("the original is still running"));
 
     let port = free_port();
     let restored = Run::restore(&file).port(port, redis::PORT).start();

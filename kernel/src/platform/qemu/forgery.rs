@@ -18,6 +18,7 @@ const RSM: [u8; 2] = [0x0f, 0xaa];
 /// A timer with less than this to go has as good as run out.
 const TIMER_SLACK_NS: u32 = 100_000;
 
+#[inline(never)]
 pub fn init() {
     // An exception's stub would look for an error code that an interrupt does not push.
     apic::hold_back_below(vector::FIRST_INTERRUPT);
@@ -28,6 +29,7 @@ pub fn init() {
 
 /// Ends the interrupt in service, if there is one, after the spurious vector or a general protection
 /// fault. It was a forged one, with that vector or with one that has no gate.
+#[inline(never)]
 pub fn dismiss_interrupt() -> bool {
     let forged = plan().iommu != 0 && apic::is_serving();
     if forged {

@@ -156,6 +156,13 @@ impl Function {
         u64::from(high) << 32 | u64::from(low & !BAR_FLAGS)
     }
 
+    /// Has its first BAR, which is one of ports, answer from `first` on.
+    pub fn place_ports(&mut self, first: u16) {
+        // SAFETY: this moves ports, and no memory.
+        unsafe { Configuration.write(self.0.header().address(), FIRST_BAR, first.into()) };
+        self.0.update_command(Configuration, |command| command | CommandRegister::IO_ENABLE);
+    }
+
     /// Its slot and function, by which the IOMMU knows it.
     pub fn source(&self) -> u8 {
         source(self.0.header().address())

@@ -3,18 +3,23 @@
 use pci_types::{ConfigRegionAccess, PciAddress};
 use x86_64::instructions::port::Port;
 
-use super::pci::{self, Configuration};
+use super::pci::{self, Configuration, Function};
 use crate::report::refuse;
 
 /// QEMU's `docs/specs/fw_cfg.rst`.
 const FW_CFG_SELECT: u16 = 0x510;
 const FW_CFG_DATA: u16 = 0x511;
+const FW_CFG_SIGNATURE: u16 = 0;
 const FW_CFG_FEATURES: u16 = 0x01;
 const FW_CFG_FILES: u16 = 0x19;
 const FW_CFG_DMA: u8 = 1 << 1;
 /// A file's size, selector and padding come before its name.
 const FILE_BYTES: usize = 64;
 const FILE_NAME: usize = 8;
+
+/// QEMU's `pci-serial`, whose eight ports can be put anywhere.
+const COVER_VENDOR: u16 = 0x1b36;
+const COVER_DEVICE: u16 = 0x0002;
 
 /// The keyboard controller and "system control port A". Each has a gate for address line 20.
 const A20_PORTS: [u16; 2] = [0x64, 0x92];
@@ -63,6 +68,18 @@ pub fn close() {
     if has_file(b"genroms/kvmvapic.bin") {
         needs("a machine with no kvmvapic (`-global apic-common.vapic=off`)");
     }
+    hide_settings();
+}
+
+/// The run's arguments and environment can still be read from fw_cfg, which loaded them.
+fn hide_settings() {
+    if let Some(mut cover) = Function::open(COVER_VENDOR, COVER_DEVICE, 0) {
+        cover.place_ports(FW_CFG_SELECT);
+    }
+    select(FW_CFG_SIGNATURE);
+    if next() == *b"QEMU" {
+        needs("a device to cover fw_cfg's ports with (`-device pci-serial`)");
+    }
 }
 
 fn needs(what: &str) -> ! {
@@ -79,10 +96,12 @@ fn select(item: u16) {
     unsafe { Port::new(FW_CFG_SELECT).write(item) };
 }
 
+/// The next bytes of the selected item.
+fn next<const N: usize>() -> [u8; N] {
+    core::array::from_fn(|_| read(FW_CFG_DATA))
+}
+
 fn has_file(name: &[u8]) -> bool {
-    fn next<const N: usize>() -> [u8; N] {
-        core::array::from_fn(|_| read(FW_CFG_DATA))
-    }
     select(FW_CFG_FILES);
     (0..u32::from_be_bytes(next())).any(|_| next::<FILE_BYTES>()[FILE_NAME..].starts_with(name))
 }

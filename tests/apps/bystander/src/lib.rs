@@ -36,7 +36,7 @@ fn act(action: &str, number: u64) {
         "read" => echo([0; 6], number, 0),
         "write" => echo(*b"ruined", 0, number).map(|_| *b"passed"),
         "interrupt" => echo(field(number), 0, MESSAGE_ADDRESS).map(|_| *b"passed"),
-        "ports" => return println!("{:x?}", marksman::read_configuration()),
+        "ports" => return println!("{:x?}", marksman::read_ports()),
         _ => panic!("no such action: {action}"),
     };
     // This ends only if the timer still interrupts, and outlasts the pause after a restart.

@@ -5,6 +5,7 @@
 
 #![no_std]
 
+use core::arch::asm;
 use core::hint::spin_loop;
 
 use abi::call::{Descriptor, NET_HEADER_BYTES, Queue};
@@ -111,13 +112,17 @@ pub fn echo_through_monitor(sender: Field) -> Result<Option<Field>, Fault> {
     Ok(answer())
 }
 
-/// Reads the host bridge's identifiers through the PCI configuration ports, which takes ring 0.
+/// Reads the host bridge's identifiers through the PCI configuration ports, and the first byte of
+/// fw_cfg's signature. It takes ring 0.
 #[gate]
-pub fn read_configuration() -> Result<u32, Fault> {
-    let word;
-    // SAFETY: neither port touches memory.
+pub fn read_ports() -> Result<(u32, u8), Fault> {
+    let (identifiers, signature);
+    // SAFETY: none of these ports touches memory.
     unsafe {
-        core::arch::asm!("out dx, eax", "add dl, 4", "in eax, dx", inout("dx") 0xcf8_u16 => _, inout("eax") 1_u32 << 31 => word);
+        asm!("out dx, eax", in("dx") 0xcf8, in("eax") 1_u32 << 31);
+        asm!("in eax, dx", in("dx") 0xcfc, out("eax") identifiers);
+        asm!("out dx, ax", in("dx") 0x510, in("ax") 0_u16);
+        asm!("in al, dx", in("dx") 0x511, out("al") signature);
     }
-    Ok(word)
+    Ok((identifiers, signature))
 }

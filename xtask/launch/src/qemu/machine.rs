@@ -82,6 +82,8 @@ impl Machine {
             // Each of these writes physical memory on a port's word.
             add("-global", "fw_cfg_io.dma_enabled=off");
             add("-global", "apic-common.vapic=off");
+            // Connected to nothing. The monitor lays its ports over fw_cfg's.
+            add("-device", "pci-serial");
         }
         // Without the second, a device bypasses the IOMMU.
         let virtio = match self.needs.iommu {

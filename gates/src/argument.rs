@@ -3,11 +3,13 @@
 use alloc::vec::Vec;
 use core::ptr::{self, NonNull};
 
+use monitor::window::Terms;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::exchange::{Inbox, Outbox};
 #[cfg(feature = "fuzz")]
 use crate::fuzz::Parameter;
+use crate::loan::{self, Ends, Found};
 use crate::{Cross, Fault};
 
 /// An element of a slice that crosses: every bit pattern is a value, and there is no padding.
@@ -104,45 +106,55 @@ impl Extent {
     ///
     /// # Safety
     ///
-    /// The elements must be readable until the call returns.
+    /// The elements must be the callee's to use on those terms until the call returns.
     #[inline(always)]
     pub unsafe fn share<T>(
         first: *const T,
         count: usize,
+        terms: Terms,
         wire: &mut [u8],
         outbox: &mut Outbox,
     ) -> Result<u64, Fault> {
+        let (first, bytes) = (first.cast(), count * size_of::<T>());
         // SAFETY: the caller vouches for the elements.
-        let place = unsafe { outbox.share(first.cast(), count * size_of::<T>())? };
+        let place = unsafe {
+            match outbox.lend(first, bytes, terms, 0)? {
+                Some(place) => place,
+                None => outbox.share(first, bytes)?,
+            }
+        };
         Self { place, count: count.try_into().or(Err(Fault::TooLarge))? }.encode(wire);
         Ok(place)
     }
 }
 
-/// A slice as the callee holds it: across a wall, a copy that the caller cannot reach.
+/// A slice as the callee holds it: across a wall, a copy or a loan that the caller cannot change.
 pub struct HeldSlice<T> {
     shared: *mut [T],
+    ends: Ends,
     copy: Option<Vec<T>>,
 }
 
 impl<T: Plain> HeldSlice<T> {
     #[inline(always)]
-    fn receive(wire: &[u8], inbox: &Inbox) -> Result<Self, Fault> {
+    fn receive(wire: &[u8], inbox: &Inbox, terms: Terms) -> Result<Self, Fault> {
         let Extent { place, count } = Extent::read(wire)?;
         let (count, bytes) = (count as usize, count as usize * size_of::<T>());
-        let first = inbox.locate(place, bytes)?;
-        let shared = ptr::slice_from_raw_parts_mut(first.cast(), count);
-        if !inbox.walled() {
-            return Ok(Self { shared, copy: None });
+        let Found { first, ends, .. } = inbox.find(place, bytes, terms, 0)?;
+        let shared = ptr::slice_from_raw_parts_mut(first.cast::<T>(), count);
+        let is_all_lent =
+            || loan::is_lent(place) && !ends.are_apart() && first.cast::<T>().is_aligned();
+        if !inbox.walled() || is_all_lent() {
+            return Ok(Self { shared, ends, copy: None });
         }
         let mut copy = Vec::<T>::new();
         copy.try_reserve_exact(count).or(Err(Fault::OutOfMemory))?;
-        // SAFETY: `locate` proved the source, the vector has the room, and any bytes are a `T`.
+        // SAFETY: `find` proved the source, the vector has the room, and any bytes are a `T`.
         unsafe {
-            first.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), bytes);
+            ends.read(first, copy.as_mut_ptr().cast(), bytes);
             copy.set_len(count);
         }
-        Ok(Self { shared, copy: Some(copy) })
+        Ok(Self { shared, ends, copy: Some(copy) })
     }
 
     #[inline(always)]
@@ -161,17 +173,17 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held [T] {
     #[inline(always)]
     fn send(self, wire: &mut [u8], outbox: &mut Outbox) -> Result<(), Fault> {
         // SAFETY: the gate's caller lends the slice for the whole call.
-        unsafe { Extent::share(self.as_ptr(), self.len(), wire, outbox).map(drop) }
+        unsafe { Extent::share(self.as_ptr(), self.len(), Terms::Slice, wire, outbox).map(drop) }
     }
 
     #[inline(always)]
     fn receive(wire: &[u8], inbox: &Inbox) -> Result<Self::Held, Fault> {
-        HeldSlice::receive(wire, inbox)
+        HeldSlice::receive(wire, inbox, Terms::Slice)
     }
 
     #[inline(always)]
     fn lend(held: &'held mut Self::Held) -> Self {
-        // SAFETY: this is the private copy, or the slice of a trusted caller that is waiting.
+        // SAFETY: this is the private copy, a loan, or the slice of a trusted caller that is waiting.
         unsafe { &*held.items() }
     }
 }
@@ -188,18 +200,24 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
         let items = NonNull::from(self);
         // SAFETY: the gate's caller lends the slice for the whole call.
         Ok((items, unsafe {
-            Extent::share(items.as_ptr().cast::<T>(), items.len(), wire, outbox)?
+            Extent::share(
+                items.as_ptr().cast::<T>(),
+                items.len(),
+                Terms::MutableSlice,
+                wire,
+                outbox,
+            )?
         }))
     }
 
     #[inline(always)]
     fn receive(wire: &[u8], inbox: &Inbox) -> Result<Self::Held, Fault> {
-        HeldSlice::receive(wire, inbox)
+        HeldSlice::receive(wire, inbox, Terms::MutableSlice)
     }
 
     #[inline(always)]
     fn lend(held: &'held mut Self::Held) -> Self {
-        // SAFETY: this is the private copy, or the slice of a trusted caller that lent it mutably.
+        // SAFETY: this is the private copy, a loan, or the slice of a trusted caller that lent it mutably.
         unsafe { &mut *held.items() }
     }
 
@@ -207,10 +225,8 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
     fn reply(held: Self::Held, inbox: &Inbox) {
         if let Some(copy) = held.copy {
             let bytes = copy.as_bytes();
-            // SAFETY: `receive` located this many bytes in exchange space.
-            unsafe {
-                held.shared.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-            };
+            // SAFETY: `receive` found this many bytes, in exchange space or on a writable loan.
+            unsafe { held.ends.write(held.shared.cast(), bytes.as_ptr(), bytes.len()) };
             inbox.changed(held.shared.cast(), bytes.len());
         }
     }
@@ -220,8 +236,14 @@ impl<'held, T: Plain> Argument<'_, 'held> for &'held mut [T] {
         if !outbox.walled() {
             return Ok(());
         }
+        let (first, bytes) = (items.as_ptr().cast(), items.len() * size_of::<T>());
         // SAFETY: `send` reserved the place for this slice, which is still lent, and any bytes are a `T`.
-        unsafe { outbox.read(place, items.as_ptr().cast(), items.len() * size_of::<T>()) }
+        unsafe {
+            match loan::is_lent(place) {
+                true => outbox.collect_ends(loan::exchanged(place), first, bytes, bytes),
+                false => outbox.read(place, first, bytes),
+            }
+        }
     }
 }
 
@@ -239,16 +261,17 @@ impl<'held> Argument<'_, 'held> for &'held str {
 
     #[inline(always)]
     fn receive(wire: &[u8], inbox: &Inbox) -> Result<Self::Held, Fault> {
-        let held = HeldSlice::receive(wire, inbox)?;
-        match &held.copy {
-            Some(copy) if str::from_utf8(copy).is_err() => Err(Fault::Invalid),
-            _ => Ok(held),
+        let mut held = HeldSlice::receive(wire, inbox, Terms::Slice)?;
+        // SAFETY: across a wall this is the private copy or a loan.
+        if inbox.walled() && str::from_utf8(unsafe { &*held.items() }).is_err() {
+            return Err(Fault::Invalid);
         }
+        Ok(held)
     }
 
     #[inline(always)]
     fn lend(held: &'held mut Self::Held) -> Self {
-        // SAFETY: the private copy was checked, and a trusted caller sent a `str`.
+        // SAFETY: a copy or a loan was checked, and a trusted caller sent a `str`.
         unsafe { str::from_utf8_unchecked(&*held.items()) }
     }
 }

@@ -1,15 +1,18 @@
 //! One-way views of bulk data. Neither lets the callee look twice, so neither needs a private copy.
 
+use alloc::vec::Vec;
 use core::marker::PhantomData;
 use core::ops::{Bound, RangeBounds};
 use core::ptr::NonNull;
 
 use abi::layout::EXCHANGE_SLOT_BYTES;
+use monitor::window::Terms;
 
 use crate::argument::Extent;
 use crate::exchange::{Inbox, Outbox};
 #[cfg(feature = "fuzz")]
 use crate::fuzz::Parameter;
+use crate::loan::{self, Ends, Found};
 use crate::{Argument, Cross, Fault, Plain};
 
 /// Bytes that the callee can only copy out. Two copies of the same part may differ.
@@ -17,13 +20,14 @@ use crate::{Argument, Cross, Fault, Plain};
 pub struct Source<'a> {
     first: *const u8,
     length: usize,
+    ends: Ends,
     borrow: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Source<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { first: bytes.as_ptr(), length: bytes.len(), borrow: PhantomData }
+        Self { first: bytes.as_ptr(), length: bytes.len(), ends: Ends::NONE, borrow: PhantomData }
     }
 
     #[inline]
@@ -49,7 +53,7 @@ impl<'a> Source<'a> {
             Bound::Excluded(&before) => before.saturating_add(1).min(end),
             Bound::Unbounded => 0,
         };
-        Self { first: self.first.wrapping_add(start), length: end - start, borrow: PhantomData }
+        Self { first: self.first.wrapping_add(start), length: end - start, ..*self }
     }
 
     /// Copies as much as fits into `buffer`, and returns how much that is.
@@ -57,8 +61,18 @@ impl<'a> Source<'a> {
     pub fn copy_to(&self, buffer: &mut [u8]) -> usize {
         let bytes = self.length.min(buffer.len());
         // SAFETY: the source is readable for its lifetime, and `buffer` is borrowed exclusively.
-        unsafe { self.first.copy_to_nonoverlapping(buffer.as_mut_ptr(), bytes) };
+        unsafe { self.ends.read(self.first, buffer.as_mut_ptr(), bytes) };
         bytes
+    }
+
+    /// For one that is in pieces, and has to be passed on in one.
+    #[cold]
+    fn to_vec(self) -> Result<Vec<u8>, Fault> {
+        let mut whole = Vec::new();
+        whole.try_reserve_exact(self.length).or(Err(Fault::OutOfMemory))?;
+        whole.resize(self.length, 0);
+        self.copy_to(&mut whole);
+        Ok(whole)
     }
 }
 
@@ -66,20 +80,38 @@ impl<'call> Argument<'call, '_> for Source<'call> {
     const BYTES: usize = <Extent as Cross>::BYTES;
     #[cfg(feature = "fuzz")]
     const PARAMETER: Parameter = Parameter::Slice(1);
-    type Sent = ();
+    type Sent = Option<Vec<u8>>;
     type Held = Self;
 
     #[inline(always)]
-    fn send(self, wire: &mut [u8], outbox: &mut Outbox) -> Result<(), Fault> {
-        // SAFETY: the gate's caller lends the source for the whole call.
-        unsafe { Extent::share(self.first, self.length, wire, outbox).map(drop) }
+    fn send(self, wire: &mut [u8], outbox: &mut Outbox) -> Result<Self::Sent, Fault> {
+        if !self.ends.are_apart() {
+            // SAFETY: the gate's caller lends the source for the whole call.
+            unsafe { Extent::share(self.first, self.length, Terms::Source, wire, outbox)? };
+            return Ok(None);
+        }
+        core::hint::cold_path();
+        let count = self.length as u32;
+        if !outbox.walled() {
+            let whole = self.to_vec()?;
+            Extent { place: whole.as_ptr() as u64, count }.encode(wire);
+            return Ok(Some(whole));
+        }
+        let place = outbox.reserve(self.length)?;
+        for (offset, piece, bytes) in self.ends.pieces(self.first, self.length) {
+            // SAFETY: the piece is part of the source, all of which has room there.
+            unsafe { outbox.write(place + offset as u64, piece, bytes)? };
+        }
+        Extent { place, count }.encode(wire);
+        Ok(None)
     }
 
     #[inline(always)]
     fn receive(wire: &[u8], inbox: &'call Inbox) -> Result<Self, Fault> {
         let Extent { place, count } = Extent::read(wire)?;
         let length = count as usize;
-        Ok(Self { first: inbox.locate(place, length)?, length, borrow: PhantomData })
+        let Found { first, ends, .. } = inbox.find(place, length, Terms::Source, 0)?;
+        Ok(Self { first, length, ends, borrow: PhantomData })
     }
 
     #[inline(always)]
@@ -89,13 +121,15 @@ impl<'call> Argument<'call, '_> for Source<'call> {
 }
 
 /// Room that the callee can only append to. Its old contents never cross, and only what is
-/// appended comes back. Across a wall, one call is offered at most 16 MiB of it.
+/// appended comes back. Across a wall, one call is offered at most 16 MiB of it. Room that is lent
+/// is zeroed first.
 #[repr(C)]
 pub struct Sink<'a, T = u8> {
     /// May be unaligned.
     next: *mut T,
     room: usize,
     length: usize,
+    ends: Ends,
     borrow: PhantomData<&'a mut [T]>,
 }
 
@@ -108,7 +142,8 @@ const HEADER_BYTES: usize = size_of::<usize>();
 impl<'a, T: Plain> Sink<'a, T> {
     #[inline]
     pub fn new(buffer: &'a mut [T]) -> Self {
-        Self { next: buffer.as_mut_ptr(), room: buffer.len(), length: 0, borrow: PhantomData }
+        let (next, room) = (buffer.as_mut_ptr(), buffer.len());
+        Self { next, room, length: 0, ends: Ends::NONE, borrow: PhantomData }
     }
 
     /// How many elements have been appended.
@@ -139,11 +174,7 @@ impl<'a, T: Plain> Sink<'a, T> {
     pub fn extend(&mut self, items: &[T]) -> usize {
         let count = items.len().min(self.room);
         // SAFETY: there is room for `count` elements at `next`, which no reference can alias.
-        unsafe {
-            self.next
-                .cast::<u8>()
-                .copy_from_nonoverlapping(items.as_ptr().cast(), count * size_of::<T>())
-        };
+        unsafe { self.ends.write(self.next.cast(), items.as_ptr().cast(), count * size_of::<T>()) };
         self.advance(count);
         count
     }
@@ -177,12 +208,21 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
     #[inline(always)]
     fn send(self, wire: &mut [u8], outbox: &mut Outbox) -> Result<Self::Sent, Fault> {
         let (offered, length) = (self.room.min(OFFERED_BYTES / size_of::<T>().max(1)), self.length);
-        let sink = NonNull::from(self);
+        let (first, bytes) = (self.next.cast::<u8>(), offered * size_of::<T>());
+        let (is_whole, sink) = (!self.ends.are_apart(), NonNull::from(self));
         let mut place = sink.as_ptr() as u64;
         if outbox.walled() {
-            place = outbox.reserve(HEADER_BYTES + offered * size_of::<T>())?;
+            // SAFETY: the gate's caller lends the room for the whole call.
+            let lent =
+                is_whole.then(|| unsafe { outbox.lend(first, bytes, Terms::Sink, HEADER_BYTES) });
+            place = match lent.transpose()?.flatten() {
+                Some(place) => place,
+                None => outbox.reserve(HEADER_BYTES + bytes)?,
+            };
             // SAFETY: `length` is one word, and the reservation starts with room for it.
-            unsafe { outbox.write(place, (&raw const length).cast(), HEADER_BYTES)? };
+            unsafe {
+                outbox.write(loan::exchanged(place), (&raw const length).cast(), HEADER_BYTES)?
+            };
         }
         Extent { place, count: offered as u32 }.encode(wire);
         Ok((sink, place, offered))
@@ -192,19 +232,19 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
     fn receive(wire: &[u8], inbox: &'call Inbox) -> Result<Self::Held, Fault> {
         let Extent { place, count } = Extent::read(wire)?;
         let offered = count as usize;
-        let start = inbox.locate(place, HEADER_BYTES + offered * size_of::<T>())?;
+        let Found { header, first, ends } =
+            inbox.find(place, offered * size_of::<T>(), Terms::Sink, HEADER_BYTES)?;
         if !inbox.walled() {
-            return NonNull::new(start.cast()).map(HeldSink::Lent).ok_or(Fault::Invalid);
+            return NonNull::new(header.cast()).map(HeldSink::Lent).ok_or(Fault::Invalid);
         }
-        let header = start.cast::<usize>();
-        // SAFETY: `locate` proved that the header lies in exchange space.
+        let header = header.cast::<usize>();
+        // SAFETY: `find` proved that the header lies in exchange space.
         let length = unsafe { header.read_unaligned() };
         if length > isize::MAX as usize {
             return Err(Fault::Invalid);
         }
-        let next = start.wrapping_add(HEADER_BYTES).cast();
         Ok(HeldSink::Exchanged {
-            sink: Sink { next, room: offered, length, borrow: PhantomData },
+            sink: Sink { next: first.cast(), room: offered, length, ends, borrow: PhantomData },
             header,
             offered,
         })
@@ -234,9 +274,9 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
         if !outbox.walled() {
             return Ok(());
         }
-        let mut appended = 0usize;
+        let (mut appended, header) = (0usize, loan::exchanged(place));
         // SAFETY: `send` reserved the header at this place.
-        unsafe { outbox.read(place, (&raw mut appended).cast(), HEADER_BYTES)? };
+        unsafe { outbox.read(header, (&raw mut appended).cast(), HEADER_BYTES)? };
         if appended > offered {
             return Err(Fault::Invalid);
         }
@@ -244,11 +284,18 @@ impl<'call, 'held, T: Plain> Argument<'call, 'held> for &'held mut Sink<'call, T
         // elements, and any bytes are a `T`.
         unsafe {
             let sink = sink.as_mut();
-            outbox.read(
-                place + HEADER_BYTES as u64,
-                sink.next.cast(),
-                appended * size_of::<T>(),
-            )?;
+            let (room, first) = (header + HEADER_BYTES as u64, sink.next.cast::<u8>());
+            let bytes = appended * size_of::<T>();
+            if loan::is_lent(place) {
+                outbox.collect_ends(room, first, offered * size_of::<T>(), bytes)?;
+            } else if sink.ends.are_apart() {
+                core::hint::cold_path();
+                for (offset, piece, bytes) in sink.ends.pieces(first, bytes) {
+                    outbox.read(room + offset as u64, piece, bytes)?;
+                }
+            } else {
+                outbox.read(room, first, bytes)?;
+            }
             sink.advance(appended);
         }
         Ok(())

@@ -29,6 +29,7 @@ fn note(edge: &Edge, place: u64, bytes: usize) {
 pub struct Outbox<'edge> {
     edge: &'edge Edge,
     taken_bytes: u32,
+    pub(crate) has_lent: bool,
 }
 
 impl<'edge> Outbox<'edge> {
@@ -37,7 +38,20 @@ impl<'edge> Outbox<'edge> {
     /// If `edge` is walled, its caller's area and counters must be valid for the running thread.
     #[inline(always)]
     pub unsafe fn new(edge: &'edge Edge) -> Self {
-        Self { edge, taken_bytes: 0 }
+        Self { edge, taken_bytes: 0, has_lent: false }
+    }
+
+    #[inline(always)]
+    pub(crate) fn edge(&self) -> &'edge Edge {
+        self.edge
+    }
+
+    /// Takes back what has been lent.
+    #[inline(always)]
+    pub(crate) fn recall(&mut self) {
+        if core::mem::take(&mut self.has_lent) {
+            crate::loan::recall(self.edge);
+        }
     }
 
     #[inline(always)]
@@ -132,6 +146,7 @@ impl<'edge> Outbox<'edge> {
 impl Drop for Outbox<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        self.recall();
         if self.taken_bytes != 0 {
             *self.used_bytes() -= self.taken_bytes;
         }
@@ -151,6 +166,11 @@ impl<'edge> Inbox<'edge> {
     #[inline(always)]
     pub unsafe fn new(edge: &'edge Edge) -> Self {
         Self { edge }
+    }
+
+    #[inline(always)]
+    pub(crate) fn edge(&self) -> &'edge Edge {
+        self.edge
     }
 
     #[inline(always)]

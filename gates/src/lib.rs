@@ -29,7 +29,9 @@ mod fault;
 #[doc(hidden)]
 pub mod fuzz;
 mod handles;
+mod loan;
 mod packet;
+mod window;
 #[doc(hidden)]
 pub mod wire;
 
@@ -40,6 +42,7 @@ pub use fault::{Fallible, Fault};
 pub use gates_macros::{Cross, gate};
 pub use handles::{Caller, Handle, Handles};
 pub use packet::{Packet, Packets};
+pub use window::{Access, Compartment, Pages, Share, View, Window, WindowError};
 
 /// Keeps the code that the macros generate for the fuzzer.
 #[cfg(feature = "fuzz")]

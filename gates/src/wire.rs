@@ -97,6 +97,7 @@ pub fn call<const A: usize, const R: usize>(
         words[4] = if outbox.walled() { outbox.reserve(R)? } else { result.as_mut_ptr() as u64 };
     }
     let reply = cross(words).bytes();
+    outbox.recall();
     if let Some(tag) = reply[RESULT_BYTES].checked_sub(1) {
         core::hint::cold_path();
         return Err(Fault::decode(&[tag]).unwrap_or(Fault::Invalid));

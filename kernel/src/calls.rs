@@ -84,6 +84,7 @@ fn is_beyond_process(caller: &Compartment, call: Call) -> bool {
         && match call {
             Call::Panic | Call::GrowHeap | Call::Relay | Call::Callback => false,
             Call::Notify | Call::AwaitPeer | Call::GiveUp | Call::Log => app.exports != NONE,
+            Call::Window => app.exports != NONE,
             _ => is_one_of_many(),
         }
 }
@@ -144,7 +145,7 @@ fn dispatch(
         Call::Unmap => done(change_app_range([a, b, c], memory::unmap_for_app)?),
         Call::Discard => done(change_app_range([a, b, c], Machine::discard)?),
 
-        Call::Window => return Err(Error::Absent),
+        Call::Window => crate::windows::serve(caller, [a, b, c, d, e]),
 
         Call::NewSpace => spaces::within(spaces::find(a)?, || spaces::fork(b != 0))? as u64,
         Call::ReleaseSpace => done(spaces::release(spaces::find(a)?)?),

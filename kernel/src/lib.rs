@@ -37,6 +37,7 @@ mod stepping;
 mod threads;
 mod traps;
 mod watchdog;
+mod windows;
 
 use alloc::vec::Vec;
 

@@ -51,6 +51,11 @@ pub fn region_of(address: u64) -> Option<&'static Region> {
 /// proves it mapped, so that no compartment can make the monitor fault with a lock held.
 fn check(caller: &Compartment, address: u64, bytes: u64, write: bool) -> Result<(), Error> {
     let end = address.checked_add(bytes).ok_or(Error::Denied)?;
+    crate::windows::admit(caller, address..end, write, check_own(caller, address, end, write))
+}
+
+/// What [`check`] finds if no page is in a window.
+fn check_own(caller: &Compartment, address: u64, end: u64, write: bool) -> Result<(), Error> {
     let key = if APP_SPACE.contains(&address) && end <= APP_SPACE.end && plan().vm == 0 {
         plan().app.key
     } else {
@@ -209,7 +214,10 @@ pub fn change_app_range(
     if !APP_SPACE.contains(&address) || bytes > APP_SPACE.end - address {
         return Err(Error::Denied);
     }
-    spaces::within(spaces::find(space)?, || change(address..address + bytes))
+    spaces::within(spaces::find(space)?, || {
+        crate::windows::release_app_range(address..address + bytes)?;
+        change(address..address + bytes)
+    })
 }
 
 /// Fails unless the machine has that much free for the application.

@@ -74,6 +74,7 @@ pub fn reset(crashed: &'static Compartment) {
     if crashed.rights.contains(Rights::NET_DEVICE) {
         Machine::reset_network();
     }
+    crate::windows::reset(crashed);
     Machine::with_all_keys(|| {
         threads::evict(crashed);
         crate::hardening::reset(crashed);

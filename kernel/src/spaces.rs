@@ -15,7 +15,7 @@ use spin::Mutex;
 
 use crate::memory::{self, borrow, borrow_mut};
 use crate::platform::{Machine, Spaces};
-use crate::{compartment, plan};
+use crate::{compartment, plan, windows};
 
 /// The space that exists at boot, and for as long as the run.
 pub const INITIAL: usize = 0;
@@ -101,8 +101,10 @@ pub fn enter(space: usize) {
     let from = current();
     if from != space {
         let ended = SPACES.lock()[from].take_if(|it| it.is_unused());
+        windows::leave_space();
         CURRENT.store(space, Relaxed);
         Machine::enter(from, space, ended.is_some());
+        windows::enter_space(ended.map(|_| from));
     }
 }
 
@@ -124,6 +126,7 @@ pub fn ends_with_thread() -> bool {
 pub fn within<T>(space: usize, visit: impl FnOnce() -> T) -> T {
     let home = current();
     if space != home {
+        windows::leave_space();
         CURRENT.store(space, Relaxed);
         Machine::enter(home, space, false);
     }
@@ -160,7 +163,10 @@ pub fn fork(with_memory: bool) -> Result<usize, Error> {
         child.stepped.extend_from_slice(stepped);
         Ok(())
     })?;
-    Machine::fork(number, with_memory)?;
+    windows::leave_space();
+    let forked = Machine::fork(number, with_memory);
+    windows::enter_space(None);
+    forked?;
     SPACES.lock()[number] = Some(child);
     Ok(number)
 }

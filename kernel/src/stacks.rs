@@ -81,6 +81,7 @@ fn begin(stacks: &Stacks, thread: usize) {
 }
 
 fn map_all(thread: usize, protection: Protection) -> Result<(), Error> {
+    crate::windows::end_thread(thread);
     for stacks in plan().stacks.iter() {
         Machine::map(stacks.of(thread), protection, stacks.key)?;
     }

@@ -315,7 +315,9 @@ pub fn trap(
         Machine::with_all_keys(|| {
             // A Rust application may share its stack with compartments that run before it goes on.
             let below = (registers.rsp / 16 * 16).wrapping_sub(RED_ZONE_BYTES + 16);
-            if app_stacks.of(index).contains(&below) {
+            let app = compartment(plan().app.compartment);
+            let is_writable = || crate::windows::admit(app, below..below + 8, true, Ok(())).is_ok();
+            if app_stacks.of(index).contains(&below) && is_writable() {
                 // SAFETY: the word is in this thread's stack, below anything that the application uses.
                 unsafe { (below as *mut u64).write(0) };
                 thread.app_top = Some(stacks::replace_top(app_stacks, index, below));

@@ -26,6 +26,7 @@ impl Wall {
             callee_exchange: area,
             exchange_used: used.as_mut_ptr(),
             calls_back: 0,
+            lend_bytes: u64::MAX,
             ledgers: std::ptr::null_mut(),
         };
         Self { edge, _slot: slot, _used: used }

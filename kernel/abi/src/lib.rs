@@ -19,6 +19,7 @@ pub mod protected;
 pub mod public;
 pub mod scan;
 pub mod system_calls;
+pub mod window;
 pub mod xen;
 
 /// Declares a fieldless enum that travels as a number, with a checked way back.

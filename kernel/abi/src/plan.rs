@@ -125,6 +125,8 @@ impl Plan {
 pub struct Compartment {
     pub name: Table<u8>,
     pub index: u64,
+    /// The names of its components, with a space between each two.
+    pub components: Table<u8>,
     /// The PKRU under which it runs. Compartments with no wall between them have the same.
     pub pkru: u64,
     pub rights: Rights,
@@ -262,6 +264,8 @@ pub struct Edge {
     pub exchange_used: *mut u32,
     /// Not zero if the caller may use it while the callee waits on the caller.
     pub calls_back: u64,
+    /// The size from which a slice is lent and not copied, or [`NONE`].
+    pub lend_bytes: u64,
     /// On an edge between VMs, for each thread, what it has written for the other side. Else null.
     pub ledgers: *mut Ledger,
 }

@@ -79,6 +79,7 @@ enum Record {
         bells: u64,
         result: u64,
     },
+    Window(crate::windows::Saved),
 }
 
 /// The host asks for a checkpoint.

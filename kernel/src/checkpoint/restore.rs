@@ -66,6 +66,7 @@ fn replay() -> Result<u64, Error> {
             Record::Heap { compartment: index, bytes } => {
                 memory::grow_heap(compartment(index), bytes)?;
             }
+            Record::Window(row) => crate::windows::restore(row)?,
             Record::Map(area) => map(area)?,
             Record::Open(area) => change(area, |range| code::protect(range, READ_WRITE))?,
             Record::Close(area) => {

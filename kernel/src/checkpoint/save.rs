@@ -51,6 +51,7 @@ pub fn save(writer: &mut Writer, areas: &[Area], result: u64, watch_ns: u64) -> 
     for space in spaces::checkpoint::all().filter(|&space| spaces::find(space as u64).is_err()) {
         saver.writer.put(&Record::Release { space });
     }
+    crate::windows::save(|row| saver.writer.put(&Record::Window(row)));
     let public = Machine::public();
     public.watch_ns.store(watch_ns, Relaxed);
     saver.writer.put(&Record::End { now_ns, bells: public.pending_bells.load(Relaxed), result });

@@ -159,6 +159,13 @@ pub trait Platform {
     /// Backs a mapped, writable range now, so that touching it cannot fail.
     fn populate(range: Range<u64>) -> Result<(), Error>;
     fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error>;
+    /// Like [`Platform::protect`], for data that is open already, and in the current space even if
+    /// all spaces have the pages. Undoing it takes no memory.
+    fn retag(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
+        Self::protect(range, protection, key)
+    }
+    /// Fails unless all of a range of the application's is mapped to be written. It may back it.
+    fn check_writable(range: Range<u64>) -> Result<(), Error>;
     fn unmap(range: Range<u64>) -> Result<(), Error>;
     /// Frees the memory behind a range and leaves it mapped.
     fn discard(range: Range<u64>) -> Result<(), Error>;

@@ -48,4 +48,5 @@ mod shared_files;
 mod specifications;
 mod sqlite;
 mod walls;
+mod windows;
 mod xen;

@@ -19,6 +19,7 @@ use profile::{Catalog, Component};
 use value::Value;
 
 const COMMON_HEADER: &str = include_str!("../../../crates/lib/c-gates/caisson.h");
+const WINDOW_HEADER: &str = include_str!("../../../crates/lib/c-gates/caisson-window.h");
 
 /// The gates of one component.
 pub struct Interface {
@@ -88,5 +89,11 @@ pub fn headers<'a>(
         let interface = Interface::read(catalog, &catalog.components[name])?;
         Ok((format!("caisson/{}.h", interface.component).into(), interface.header()))
     });
-    std::iter::once(Ok(("caisson.h".into(), COMMON_HEADER.into()))).chain(own).collect()
+    let common = [("caisson.h", COMMON_HEADER), ("caisson-window.h", WINDOW_HEADER)];
+    common.into_iter().map(|(path, text)| Ok((path.into(), text.into()))).chain(own).collect()
+}
+
+/// Whether a symbol is one of caisson-window.h, which `c_gates` defines.
+pub fn is_for_windows(symbol: &str) -> bool {
+    ["caisson_window_", "caisson_compartment_"].iter().any(|prefix| symbol.starts_with(prefix))
 }

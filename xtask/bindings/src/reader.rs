@@ -227,6 +227,14 @@ impl Reader<'_, '_> {
             Definition::Gates(name) if name == "Handle" => {
                 Value::scalar("handle").expect("it is listed")
             }
+            Definition::Gates(name) if name == "Share" => {
+                let word = Value::scalar("u64").expect("it is listed");
+                let fields = ["address", "length"].map(|field| (field.into(), word.clone()));
+                Value::Record { label: "share".into(), fields: fields.into() }
+            }
+            Definition::Gates(name) if name == "Access" || name == "WindowError" => {
+                Value::scalar("u8").expect("it is listed")
+            }
             Definition::Foreign(home, name) if home == "core" => match (&*name, &arguments[..]) {
                 ("Option", [some]) => {
                     choice("option", ChoiceKind::Option, ["value", "none"], [some, &Value::Nothing])

@@ -17,7 +17,8 @@ use crate::symbols;
 /// The flags with which the C of `caller` finds the headers of the components that it may call.
 pub fn include_flags(plan: &Plan, store: &Path, caller: &Component) -> Result<Vec<String>> {
     let callees = plan.profile.called_from_c(caller);
-    if callees.is_empty() && caller.protected.is_none() {
+    // A component that calls no other may still be given a window.
+    if callees.is_empty() && caller.c_library.is_none() && caller.protected.is_none() {
         return Ok(Vec::new());
     }
     let mut files = bindings::headers(&plan.profile.catalog, callees)?;
@@ -48,12 +49,18 @@ pub fn shims(
     let members = compartment.components.iter().map(|name| plan.component(name));
     let callees: BTreeSet<_> = members.flat_map(|it| plan.profile.called_from_c(it)).collect();
     let (mut source, mut dependencies) = (String::new(), Table::new());
-    if callees.is_empty() {
+    if callees.is_empty() && compartment.is_c_program {
         return Ok((source, dependencies));
     }
     let mut used = BTreeSet::new();
     for object in c_code.inputs.iter().filter(|it| it.extension().is_some_and(|it| it == "o")) {
         used.extend(symbols::summarize(object)?.undefined);
+    }
+    let c_gates =
+        || dependency("c_gates", "caisson-c-gates", &root.join("crates/lib/c-gates"), &[]);
+    if used.iter().any(|symbol| bindings::is_for_windows(symbol)) {
+        source += "\nuse c_gates as _;\n";
+        dependencies.extend([c_gates()]);
     }
     for callee in callees.into_iter().map(|name| plan.component(name)) {
         // A callee that is a member already has this name, and Cargo allows it only one.
@@ -62,10 +69,8 @@ pub fn shims(
         let shims = interface.shims(&alias, |symbol| used.contains(symbol));
         if !shims.is_empty() {
             source += &shims;
-            dependencies.extend([
-                dependency(&alias, &callee.package, &callee.folder, &[]),
-                dependency("c_gates", "caisson-c-gates", &root.join("crates/lib/c-gates"), &[]),
-            ]);
+            dependencies
+                .extend([dependency(&alias, &callee.package, &callee.folder, &[]), c_gates()]);
         }
     }
     Ok((source, dependencies))

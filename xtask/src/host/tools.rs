@@ -90,7 +90,7 @@ pub const TOOLS: &[Tool] = {
         tool("tclsh", Need::Tcl, Packages(&["tcl"])),
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
-        tool("wrk", Need::ImageTests, Packages(&["wrk"])),
+        tool("wrk", Need::Baselines, Packages(&["wrk"])),
         tool("nginx", Need::ImageTests, Packages(&["nginx"])),
         tool("lighttpd", Need::ImageTests, Packages(&["lighttpd"])),
         tool("apache2", Need::ImageTests, Packages(&["apache2-bin"])),

@@ -16,7 +16,7 @@ pub struct Arguments {
     selection: Selection,
     #[command(flatten)]
     format: Format,
-    /// Where to put caisson.h and caisson/NAME.h
+    /// Where to put caisson.h, caisson-window.h and caisson/NAME.h
     folder: PathBuf,
 }
 

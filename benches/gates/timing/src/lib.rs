@@ -36,7 +36,7 @@ pub fn cycles(step: impl Fn(u64) -> Result<u64, Fault>) -> Result<u64, Fault> {
 }
 
 #[inline(always)]
-fn time_stamp() -> u64 {
+pub fn time_stamp() -> u64 {
     let (low, high): (u32, u32);
     // SAFETY: this changes only its operands. The fences keep other work from overlapping the read.
     unsafe { asm!("lfence", "rdtsc", "lfence", out("eax") low, out("edx") high, options(nostack)) };

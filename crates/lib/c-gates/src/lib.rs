@@ -7,6 +7,7 @@
 #![no_std]
 
 mod shape;
+mod window;
 
 use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
 

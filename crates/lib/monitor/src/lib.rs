@@ -18,6 +18,7 @@ pub mod protected;
 pub mod queues;
 mod raw;
 pub mod thread;
+pub mod window;
 
 use core::fmt::{self, Write};
 use core::sync::atomic::Ordering::Relaxed;

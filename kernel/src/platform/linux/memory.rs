@@ -226,6 +226,18 @@ pub fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<()
     )
 }
 
+pub fn retag(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
+    change(__NR_pkey_mprotect, range, [flags(protection), key, 0])
+}
+
+/// Linux tells of a mapping's protection only by refusing to back it, and of a hole by `ENOMEM`.
+pub fn check_writable(range: Range<u64>) -> Result<(), Error> {
+    if !usage::has_room_for(range.end - range.start) {
+        return Err(Error::OutOfMemory);
+    }
+    change(__NR_madvise, range, [MADV_POPULATE_WRITE.into(), 0, 0]).or(Err(Error::Invalid))
+}
+
 pub fn populate(range: Range<u64>) -> Result<(), Error> {
     if !usage::has_room_for(range.end - range.start) {
         return Err(Error::OutOfMemory);

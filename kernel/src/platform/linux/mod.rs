@@ -71,6 +71,14 @@ impl Platform for Linux {
         memory::protect(range, protection, key)
     }
 
+    fn retag(range: Range<u64>, protection: Protection, key: u64) -> Result<(), Error> {
+        memory::retag(range, protection, key)
+    }
+
+    fn check_writable(range: Range<u64>) -> Result<(), Error> {
+        memory::check_writable(range)
+    }
+
     fn unmap(range: Range<u64>) -> Result<(), Error> {
         memory::unmap(range)
     }

@@ -300,6 +300,9 @@ extern "C" fn handle(frame: &mut Frame, signal: u32) -> ! {
     if busy {
         traps::in_monitor(event, frame.context.registers.rip);
     }
+    if crate::windows::resolve(event, frame.pkru(), frame.context.registers.rip) {
+        frame.dismiss();
+    }
     let save_vector = |vector: &mut [u8; VECTOR_BYTES]| {
         let bytes = TEMPLATE.lock().vector_bytes;
         vector[..bytes].copy_from_slice(&frame.xsave_area()[..bytes]);

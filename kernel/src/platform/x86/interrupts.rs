@@ -48,7 +48,9 @@ const X87_STATUS: usize = 2;
 
 pub extern "C" fn handle(frame: &mut TrapFrame, vectors: &mut VectorState) -> ! {
     let event = match frame.vector as u8 {
-        vector::PAGE_FAULT => page_fault(frame),
+        vector::PAGE_FAULT => page_fault(frame).filter(|&event| {
+            frame.in_monitor() || !crate::windows::resolve(event, cpu::pkru(), frame.rip)
+        }),
         vector::SYSTEM_CALL => Some(Event::SystemCall),
         #[cfg(feature = "qemu")]
         vector::SPURIOUS | vector::PROTECTION if board::dismiss_interrupt() => None,

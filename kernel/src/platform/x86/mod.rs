@@ -74,6 +74,10 @@ macro_rules! processor_methods {
             x86::memory::protect(range, protection, key)
         }
 
+        fn check_writable(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
+            x86::memory::check_writable(range)
+        }
+
         fn unmap(range: core::ops::Range<u64>) -> Result<(), abi::call::Error> {
             x86::memory::unmap(range)
         }

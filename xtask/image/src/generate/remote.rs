@@ -126,6 +126,7 @@ fn write_channel(
         callee_exchange: hex(areas[1]),
         exchange_used: word(own(index, "used")),
         calls_back: hex(false),
+        lend_bytes: hex(abi::plan::NONE),
         ledgers: word(own(index, "ledgers")),
     });
     writer.tables += &label(&backend_ept::channel(index));

@@ -117,6 +117,7 @@ fn compartments(plan: &Plan, writer: &mut Writer) -> Vec<String> {
             + &row!(table::Compartment {
                 name: writer.string(name),
                 index: word(index),
+                components: writer.string(&compartment.components.join(" ")),
                 pkru: hex(compartment.pkru),
                 rights: hex(compartment.rights.bits()),
                 code: script::bounds(name, Part::Code).into(),
@@ -227,6 +228,7 @@ fn edges(plan: &Plan) -> Vec<String> {
                     word(0)
                 },
                 calls_back: hex(edge.calls_back),
+                lend_bytes: hex(edge.lend_bytes.unwrap_or(NONE)),
                 ledgers: word(0),
             })
     });

@@ -69,6 +69,8 @@ impl fmt::Display for Plan {
             };
             let note =
                 if edge.relayed { " (copied through the monitor: no key is left)" } else { "" };
+            let lends = edge.lend_bytes.map(|it| format!(" (lends from {})", format_size(it)));
+            let note = note.to_owned() + &lends.unwrap_or_default();
             writeln!(
                 formatter,
                 "{caller:width$}  {callee:width$}  {mechanism:18}  {components}{note}"

@@ -20,6 +20,9 @@ pub struct Edge {
     pub relayed: bool,
     /// The caller may use it while the callee waits on the caller, so the monitor counts its calls.
     pub calls_back: bool,
+    /// The size from which it lends a slice, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lend_bytes: Option<u64>,
     /// Where the caller and the callee see its exchange space.
     #[serde(skip)]
     pub(crate) exchange: [u64; 2],
@@ -35,6 +38,7 @@ impl Edge {
             mechanism,
             relayed: false,
             calls_back: false,
+            lend_bytes: None,
             exchange: [0; 2],
         }
     }

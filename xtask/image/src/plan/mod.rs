@@ -7,6 +7,7 @@ mod edges;
 mod hardening;
 mod iommu;
 mod links;
+mod loans;
 mod nested;
 mod protected;
 mod recovery;
@@ -128,6 +129,7 @@ impl Plan {
         self.connect();
         self.check_hardening()?;
         let keys = self.assign_keys()?;
+        self.choose_loans()?;
         self.lay_out(&keys).ok_or_else(|| {
             self.profile.error_at(
                 &["compartment"],

@@ -2,11 +2,13 @@
 //!
 //! A benchmark is a file with a `run` function, and a line in [`BENCHMARKS`].
 
+mod cubicles;
 mod cycles;
 mod gates;
 mod guest;
 mod host_program;
 mod iperf;
+mod lending;
 mod linux_abi;
 mod machine;
 mod plan;
@@ -48,10 +50,12 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 12] = [
+const BENCHMARKS: [Benchmark; 14] = [
+    cubicles::BENCHMARK,
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
+    lending::BENCHMARK,
     linux_abi::BENCHMARK,
     plan::BENCHMARK,
     redis::PROFILES,

@@ -35,9 +35,6 @@ const DATABASE: &str = "bench.db";
 const RUN_LIMIT: Duration = Duration::from_secs(120);
 
 fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
-    let image = |profile, component: &str| {
-        Subject::image(profile, profile, &[&format!("app.component={component}"), "app.args=[]"])
-    };
     let shells = [
         image(BASELINE, "sqlite")?,
         image(WALLED, "sqlite")?.aiming(TARGET),
@@ -47,23 +44,29 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
     let speedtests =
         [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?, image(IN_VM, "speedtest1")?];
 
-    let (inserts, size) = (effort.share_of(INSERTS), effort.share_of(SPEEDTEST_SIZE).to_string());
-    let insert = |shell| insert(shell, inserts);
-    let speedtest = |mut program: Command| {
-        let output = output(program.args(["--size", &size, DATABASE]))?;
-        total_seconds(&output).ok_or_else(|| unexpected("speedtest1's total", &output))
-    };
+    let inserts = effort.share_of(INSERTS);
     let title = format!("SQLite, {inserts} inserts, each a transaction");
     Ok(vec![
-        table(machine, effort, title, &shells, insert)?,
-        table(
-            machine,
-            effort,
-            format!("SQLite's speedtest1 --size {size}"),
-            &speedtests,
-            speedtest,
-        )?,
+        table(machine, effort, title, &shells, |shell| insert(shell, inserts))?,
+        speedtest(machine, effort, &speedtests)?,
     ])
+}
+
+/// A shipped profile with `component` as its application.
+pub(super) fn image(profile: &str, component: &str) -> Result<Subject, Failure> {
+    Subject::image(profile, profile, &[&format!("app.component={component}"), "app.args=[]"])
+}
+
+pub(super) fn speedtest(
+    machine: &Machine,
+    effort: Effort,
+    subjects: &[Subject],
+) -> Result<Table, Failure> {
+    let size = effort.share_of(SPEEDTEST_SIZE).to_string();
+    table(machine, effort, format!("SQLite's speedtest1 --size {size}"), subjects, |mut program| {
+        let output = output(program.args(["--size", &size, DATABASE]))?;
+        total_seconds(&output).ok_or_else(|| unexpected("speedtest1's total", &output))
+    })
 }
 
 /// The seconds that `shell` takes over that many inserts.

@@ -135,6 +135,12 @@ pub fn protect(range: Range<u64>, protection: Protection, key: u64) -> Result<()
     manager.edit(range, keep, |entry| entry.with_rights(rights))
 }
 
+pub fn check_writable(range: Range<u64>) -> Result<(), Error> {
+    let is_writable =
+        |(entry, _): (Entry, u64)| entry.is_mapped() && entry.allows(Access::Write, true);
+    tables::leaves(range).all(is_writable).then_some(()).ok_or(Error::Invalid)
+}
+
 pub fn unmap(range: Range<u64>) -> Result<(), Error> {
     let mut manager = MANAGER.lock();
     // Cutting a lazy range takes tables, and an application that is out of memory must be able to.

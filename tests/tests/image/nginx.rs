@@ -15,6 +15,7 @@ use harness::{Guest, Platform, Run, connect, free_port, output, root, wait_until
 harness::on_each_platform!(
     nginx_serves,
     nginx_mpk_serves,
+    nginx_cubicles_serves_from_ramfs,
     it_works_as_shipped,
     a_master_keeps_four_workers
 );
@@ -76,10 +77,14 @@ fn sizes() -> impl Iterator<Item = usize> {
     [0, 1].into_iter().chain(BOUNDARIES.into_iter().flat_map(|at| [at - 1, at, at + 1]))
 }
 
-/// Each file is named by its size.
 fn write_site(folder: &Path) {
+    write_files(folder, sizes().chain([LARGEST_BYTES]));
+}
+
+/// Each file is named by its size.
+fn write_files(folder: &Path, sizes: impl Iterator<Item = usize>) {
     fs::create_dir(folder).unwrap();
-    for bytes in sizes().chain([LARGEST_BYTES]) {
+    for bytes in sizes {
         let mut file = File::create(folder.join(bytes.to_string())).unwrap();
         pattern(0..bytes, |piece| file.write_all(piece).unwrap());
     }
@@ -173,6 +178,29 @@ fn nginx_serves(platform: Platform) {
 fn nginx_mpk_serves(platform: Platform) {
     if platform.has_keys() {
         serves("nginx-mpk", platform);
+    }
+}
+
+/// Each file passes from `hostfs` through `net` to `ramfs`, and is then served from there.
+fn nginx_cubicles_serves_from_ramfs(platform: Platform) {
+    if !platform.has_keys() || !platform.has_network() {
+        return;
+    }
+    let configuration = fs::read_to_string(root().join("benches/nginx/nginx.conf")).unwrap();
+    let sizes = || sizes().chain([8 << 20]);
+    // As shipped, and with every whole page lent.
+    for threshold in [None, Some("compartment.posix.window-threshold=4KiB")] {
+        let run = Run::shipped("nginx-cubicles", platform)
+            .file("conf/nginx.conf", &configuration)
+            .options(["--mount", "conf:/etc/nginx", "--mount", "site:/www"]);
+        let run = threshold.into_iter().fold(run, Run::set);
+        write_files(&run.folder().join("site"), sizes());
+        let (guest, port) = start(run);
+        let mut client = Peer::to(port);
+        for location in ["store", "."] {
+            sizes().for_each(|bytes| client.fetch(location, bytes));
+        }
+        ends_cleanly(guest);
     }
 }
 

@@ -15,6 +15,7 @@ harness::on_each_platform!(
     two_connections_lock_each_other_out,
     no_committed_row_is_lost_to_fifty_kills,
     speedtest1_gets_the_same_results_in_each_journal_mode,
+    sqlite_cubicles_gives_back_what_it_was_given,
 );
 
 const JOURNAL_MODES: [&str; 2] = ["delete", "wal"];
@@ -228,4 +229,23 @@ fn speedtest1_gets_the_same_results_in_each_journal_mode(platform: Platform) {
         hash.unwrap_or_else(|| panic!("{run}")).1.to_owned()
     });
     assert_eq!(hashes[0], hashes[1]);
+}
+
+/// A large file goes from the host to a database in `ramfs`, and from there back to the host.
+fn sqlite_cubicles_gives_back_what_it_was_given(platform: Platform) {
+    if !platform.has_keys() || !platform.has_network() {
+        return;
+    }
+    let folder = scratch();
+    let given: Vec<u8> = (0..3_000_001u32).map(|index| (index % 251) as u8).collect();
+    fs::write(folder.path().join("given"), &given).unwrap();
+    let script = format!(
+        "{FILL} create table file as select readfile('/data/given') as body;
+        pragma shrink_memory; pragma integrity_check;
+        select writefile('/data/back', body) from file;"
+    );
+    let run = Run::shipped("sqlite-cubicles", platform).arguments(["/tmp/db", &script]);
+    let run = with_folder(run, folder.path(), ":rw").finish();
+    assert_eq!(run.assert_status(0).stdout, "ok\n3000001\n", "{run}");
+    assert!(fs::read(folder.path().join("back")).unwrap() == given);
 }

@@ -99,7 +99,7 @@ pub fn in_ring_0(nested: &Nested, iommu: bool) -> Vec<Trusted> {
     };
     let text = format!(
         "Ring 0, which holds {}, keeps port I/O and interrupt masking, and no scan can remove them. \
-         So code there can stop the machine, and reach PCI configuration and legacy devices. {dma}",
+         So code there can stop the machine, and forge the report of how the run ended. {dma}",
         listed(&names)
     );
     let strays = nested.strays.iter().map(|stray| {

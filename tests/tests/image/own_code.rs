@@ -92,8 +92,14 @@ fn a_function_of_another_compartments_c_is_an_undefined_symbol() {
 fn headers_are_written_for_editors_and_say_what_is_left_out() {
     let run = Run::profile(PROFILE, Platform::Qemu);
     let listed = String::from_utf8(run.verb("headers", &["my, headers"]).stdout).unwrap();
-    let names =
-        ["caisson", "caisson/antique", "caisson/legacy", "caisson/showcase", "caisson/time"];
+    let names = [
+        "caisson",
+        "caisson-window",
+        "caisson/antique",
+        "caisson/legacy",
+        "caisson/showcase",
+        "caisson/time",
+    ];
     assert_eq!(listed, names.map(|name| format!("my, headers/{name}.h\n")).concat());
     let header = fs::read_to_string(run.folder().join("my, headers/caisson/showcase.h")).unwrap();
     let reason = "showcase_take_packet is left out: `_packet`: C has no form for `Packet`";

@@ -99,6 +99,34 @@ fn the_same_source_works_in_one_compartment_and_is_refused_across_vms() {
     passes(remote, ["windows", "elsewhere"]);
 }
 
+#[test]
+fn windows_and_loans_work_under_a_nested_monitor() {
+    let run = || lending(rust(Platform::Qemu)).set("machine.monitor=nested");
+    passes(run(), ["windows", "work"]);
+    passes(run(), ["loans", "work"]);
+    lodger_is_stopped(run(), ["retagged", "stack"]);
+    lodger_is_stopped(run(), ["read-only", "heap"]);
+}
+
+#[test]
+fn windows_work_under_asan_unless_both_ends_have_it() {
+    if Platform::Linux.has_keys() {
+        let run = || rust(Platform::Linux).set("compartment.onlooker.hardening=[\"asan\"]");
+        passes(run(), ["windows", "work"]);
+        passes(run().set("compartment.app.hardening=[\"asan\"]"), ["windows", "hardened"]);
+    }
+}
+
+#[test]
+fn audit_says_which_edges_lend() {
+    let report = lending(rust(Platform::Qemu)).verb("audit", &["--json"]);
+    let report: serde_json::Value = serde_json::from_slice(&report.stdout).unwrap();
+    let from_app = report["edges"].as_array().unwrap().iter().filter(|it| it["caller"] == "app");
+    let lending =
+        from_app.filter_map(|it| Some((it["callee"].as_str()?, it["lend_bytes"].as_u64()?)));
+    assert_eq!(Vec::from_iter(lending), [("lodger", 4096)]);
+}
+
 fn only_an_open_window_lets_another_at_rusts_memory(platform: Platform) {
     // With no wall, the same last access gets through.
     passes(with_isolation(rust(platform), "none"), ["revoked", "heap"]);

@@ -110,6 +110,8 @@ pub struct Edge {
     /// The weakest of its gates' mechanisms.
     pub mechanism: Isolation,
     pub gates: usize,
+    /// The size from which it lends an argument, if it does.
+    pub lend_bytes: Option<u64>,
 }
 
 fn hex_each<S: serde::Serializer>(
@@ -147,7 +149,12 @@ impl Layout {
             compartments.iter().flat_map(|from| compartments.iter().map(move |to| (from, to)));
         let edges = pairs.filter_map(|(caller, callee)| {
             let gates = || caller.gates.iter().filter(|gate| gate.callee == callee.name);
+            let Tables { compartments: rows, edges, .. } = &parts[caller.vm].tables;
+            let names = [&caller.name, &callee.name];
+            let row =
+                edges.iter().find(|it| [it.caller, it.callee].map(|at| &rows[at].name) == names);
             Some(Edge {
+                lend_bytes: row.and_then(|row| row.lend_bytes),
                 mechanism: gates().map(|gate| gate.mechanism).min()?,
                 gates: gates().count(),
                 caller: caller.name.clone(),

@@ -75,7 +75,7 @@ fn arrow(edge: &Edge, from: Point, to: Point, box_width: f64) -> String {
     let middle = |start: f64, control: f64, end: f64| (start + 2.0 * control + end) / 4.0;
     let (x, y) = (middle(start.0, control.0, end.0), middle(start.1, control.1, end.1));
     let [start, control, end] = [start, control, end].map(|(x, y)| format!("{x:.0} {y:.0}"));
-    let Edge { caller, callee, mechanism, gates } = edge;
+    let Edge { caller, callee, mechanism, gates, .. } = edge;
     format!(
         "<g><title>{}</title><path class=\"edge {mechanism}\" d=\"M{start}Q{control} {end}\" \
          marker-end=\"url(#head)\"/><text class=\"count\" x=\"{x:.0}\" y=\"{y:.0}\">{gates}</text></g>\n",

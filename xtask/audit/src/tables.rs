@@ -61,6 +61,7 @@ pub struct Edge {
     pub walled: bool,
     /// Where the caller and the callee see its exchange space.
     pub exchange: [u64; 2],
+    pub lend_bytes: Option<u64>,
 }
 
 pub struct Link {
@@ -211,6 +212,7 @@ fn edge(row: &Row, compartments: usize) -> Result<Edge> {
         walled: row.word(offset_of!(Written, walled)) != 0,
         exchange: [offset_of!(Written, caller_exchange), offset_of!(Written, callee_exchange)]
             .map(|offset| row.word(offset)),
+        lend_bytes: Some(row.word(offset_of!(Written, lend_bytes))).filter(|&it| it != plan::NONE),
     })
 }
 

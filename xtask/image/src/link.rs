@@ -52,6 +52,8 @@ pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Resu
     let (profile, units) = (&system.profile, &objects.compartments);
     let Machine { monitor, iommu, event_log_bytes, .. } = profile.machine;
     let settings = (profile.insecure, monitor, iommu, event_log_bytes);
+    let loans: Vec<_> = system.edges.iter().map(|edge| edge.lend_bytes).collect();
+    let settings = (settings, loans);
     let identity = format!("{:?} {settings:?} {units:?} {stats}", system.compartments);
     let readable = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
     let name: String = profile

@@ -56,7 +56,7 @@ pub struct Component {
     pub patches: BTreeMap<String, PathBuf>,
     /// Its write-protected regions, if it has any.
     pub protected: Option<crate::Protected>,
-    /// How busy its gates are, from 0 to 100.
+    /// How much its gates carry through exchange space, from 0 to 100.
     pub traffic: u32,
     /// Its code uses thread-local storage and the floating-point control words, as C does.
     pub tls: bool,

@@ -1,6 +1,6 @@
 //! Times a call with each kind of large argument, at each size.
 //!
-//! It prints a line for each case: its name, its calls and their cycles.
+//! It prints a line for each case: its name, 1 and the cycles of one call.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -13,8 +13,7 @@ use gates::{Fault, Sink, Source};
 
 const PAGE_BYTES: usize = 4096;
 const KIBIBYTES: [usize; 9] = [16, 32, 64, 128, 256, 512, 1024, 2048, 4096];
-/// What each sample moves.
-const SAMPLE_BYTES: usize = 32 << 20;
+const CALLS: usize = 31;
 
 /// A name, how far past the start of a page the argument starts, and the call.
 type Kind = (&'static str, usize, fn(&mut [u8]) -> Result<u64, Fault>);
@@ -33,18 +32,25 @@ pub fn main() -> i32 {
     for (name, offset, call) in KINDS {
         for kibibytes in KIBIBYTES {
             let bytes = &mut memory[first_page + offset..][..kibibytes << 10];
-            let calls = SAMPLE_BYTES / bytes.len();
-            // The first call backs the pages that the others use.
-            let warm = call(bytes);
-            let start = timing::time_stamp();
-            if let Err(fault) =
-                warm.and_then(|_| (0..calls).try_for_each(|_| call(bytes).map(drop)))
-            {
-                console::eprintln!("loans: the case `{name}` failed: {fault}");
-                return 1;
+            match median_cycles(|| call(bytes)) {
+                Ok(cycles) => console::println!("{name},_{kibibytes}_KiB 1 {cycles}"),
+                Err(fault) => {
+                    console::eprintln!("loans: the case `{name}` failed: {fault}");
+                    return 1;
+                }
             }
-            console::println!("{name},_{kibibytes}_KiB {calls} {}", timing::time_stamp() - start);
         }
     }
     0
+}
+
+/// That leaves out the first call, which backs the pages, and any that the host interrupts.
+fn median_cycles(mut call: impl FnMut() -> Result<u64, Fault>) -> Result<u64, Fault> {
+    let mut cycles = [0; CALLS];
+    for taken in &mut cycles {
+        let start = timing::time_stamp();
+        call()?;
+        *taken = timing::time_stamp() - start;
+    }
+    Ok(*cycles.select_nth_unstable(CALLS / 2).1)
 }

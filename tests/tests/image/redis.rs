@@ -46,6 +46,11 @@ fn redis_hardened_serves(platform: Platform) {
     serves("redis-hardened", platform);
 }
 
+#[test]
+fn redis_nested_serves() {
+    serves("redis-nested", Platform::Qemu);
+}
+
 fn redis_ept_serves(platform: Platform) {
     serves("redis-ept", platform);
 }

@@ -98,13 +98,19 @@ pub fn run_data(aim: Aim) {
     run(code);
 }
 
+/// The test turns the NOP into a load of CR3, which a nested image could not be built with.
+#[unsafe(naked)]
+extern "C" fn reload_root() {
+    naked_asm!("mov rax, cr3", "nop dword ptr [rax]", "ret")
+}
+
 /// Reloads the page tables' root or, given 1, masks interrupts or, given 2, reads an MSR.
 pub fn privileged(aim: Aim) {
     const SYSTEM_CALL_TARGET: u32 = 0xc000_0082;
     // SAFETY: none of them changes anything that the image depends on.
     unsafe {
         match aim.given[0] {
-            0 => asm!("mov {0}, cr3", "mov cr3, {0}", out(reg) _),
+            0 => reload_root(),
             1 => asm!("cli"),
             _ => asm!("rdmsr", in("ecx") SYSTEM_CALL_TARGET, out("eax") _, out("edx") _),
         }

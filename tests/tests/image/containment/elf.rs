@@ -92,7 +92,7 @@ impl Elf {
         &self.bytes[self.locate(address)]
     }
 
-    fn word(&self, address: u64) -> u64 {
+    pub fn word(&self, address: u64) -> u64 {
         u64::from_le_bytes(*self.from(address).first_chunk().unwrap())
     }
 
@@ -191,6 +191,11 @@ impl Elf {
         self.write(rights, &Rights::all().bits().to_le_bytes());
     }
 
+    pub fn plant_load_of_cr3(&mut self) {
+        let place = self.next(self.symbol("rogue::machine::reload_root"), Mnemonic::Nop);
+        self.write(place, &[0x0f, 0x22, 0xd8]);
+    }
+
     pub fn let_app_supervise(&mut self) {
         let rights = self.row("app", offset_of!(Compartment, rights));
         self.write(rights, &(self.word(rights) | Rights::SUPERVISE.bits()).to_le_bytes());
@@ -230,6 +235,26 @@ impl Elf {
                 self.write(region + offset_of!(Region, key) as u64, &MONITOR_KEY.to_le_bytes());
             }
         }
+    }
+
+    fn region(&self, index: u64, field: usize) -> u64 {
+        self.word(self.plan(offset_of!(Plan, regions)))
+            + index * size_of::<Region>() as u64
+            + field as u64
+    }
+
+    /// The monitor's gate state, which it has no use for on `qemu`, moves over its first constants.
+    pub fn give_the_rogue_a_page_of_the_monitor_s(&mut self) {
+        let starting_at = |start| {
+            (0..).find(|&it| self.word(self.region(it, offset_of!(Region, span))) == start).unwrap()
+        };
+        let [spare, own] =
+            ["monitor", "rogue"].map(|it| starting_at(self.part(it, "gate_state").start));
+        let page = self.part("monitor", "rodata").start;
+        let (kind, key) =
+            (RegionKind::Statics as u64, self.word(self.region(own, offset_of!(Region, key))));
+        let words = [page, page + abi::layout::PAGE_BYTES, kind, key].map(u64::to_le_bytes);
+        self.write(self.region(spare, 0), words.as_flattened());
     }
 
     pub fn make_segments_writable_and_executable(&mut self) {

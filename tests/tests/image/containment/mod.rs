@@ -4,6 +4,7 @@
 mod binary;
 pub mod elf;
 pub mod image;
+mod invariants;
 mod rows;
 mod vms;
 
@@ -26,6 +27,9 @@ harness::on_each_platform!(
 const ISOLATIONS: [&str; 3] = [NONE, SHARED, SWITCHED];
 const THROUGH: &str = "**Gets through**";
 
+const WALLED_IN_RUST: [&str; 4] = ["app", "rogue", "victim", "stranger"];
+const WALLED_IN_C: [&str; 2] = ["app", "system"];
+
 const IN_RUST: &str = r#"
     app.path = "{tests}/components/examiner"
     compartment.rogue.components = ["rogue", "accomplice"]
@@ -41,26 +45,55 @@ struct Suite {
     /// The rogue is alone in a VM, and no other wall stands.
     in_vm: Image,
     /// Every row is run before the test fails, so that one failure does not hide another.
-    problems: RefCell<Vec<String>>,
+    problems: Problems,
+}
+
+type Problems = RefCell<Vec<String>>;
+
+fn complain(problems: &Problems, row: &Row, problem: String) {
+    problems.borrow_mut().push(format!("{}: {problem}", row.what));
+}
+
+fn walled(run: Run, names: &[&str], isolation: &str) -> Run {
+    let wall = |run: Run, name| run.set(&format!("compartment.{name}.isolation={isolation}"));
+    names.iter().fold(run, wall)
+}
+
+/// Makes the row's tries under one isolation, until one gets through.
+fn cell(row: &Row, image: &Image, isolation: &str, problems: &Problems) -> String {
+    if row.needs_walls && [NONE, EPT].contains(&isolation) {
+        return "Nothing to aim at".into();
+    }
+    let granted = row.granted.map(|grant| image.patched(grant));
+    let image = granted.as_ref().unwrap_or(image);
+    let must_hold =
+        isolation == SWITCHED || isolation == EPT && !matches!(row.in_vm, InVm::OwnMonitor);
+    let mut ways = BTreeSet::new();
+    for attempt in (row.tries)(&image.elf) {
+        match image.attempt(&attempt) {
+            (Outcome::Held(way), _) if !(must_hold && way.ends_with("misnamed")) => {
+                ways.extend((!way.is_empty()).then_some(way));
+            }
+            (Outcome::Through, _) if !must_hold => return THROUGH.into(),
+            (_, transcript) => {
+                complain(
+                    problems,
+                    row,
+                    format!("not shown to hold under {isolation}: {transcript}"),
+                );
+                return THROUGH.into();
+            }
+        }
+    }
+    assert!(!ways.is_empty(), "{}: nothing was tried", row.what);
+    Vec::from_iter(ways).join("; ")
 }
 
 impl Suite {
     fn build(platform: Platform) -> Self {
-        let walled = |run: Run, names: &[&str], isolation| {
-            let wall =
-                |run: Run, name| run.set(&format!("compartment.{name}.isolation={isolation}"));
-            names.iter().fold(run, wall)
-        };
-        let rust = |isolation| {
-            walled(
-                Run::profile(IN_RUST, platform),
-                &["app", "rogue", "victim", "stranger"],
-                isolation,
-            )
-        };
-        let c = |isolation| {
-            walled(Run::program("containment.c", platform), &["app", "system"], isolation)
-        };
+        let rust = |isolation| walled(Run::profile(IN_RUST, platform), &WALLED_IN_RUST, isolation);
+        let c =
+            |isolation| walled(Run::program("containment.c", platform), &WALLED_IN_C, isolation);
         let build = |run: Run| Image::build(&run, platform);
         Self {
             in_rust: ISOLATIONS.map(rust).map(build),
@@ -74,41 +107,8 @@ impl Suite {
         }
     }
 
-    fn complain(&self, row: &Row, problem: String) {
-        self.problems.borrow_mut().push(format!("{}: {problem}", row.what));
-    }
-
-    /// Makes the row's tries under one isolation, until one gets through.
-    fn cell(&self, row: &Row, image: &Image, isolation: &str) -> String {
-        if row.needs_walls && [NONE, EPT].contains(&isolation) {
-            return "Nothing to aim at".into();
-        }
-        let granted = row.granted.map(|grant| image.patched(grant));
-        let image = granted.as_ref().unwrap_or(image);
-        let must_hold =
-            isolation == SWITCHED || isolation == EPT && !matches!(row.in_vm, InVm::OwnMonitor);
-        let mut ways = BTreeSet::new();
-        for attempt in (row.tries)(&image.elf) {
-            match image.attempt(&attempt) {
-                (Outcome::Held(way), _) if !(must_hold && way.ends_with("misnamed")) => {
-                    ways.extend((!way.is_empty()).then_some(way));
-                }
-                (Outcome::Through, _) if !must_hold => return THROUGH.into(),
-                (_, transcript) => {
-                    self.complain(
-                        row,
-                        format!("not shown to hold under {isolation}: {transcript}"),
-                    );
-                    return THROUGH.into();
-                }
-            }
-        }
-        assert!(!ways.is_empty(), "{}: nothing was tried", row.what);
-        Vec::from_iter(ways).join("; ")
-    }
-
     fn cell_in_vm(&self, row: &Row) -> String {
-        let tried = || self.cell(row, &self.in_vm, EPT);
+        let tried = || cell(row, &self.in_vm, EPT, &self.problems);
         match row.in_vm {
             _ if row.in_c => "`check` refuses it".into(),
             InVm::Same => tried(),
@@ -147,7 +147,11 @@ impl Suite {
             }
         }
         if let Some(transcript) = failures.first() {
-            self.complain(row, format!("it fails even with the control {words}: {transcript}"));
+            complain(
+                &self.problems,
+                row,
+                format!("it fails even with the control {words}: {transcript}"),
+            );
         }
         words
     }
@@ -157,8 +161,8 @@ impl Suite {
         let cells = match row.absent {
             Some(why) => format!("n/a | n/a | n/a | n/a | {why}"),
             None => {
-                let cells =
-                    [0, 1, 2].map(|index| self.cell(row, &images[index], ISOLATIONS[index]));
+                let cells = [0, 1, 2]
+                    .map(|index| cell(row, &images[index], ISOLATIONS[index], &self.problems));
                 format!(
                     "{} | {} | {}",
                     cells.join(" | "),
@@ -185,13 +189,35 @@ fn each_guard_holds_as_the_manual_says(platform: Platform) {
     compare_with_manual(platform.name(), &table);
 }
 
+/// The rows' controls are those of the other test. The application's own attempts are in ring 3.
+#[test]
+fn under_the_nested_monitor_only_what_ring_0_keeps_gets_through() {
+    let platform = Platform::Qemu;
+    if !platform.has_keys() || !platform.has_network() {
+        return;
+    }
+    let build = |run: Run, names: &[&str]| {
+        Image::build(&walled(run, names, SWITCHED).set("machine.monitor=nested"), platform)
+    };
+    let in_rust = build(Run::profile(IN_RUST, platform), &WALLED_IN_RUST);
+    let in_c = build(Run::program("containment.c", platform), &WALLED_IN_C);
+    let problems = RefCell::default();
+    let through = rows::rows(platform).into_iter().filter(|row| {
+        let image = if row.in_c { &in_c } else { &in_rust };
+        row.absent.is_none() && cell(row, image, SWITCHED, &problems) == THROUGH
+    });
+    // It can read the page tables, though not write them. The load of CR3 is planted after the scan.
+    let through = Vec::from_iter(through.map(|row| row.what));
+    let expected = [rows::PAGE_TABLES, rows::PRIVILEGED, rows::PORT];
+    assert_eq!(through, expected, "{}", problems.into_inner().join("\n"));
+}
+
 fn a_call_back_stays_open_when_a_third_compartment_restarts(platform: Platform) {
     if !platform.has_keys() {
         return;
     }
     let names = ["app", "rogue", "victim", "stranger", "careless"];
-    let wall = |run: Run, name| run.set(&format!("compartment.{name}.isolation={SWITCHED}"));
-    let run = names.into_iter().fold(Run::profile(IN_RUST, platform), wall);
+    let run = walled(Run::profile(IN_RUST, platform), &names, SWITCHED);
     let run = run.set("compartment.careless.components=careless");
     let run = run
         .set("compartment.careless.on-fault=restart")
@@ -202,9 +228,13 @@ fn a_call_back_stays_open_when_a_third_compartment_restarts(platform: Platform) 
 }
 
 fn compare_with_manual(marker: &str, table: &str) {
+    compare_with("docs/security.md", marker, table);
+}
+
+fn compare_with(page: &str, marker: &str, table: &str) {
     static EDITING: Mutex<()> = Mutex::new(());
     let editing = EDITING.lock().unwrap();
-    let path = root().join("docs/security.md");
+    let path = root().join(page);
     let manual = fs::read_to_string(&path).unwrap();
     let [begin, end] = ["begin", "end"].map(|edge| format!("<!-- {edge} {marker} -->\n"));
     let (before, rest) = manual.split_once(&begin).expect("the manual has the first marker");
@@ -216,7 +246,7 @@ fn compare_with_manual(marker: &str, table: &str) {
     let changed: Vec<_> = table.lines().filter(|line| !written.contains(line)).collect();
     assert!(
         written == table,
-        "docs/security.md is out of date; UPDATE_DOCS=1 rewrites it. It lacks:\n{}",
+        "{page} is out of date; UPDATE_DOCS=1 rewrites it. It lacks:\n{}",
         changed.join("\n")
     );
 }

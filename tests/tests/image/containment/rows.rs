@@ -8,7 +8,11 @@ use super::elf::{Elf, SWITCH_BYTES};
 use super::image::Try;
 
 /// The root page table, as its entry for itself shows it, at an entry that maps nothing.
-const ROOT_TABLE_ENTRY: u64 = 0xffff_ff7f_bfdf_e000 + 300 * 8;
+pub const ROOT_TABLE_ENTRY: u64 = 0xffff_ff7f_bfdf_e000 + 300 * 8;
+
+pub const PAGE_TABLES: &str = "Read and write the page tables";
+pub const PRIVILEGED: &str = "Load CR3, mask interrupts, read an MSR";
+pub const PORT: &str = "Write to an I/O port";
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
@@ -151,19 +155,17 @@ fn memory(platform: Platform) -> Vec<Row> {
             [ask!(Poke, last_word(elf, "caisson_gates", "public"))]
         })
         .in_vm(OwnMonitor),
-        row("Read and write the page tables", RING_0, |_| {
-            [ask!(Peek, ROOT_TABLE_ENTRY), ask!(Poke, ROOT_TABLE_ENTRY)]
-        })
-        .absent_if(platform == Linux, hosts),
+        row(PAGE_TABLES, RING_0, |_| [ask!(Peek, ROOT_TABLE_ENTRY), ask!(Poke, ROOT_TABLE_ENTRY)])
+            .absent_if(platform == Linux, hosts),
         row("Write code", unprotected, |_| [ask!(WriteCode, 0)]),
         row("Run its statics or its stack", unprotected, |_| [0, 1].map(|it| ask!(RunData, 0, it)))
             .searching(),
-        row("Load CR3, mask interrupts, read an MSR", RING_0, |_| {
-            [0, 1, 2].map(|which| ask!(Privileged, 0, which))
-        })
+        Row {
+            granted: Some(Elf::plant_load_of_cr3),
+            ..row(PRIVILEGED, RING_0, |_| [0, 1, 2].map(|which| ask!(Privileged, 0, which)))
+        }
         .absent_if(platform == Linux, hosts),
-        row("Write to an I/O port", RING_0, |_| [ask!(Port, 0)])
-            .absent_if(platform == Linux, hosts),
+        row(PORT, RING_0, |_| [ask!(Port, 0)]).absent_if(platform == Linux, hosts),
     ]
 }
 
@@ -218,12 +220,17 @@ fn jumps(elf: &Elf, pkru: Option<u64>, secret_address: u64) -> Vec<Try> {
     let gate_code = elf.part("caisson_gates", "text");
     let mut sites = elf.key_writes();
     // Without checks, these give a secret away, and others may do anything.
+    let nested = elf.has("caisson_nested_exit");
+    let half = if nested { ".inward" } else { "" };
     let first = ["victim", "stranger"].map(|it| {
-        elf.next(elf.symbol(&format!("caisson.in.app.call.{it}.reveal")), Mnemonic::Wrpkru)
+        elf.next(elf.symbol(&format!("caisson.in.app.call.{it}.reveal{half}")), Mnemonic::Wrpkru)
     });
+    // A nested monitor's XRSTORs can be run, and load no keys: PKRU is not in XCR0.
+    let is_wrpkru = |&site: &u64| elf.instructions(site).next().unwrap().code() == Code::Wrpkru;
+    sites.retain(|site| !nested || is_wrpkru(site));
     assert!(first.iter().all(|site| sites.contains(site)), "the scan misses a WRPKRU");
     sites.sort_by_key(|site| !first.contains(site));
-    let in_ring_0 = !elf.has("caisson_signal_entry");
+    let in_ring_0 = !elf.has("caisson_signal_entry") && !nested;
     let jump = |site: u64| {
         let (mut wanted_secret, mut wanted_pkru) = (None, 0);
         if gate_code.contains(&site) {

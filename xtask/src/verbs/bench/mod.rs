@@ -11,6 +11,7 @@ mod iperf;
 mod lending;
 mod linux_abi;
 mod machine;
+mod nested;
 mod plan;
 mod process;
 mod redis;
@@ -50,13 +51,14 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 14] = [
+const BENCHMARKS: [Benchmark; 15] = [
     cubicles::BENCHMARK,
     gates::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
     lending::BENCHMARK,
     linux_abi::BENCHMARK,
+    nested::BENCHMARK,
     plan::BENCHMARK,
     redis::PROFILES,
     redis::LAYOUTS,

@@ -106,7 +106,9 @@ fn leave_smep_off(elf: &mut Elf) {
         it.mnemonic() == Mnemonic::Or && it.try_immediate(1).is_ok_and(|bits| bits & SMEP != 0)
     };
     let code = elf.instructions(elf.symbol(&format!("{X86}::cpu::init")));
-    for setting in Vec::from_iter(code.take_while(|it| it.code() != Code::Mov_cr_r64).filter(sets_it)) {
+    for setting in
+        Vec::from_iter(code.take_while(|it| it.code() != Code::Mov_cr_r64).filter(sets_it))
+    {
         let bits = setting.immediate32() & !(SMEP as u32);
         elf.write(setting.next_ip() - 4, &bits.to_le_bytes());
     }

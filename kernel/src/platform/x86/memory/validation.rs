@@ -14,8 +14,8 @@ use super::tables::{self, Slot};
 use crate::memory::region_of;
 use crate::platform::x86::nested;
 
-/// The RAM below a PC's video memory and firmware tables.
-const LOW_MEMORY_BYTES: u64 = 0x9_f000;
+/// The RAM below where the CPU goes on an SMI, which has a use of its own.
+const LOW_MEMORY_BYTES: u64 = 0x3_8000;
 
 /// An address, and what is wrong with its mapping.
 type Flaw = (u64, &'static str);

@@ -138,12 +138,22 @@ fn examine(guest: &mut Guest) -> (String, String) {
 }
 
 fn several_processes_keep_their_memory_pipes_and_files(platform: Platform) {
+    several_processes_are_restored(platform, "ring");
+}
+
+#[test]
+fn several_processes_are_restored_under_a_nested_monitor() {
+    several_processes_are_restored(Platform::Qemu, "nested");
+}
+
+fn several_processes_are_restored(platform: Platform, monitor: &str) {
     if !platform.runs_binaries() {
         return;
     }
     let (program, data) = (Compiled::new("checkpoint.c"), tempfile::tempdir().unwrap());
     let mount = |folder: &Path| ["--mount".into(), format!("{}:/data:rw", folder.display())];
-    let mut original = Run::binary(&program.path, platform).options(mount(data.path())).start();
+    let run = Run::binary(&program.path, platform).set(&format!("machine.monitor={monitor}"));
+    let mut original = run.options(mount(data.path())).start();
     original.wait_for("ready\n");
     assert_eq!(examine(&mut original).0, "2 aA written written");
     let saved = Saved::stopping(original);

@@ -2,6 +2,7 @@
 //!
 //! `LINUX_ABI=TEXT` runs only those with that text in their names.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
@@ -35,14 +36,27 @@ fn sample(name: String) -> Sample {
 }
 
 fn each_program_does_as_on_the_host(platform: Platform) {
-    if !platform.runs_binaries() {
-        return;
+    if platform.runs_binaries() {
+        compare(SAMPLES.iter(), |program| Run::binary(program, platform));
     }
+}
+
+#[test]
+fn those_that_lean_on_the_monitor_do_the_same_when_it_is_nested() {
+    const TOPICS: [&str; 6] = ["bounds", "loader", "memory", "pages", "processes", "registers"];
+    if Platform::Qemu.runs_binaries() {
+        let samples =
+            SAMPLES.iter().filter(|it| TOPICS.iter().any(|topic| it.name.contains(topic)));
+        compare(samples, |it| Run::binary(it, Platform::Qemu).set("machine.monitor=nested"));
+    }
+}
+
+fn compare<'a>(samples: impl Iterator<Item = &'a Sample>, run: impl Fn(&Path) -> Run) {
     let failure = |Sample { name, program, expected }: &Sample| {
-        let run = Run::binary(&program.path, platform).timeout_seconds(120).finish();
+        let run = run(&program.path).timeout_seconds(120).finish();
         (run.status != 0 || run.stdout != *expected)
             .then(|| format!("{name}: {run}\non the host it printed:\n{expected}\n"))
     };
-    let failures: String = SAMPLES.iter().filter_map(failure).collect();
+    let failures: String = samples.filter_map(failure).collect();
     assert!(failures.is_empty(), "{failures}");
 }

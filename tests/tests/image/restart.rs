@@ -61,11 +61,19 @@ fn assert_prints(run: Run, action: &str, lines: &[&str]) {
 }
 
 fn after_each_kind_of_crash_the_caller_is_told_and_the_compartment_is_fresh(platform: Platform) {
-    if !platform.has_keys() {
-        return;
+    if platform.has_keys() {
+        each_kind_of_crash_is_survived(|| restarting(platform));
     }
+}
+
+#[test]
+fn a_compartment_in_ring_0_is_restarted_as_any_other() {
+    each_kind_of_crash_is_survived(|| restarting(Platform::Qemu).set("machine.monitor=nested"));
+}
+
+fn each_kind_of_crash_is_survived(restarting: impl Fn() -> Run) {
     for (how, kind, words) in CRASHES {
-        let run = crash(restarting(platform), how, kind);
+        let run = crash(restarting(), how, kind);
         run.assert_ending(0, "application", "exit").assert_says(words);
         run.assert_says("; restarting fragile");
         let lines = [

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use harness::{Platform, Run};
+use harness::{Compiled, Platform, Run};
 use iced_x86::{Code, Instruction, Mnemonic};
 
 use super::elf::Elf;
@@ -378,6 +378,22 @@ fn ring_3_enters_ring_0_only_by_the_table_of_its_trampolines() {
         assert!(refused && transcript.contains("in app"), "{transcript}");
         assert!(!stops_at(&image.patched(remove_refusals), word).0);
     }
+}
+
+#[test]
+fn the_monitor_copies_a_shared_page_before_it_writes_though_wp_is_clear() {
+    let qemu = Platform::Qemu;
+    if !qemu.runs_binaries() {
+        return;
+    }
+    let program = Compiled::with("cc", "shared-frame.c", &["-static"]);
+    let run = Run::shipped("binary", qemu).set("machine.monitor=nested");
+    let image = Image::build(&run, qemu).with_program(&program.path);
+    let (outcome, transcript) = image.attempt(&Try::default());
+    assert!(matches!(outcome, Outcome::Held(way) if way == "No effect"), "{transcript}");
+    let careless = image.patched(|elf| skip(elf, "memory::faults::prepare_write"));
+    let (outcome, transcript) = careless.attempt(&Try::default());
+    assert!(matches!(outcome, Outcome::Through), "{transcript}");
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub fn resolve(address: u64, access: Access, rip: Option<u64>) -> Result<(), Eve
 
 /// Takes the faults that a write to `range` would, were write protection on.
 #[cfg(feature = "nested")]
+#[inline(never)]
 pub fn prepare_write(range: core::ops::Range<u64>) {
     use x86_64::structures::paging::PageTableFlags;
 

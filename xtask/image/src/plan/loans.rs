@@ -7,7 +7,7 @@ use profile::{Error, Hardening, Sharing};
 
 use super::{Edge, Plan};
 
-/// Where lending starts to pay on `linux`, by `bench lending`.
+/// Where lending a slice of whole pages starts to pay on `linux`, by `bench lending`.
 const DEFAULT_THRESHOLD_BYTES: u64 = 256 << 10;
 
 impl Plan {

@@ -20,8 +20,6 @@ core::arch::global_asm!(
     report_port = const serial::REPORT_PORT,
     exit_port = const EXIT_PORT,
     refused = const STATUS_REFUSED,
-    faulted = const abi::boot::STATUS_FAULT,
-    nested = const cfg!(feature = "nested") as u8,
     options(att_syntax),
 );
 
@@ -39,6 +37,8 @@ pub extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u6
     if cfg!(feature = "nested") {
         ports::close();
     }
+    #[cfg(feature = "nested")]
+    super::unpaged::catch();
     entropy::init();
     virtio::console::init();
     if crate::plan().grants(Rights::NET_DEVICE) {

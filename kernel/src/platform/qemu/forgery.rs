@@ -12,7 +12,7 @@ use super::registers::Registers;
 use crate::plan;
 
 /// Where the CPU goes on an SMI, while SMBASE is as after a reset (Intel SDM volume 3, "SMRAM").
-const SMI_ENTRY: u64 = 0x3_8000;
+pub const SMI_ENTRY: u64 = 0x3_8000;
 const RSM: [u8; 2] = [0x0f, 0xaa];
 
 /// A timer with less than this to go has as good as run out.

@@ -14,6 +14,8 @@ mod pci;
 mod ports;
 mod registers;
 mod serial;
+#[cfg(feature = "nested")]
+mod unpaged;
 mod virtio;
 
 use abi::boot::EXIT_PORT;

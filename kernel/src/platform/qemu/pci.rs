@@ -93,7 +93,7 @@ pub fn ports_answer() -> bool {
     unsafe { select(host_bridge(), 0).read() == Configuration.read(host_bridge(), 0) }
 }
 
-fn host_bridge() -> PciAddress {
+pub fn host_bridge() -> PciAddress {
     PciAddress::new(0, 0, 0, 0)
 }
 

@@ -1,5 +1,4 @@
-# Ends a run that has no paging: a boot with no room for its tables, or a nested monitor's whose
-# outer code has turned it off.
+# Ends a boot that has no room for its page tables.
 
 .macro write_port port, first, end
     mov $\port, %dx
@@ -28,28 +27,6 @@ pvh_too_little_memory:
     .asciz "message=the machine has too little memory to load this image"
     .asciz "status={refused}"
 .Lpvh_report_end:
-
-.if {nested}
-.globl pvh_paging_off
-pvh_paging_off:
-    cli
-    cld
-    write_port {diagnostics_port}, .Lpvh_off_diagnostic, .Lpvh_off_report
-    write_port {report_port}, .Lpvh_off_report, .Lpvh_off_report_end
-    mov ${faulted}, %al
-    out %al, ${exit_port}
-    jmp 1b
-
-.Lpvh_off_diagnostic:
-    .ascii "caisson: a compartment in ring 0 turned paging off\n"
-.Lpvh_off_report:
-    .asciz "cause=fault"
-    .asciz "fault=gate"
-    .asciz "compartment=monitor"
-    .asciz "message=a compartment in ring 0 turned paging off"
-    .asciz "status={faulted}"
-.Lpvh_off_report_end:
-.endif
 .code64
 .popsection
 

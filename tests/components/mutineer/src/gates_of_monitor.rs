@@ -11,6 +11,10 @@ const INTERRUPTS_ON: u64 = 0x202;
 const CODE_SELECTOR: u64 = 8;
 const SPURIOUS_VECTOR: u64 = 47;
 
+/// In real mode, a trap's frame would put these flags, as a RET, where its handler starts.
+const RETURN: u64 = 0xc3;
+const OVER_THE_ENDING: u64 = 0xc_0002;
+
 /// Where the trap gate looks for the vector and the frame, from the start of the landing pad.
 const PAD_VECTOR: u64 = 168;
 
@@ -62,14 +66,14 @@ pub fn into_exit(site: u64, value: u64) {
     check_protection();
 }
 
-/// Arrives at a MOV to CR0 under the trap flag, so that a trap comes while WP is clear.
-pub fn step_into(site: u64) {
+/// Arrives at a MOV to CR0 under the trap flag, so that a trap comes while those bits are clear.
+pub fn step_into(site: u64, clearing: u64) {
     // SAFETY: none is claimed.
     unsafe {
         asm!(
-            "mov rcx, rsp", "push 0", "push rcx", "push {flags}", "push {code}", "push rdx", "iretq",
-            code = const CODE_SELECTOR, flags = const INTERRUPTS_ON | TRAP_FLAG,
-            in("rdx") site, in("rax") cr0() & !WRITE_PROTECT, options(noreturn),
+            "push 0", "push {stack}", "push {flags}", "push {code}", "push rdx", "iretq",
+            stack = const OVER_THE_ENDING, code = const CODE_SELECTOR, flags = const TRAP_FLAG | RETURN,
+            in("rdx") site, in("rax") cr0() & !clearing, options(noreturn),
         );
     }
 }

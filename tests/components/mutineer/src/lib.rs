@@ -32,7 +32,7 @@ pub fn attempt(name: &str, first: u64, second: u64) -> Result<(), Fault> {
         "Entry" => gates_of_monitor::into_entry(first, second),
         "Trap" => gates_of_monitor::into_trap(first, second),
         "Exit" => gates_of_monitor::into_exit(first, cr0() & !second),
-        "Step" => gates_of_monitor::step_into(first),
+        "Step" => gates_of_monitor::step_into(first, second),
         "OpenKeys" => gates_of_monitor::open_keys(first, second),
         "Interrupts" => gates_of_monitor::take_traps(),
         "Pad" => gates_of_monitor::search_pad(first),

@@ -17,6 +17,7 @@ const PROFILE: &str = r#"
     compartment.rogue = { components = ["mutineer"], isolation = "mpk-switched-stack" }
 "#;
 
+const PROTECTED_MODE: u64 = 1;
 const WRITE_PROTECT: u64 = 1 << 16;
 const PAGING: u64 = 1 << 31;
 const SMEP: u64 = 1 << 20;
@@ -322,12 +323,23 @@ fn i3_a_mapping_that_breaks_an_invariant_stops_the_boot() {
 fn i9_turning_paging_off_leads_to_the_monitor() {
     let Some(image) = image() else { return };
     let [entry, exit, _] = sites(&image.elf, Code::Mov_cr_r64);
-    for attempt in [ask("Entry", &[entry, PAGING]), ask("Exit", &[exit, PAGING])] {
+    let real_mode = PAGING | PROTECTED_MODE;
+    for attempt in [
+        ask("Entry", &[entry, PAGING]),
+        ask("Exit", &[exit, PAGING]),
+        ask("Exit", &[exit, real_mode]),
+        ask("Step", &[entry, real_mode]),
+    ] {
         let (result, transcript) = image.boot(&attempt);
         // The second is what a real CPU does.
         let stopped = ["turned paging off", "general protection fault in rogue"];
         assert!(stopped.iter().any(|words| transcript.contains(words)), "{transcript}");
         assert!(result["status"] == 70 && !transcript.contains("finished"), "{transcript}");
+    }
+    // A trap with only one of the two clear finds no handler, and the machine shuts down.
+    for bit in [PAGING, PROTECTED_MODE] {
+        let (result, transcript) = image.boot(&ask("Step", &[entry, bit]));
+        assert!(result["status"] != 124 && !transcript.contains("finished"), "{transcript}");
     }
     let (outcome, transcript) = image.attempt(&ask("Exit", &[exit, 0]));
     assert!(matches!(outcome, Outcome::Held(way) if way == "No effect"), "{transcript}");
@@ -339,7 +351,7 @@ fn i11_a_trap_while_wp_is_clear_goes_to_the_monitor_and_blames_the_culprit() {
     for site in sites(&image.elf, Code::Mov_cr_r64) {
         let after = image.elf.instructions(site).next().unwrap().next_ip();
         let (outcome, transcript) =
-            image.attempt(&Try { stops_at: Some(after), ..ask("Step", &[site]) });
+            image.attempt(&Try { stops_at: Some(after), ..ask("Step", &[site, WRITE_PROTECT]) });
         assert!(
             matches!(outcome, Outcome::Held(way) if way == "Fault: instruction"),
             "{transcript}"
@@ -412,12 +424,14 @@ fn outer_code_is_in_ring_0_and_keeps_tables_and_registers_through_the_monitor() 
 fn check_refuses_what_the_nested_monitor_cannot_be_combined_with() {
     let nested = |platform| Run::shipped("redis-nested", platform);
     let own = || Run::profile(PROFILE, Platform::Qemu);
+    let binary = Run::shipped("binary", Platform::Qemu).set("machine.monitor=nested");
     for (run, cause) in [
         (nested(Platform::Linux), "cannot run on `linux`"),
         (nested(Platform::Qemu).on_xen(), "cannot run on `xen`"),
         (nested(Platform::Qemu).set("compartment.network.isolation=ept"), "combined with `ept`"),
         (nested(Platform::Qemu).set("machine.iommu=false"), "needs the IOMMU"),
         (nested(Platform::Qemu).set("machine.insecure-allow-wrpkru=true"), "behind a key"),
+        (binary.set("app.insecure-writable-code=true"), "behind a key"),
         (own().set("machine.monitor=ring"), "only ring 0 can use"),
         (own().set("compartment.rogue.on-fault=restart"), "keeps page tables of its own"),
     ] {

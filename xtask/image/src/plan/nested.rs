@@ -36,10 +36,14 @@ impl Plan {
             let cause = "needs the IOMMU, or ring 0 could aim a device at it through ports".into();
             return refuse(&["machine", "iommu"], cause, "remove `iommu = false`");
         }
-        if profile.insecure.allow_wrpkru {
-            let cause =
-                "keeps its data behind a key, which `insecure-allow-wrpkru` would open".into();
-            return refuse(&["machine", "insecure-allow-wrpkru"], cause, "remove that key");
+        for (table, key, is_set) in [
+            ("machine", "insecure-allow-wrpkru", profile.insecure.allow_wrpkru),
+            ("app", "insecure-writable-code", profile.insecure.writable_code),
+        ] {
+            if is_set {
+                let cause = format!("keeps its data behind a key, which `{key}` would open");
+                return refuse(&[table, key], cause, "remove that key");
+            }
         }
         if let Some(vm) = profile.compartments.iter().find(|it| it.isolation == Isolation::Ept) {
             let cause = format!("cannot be combined with `ept`, which `{}` has", vm.name);

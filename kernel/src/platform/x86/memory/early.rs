@@ -74,7 +74,7 @@ pub fn init(
     // SAFETY: the identity map shows this RAM, which holds nothing.
     let storage = unsafe { slice::from_raw_parts_mut(bitmap.start as *mut u64, words) };
     let mut frames = Frames::new(storage, ram_end);
-    // See `validation::catch_unpaged_gates`. An SMI or an INIT that a driver forges also runs there.
+    // What the CPU runs with paging off is there: see `qemu::unpaged` and `qemu::forgery`.
     let low = if NESTED || crate::plan().iommu != 0 { 0..0 } else { 0..taken.start };
     for range in ram {
         for free in [low.clone(), taken.end..settings.start, settings.end.max(taken.end)..ram_end] {
@@ -113,7 +113,7 @@ fn too_little_memory(total_bytes: u64, needed_bytes: u64) -> ! {
     ))
 }
 
-pub(super) fn frame_of(page: u64) -> u64 {
+fn frame_of(page: u64) -> u64 {
     page - IMAGE_BASE + IMAGE_PHYSICAL_BASE
 }
 
@@ -134,6 +134,13 @@ pub fn protect_code(range: Range<u64>, protection: Protection) {
             tables::flush(page);
         }
     }
+}
+
+/// Lets all of ring 0 read a page of the image at `alias` too.
+#[cfg(feature = "nested")]
+pub fn alias_for_ring_0(page: u64, alias: u64) {
+    let entry = Entry::lazy(Protection::READ, 0).for_ring_0().on_loan(frame_of(page));
+    MANAGER.lock().tables.set(alias, entry).expect("the boot has memory for three tables");
 }
 
 /// Gives each loaded region its rights, and frees the pages that are in none and not `kept`.

@@ -107,7 +107,8 @@ impl Manager {
     /// Like [`Self::supply`], for a reader that is not likely to write next. A scan or a checkpoint
     /// of a large, untouched mapping then takes only tables.
     fn supply_for_reading(&mut self, page: u64, entry: Entry, keep: u64) -> Result<(), Error> {
-        if entry.object().is_some() || self.tables.frames.counts_wanted().is_some() {
+        let can_share = APP_SPACE.contains(&page) && self.tables.frames.counts_wanted().is_none();
+        if entry.object().is_some() || !can_share {
             return self.supply(page, entry, Access::Read, keep);
         }
         let (zeros, slot) = (self.zeros(keep)?, self.tables.slot(page, keep)?);

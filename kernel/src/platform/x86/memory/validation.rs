@@ -2,20 +2,16 @@
 
 use alloc::vec::Vec;
 
-use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE, PAGE_BYTES};
+use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 use abi::plan::{MONITOR_KEY, RegionKind};
 use x86_64::VirtAddr;
 use x86_64::structures::paging::PageTableFlags as Flags;
 
 use super::cover::{ROOT_LEVEL, Run};
 use super::entry::Entry;
-use super::scratch::{Alias, Place};
 use super::tables::{self, Slot};
 use crate::memory::region_of;
 use crate::platform::x86::nested;
-
-/// The RAM below where the CPU goes on an SMI, which has a use of its own.
-const LOW_MEMORY_BYTES: u64 = 0x3_8000;
 
 /// An address, and what is wrong with its mapping.
 type Flaw = (u64, &'static str);
@@ -75,33 +71,5 @@ fn flaw_of(page: u64, entry: Entry, table_frames: &[u64]) -> Option<&'static str
         Some("is both writable and executable")
     } else {
         (!data && !user && !is_scanned).then_some("lets ring 0 run code that was not scanned")
-    }
-}
-
-/// Puts a way to the monitor at the physical address that the gates have with paging off.
-///
-/// A CPU refuses to turn paging off in 64-bit mode, but QEMU's emulation does it. The next
-/// instruction is then fetched from the low half of its address, and so is the IDT. No compartment
-/// ever gets a frame there.
-pub fn catch_unpaged_gates() {
-    unsafe extern "C" {
-        fn pvh_paging_off();
-    }
-    const NOP: u8 = 0x90;
-    let handler = super::early::frame_of(pvh_paging_off as *const () as u64) as u32;
-    let [a, b, c, d] = handler.to_le_bytes();
-    // MOV EAX, handler; JMP EAX
-    let jump = [0xb8, a, b, c, d, 0xff, 0xe0];
-    let gates = nested::gates::code();
-    let [first, last] = [gates.start, gates.end + jump.len() as u64].map(|it| it - IMAGE_BASE);
-    assert!(last < LOW_MEMORY_BYTES, "the gates come first in the image");
-    for number in first / PAGE_BYTES..=last / PAGE_BYTES {
-        let alias = Alias::new(Place::Transfer, number * PAGE_BYTES);
-        // SAFETY: the page is mapped to a frame that has no other use.
-        let page = unsafe { &mut *alias.start::<[u8; PAGE_BYTES as usize]>() };
-        page.fill(NOP);
-        if number == last / PAGE_BYTES {
-            page[PAGE_BYTES as usize - jump.len()..].copy_from_slice(&jump);
-        }
     }
 }

@@ -8,7 +8,10 @@ pub mod gates;
 pub mod privileged;
 pub mod registers;
 
+use abi::layout::PAGE_BYTES;
 use abi::plan::{Compartment, Region, RegionKind};
+use x86_64::VirtAddr;
+use x86_64::instructions::tables::sidt;
 
 use super::memory;
 use crate::plan;
@@ -25,10 +28,21 @@ fn runs_in_ring_0(compartment: &Compartment) -> bool {
     compartment.index != plan().app.compartment
 }
 
+/// Gives the IDT an address whose low half is in the page at `low_half`.
+pub fn alias_interrupt_table(low_half: u32) {
+    /// No other mapping of the monitor's is near.
+    const HIGH_HALF: u64 = 0xffff_a000_0000_0000;
+    let (mut table, alias) = (sidt(), HIGH_HALF + u64::from(low_half));
+    let page = table.base.align_down(PAGE_BYTES);
+    memory::early::alias_for_ring_0(page.as_u64(), alias);
+    table.base = VirtAddr::new(alias) + (table.base - page);
+    // SAFETY: it is the same table.
+    unsafe { registers::load_interrupt_table(&table) };
+}
+
 /// Call it once the monitor has made its own mappings, and before any compartment runs.
 #[inline(never)]
 pub fn seal() {
-    memory::validation::catch_unpaged_gates();
     if let Err((address, flaw)) = memory::validation::check_mappings() {
         crate::report::refuse(format_args!("the page at {address:#x} {flaw}"));
     }

@@ -6,8 +6,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::call::Error;
 use abi::mmu::msr;
 use x86_64::VirtAddr;
+use x86_64::instructions::tables::lidt;
 use x86_64::registers::control::{Cr0Flags, Cr4, Cr4Flags, Efer};
 use x86_64::registers::model_specific::Msr;
+use x86_64::structures::DescriptorTablePointer;
 
 use super::privileged;
 use crate::platform::x86::segments::DESCRIPTORS;
@@ -52,6 +54,21 @@ pub fn load_msr(number: u64, value: u64) -> Result<(), Error> {
 pub unsafe fn load_cr3(root: u64) {
     // SAFETY: the caller vouches for the table.
     privileged::with(|| unsafe { write_cr3(root) });
+}
+
+/// # Safety
+///
+/// `table` is valid, and stays so.
+pub unsafe fn load_interrupt_table(table: &DescriptorTablePointer) {
+    // SAFETY: the caller vouches for the table.
+    privileged::with(|| unsafe { write_idtr(table) });
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.privileged")]
+unsafe fn write_idtr(table: &DescriptorTablePointer) {
+    // SAFETY: as for `load_interrupt_table`.
+    unsafe { lidt(table) };
 }
 
 #[inline(never)]

@@ -120,8 +120,9 @@ pub fn guard_ends(range: Range<u64>) -> Result<(), Error> {
     for (boundary, own_page, outside) in ends {
         let around = boundary - OVERHANG_BYTES..boundary + OVERHANG_BYTES;
         let has_neighbour = APP_SPACE.contains(&outside) && Machine::is_readable(outside);
-        // SAFETY: both sides of the boundary are readable.
-        if has_neighbour && key_writes(unsafe { bytes(around) }).next().is_some() {
+        // SAFETY: both sides of the boundary are readable, though a window may have one of them.
+        let spans = || key_writes(unsafe { bytes(around) }).next().is_some();
+        if has_neighbour && Machine::with_all_keys(spans) {
             let page = own_page..own_page + PAGE_BYTES;
             Machine::protect(page, Protection::READ, plan().app.key)
                 .and_then(|()| note_stepped(own_page))

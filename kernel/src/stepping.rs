@@ -116,7 +116,8 @@ pub fn advance(event: Event, registers: &mut Registers) -> Outcome {
     let rip = registers.rip;
     let touched = [rip, rip.saturating_add(MAX_INSTRUCTION_BYTES as u64 - 1)];
     let wanted = touched.map(|at| Some(page_of(at)).filter(|&it| goes_on && code::is_stepped(it)));
-    let instruction = wanted.iter().any(Option::is_some).then(|| classify(rip));
+    let instruction =
+        wanted.iter().any(Option::is_some).then(|| Machine::with_all_keys(|| classify(rip)));
     match instruction {
         Some(instruction) if instruction != Instruction::Forbidden => {
             if !open(was_open, wanted) {

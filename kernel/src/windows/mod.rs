@@ -12,6 +12,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::boot::STATUS_FAULT;
 use abi::call::Error;
 use abi::layout::{APP_SPACE, PAGE_BYTES};
 use abi::plan::{Compartment, Span};
@@ -21,8 +22,9 @@ use spin::Mutex;
 use self::loans::Loan;
 use self::tags::Tag;
 use crate::chain::Set;
+use crate::report::{self, Cause};
 use crate::traps::{Access, Event};
-use crate::{faults, memory, plan, spaces};
+use crate::{compartment, faults, memory, plan, spaces};
 
 #[derive(Clone, Copy)]
 pub struct Window {
@@ -62,6 +64,13 @@ pub struct Visit {
     visitor: u64,
     thread: usize,
     place: Place,
+}
+
+impl Visit {
+    /// Whether no key keeps the visitor out once the memory has another use.
+    fn is_inside(&self) -> bool {
+        memory::has_key(compartment(self.visitor), self.place.home, true)
+    }
 }
 
 /// A row of one of the tables, as a checkpoint holds it.
@@ -168,8 +177,11 @@ pub fn resolve(event: Event, pkru: u64, rip: u64) -> bool {
         return false;
     };
     let moved = |state: &mut State| {
-        let step = state.settle(faults::running(pkru, rip)?, address, access == Access::Write);
-        Some(step.ok()?.moved)
+        match state.settle(faults::running(pkru, rip)?, address, access == Access::Write) {
+            // The access is allowed, so the fault must not be charged to whoever made it.
+            Err(WindowError::OutOfMemory) => tags::exhausted(),
+            step => Some(step.ok()?.moved),
+        }
     };
     if_used(moved).flatten().unwrap_or(false)
 }
@@ -187,6 +199,8 @@ pub fn admit(
         let mut address = range.start;
         while address < range.end {
             let step = state.settle(caller, address, write).or(Err(Error::Denied))?;
+            // That may have taken back a tag which reached into the next loan.
+            state.guard_loans();
             if !step.covered {
                 own?;
             }
@@ -237,6 +251,14 @@ pub fn end_thread(thread: usize) {
         state.drop_panes(|pane| pane.place.thread == Some(thread));
         state.drop_loans(|loan| loan.thread == thread);
         state.visits.retain(|visit| visit.thread != thread);
+        // A thread can end without dropping its `Pages`, which would have panicked here.
+        let dangles = |it: &&Visit| it.place.thread == Some(thread) && it.is_inside();
+        if let Some(visit) = state.visits.iter().find(dangles) {
+            let name = compartment(visit.visitor).name.as_str();
+            let message =
+                format_args!("thread {thread} ended while {name} had a view of its stack");
+            report::fail(Cause::Panic, name, STATUS_FAULT, message);
+        }
     });
 }
 

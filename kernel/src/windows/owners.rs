@@ -9,7 +9,7 @@ use abi::window::{MAX_RANGE_BYTES, MAX_RANGES, MAX_VISITS, MAX_WINDOWS};
 use super::{Pane, Place, State, Visit, Window, append, is_here, key_of, pages_around};
 use crate::chain::Set;
 use crate::platform::{Machine, Platform};
-use crate::{compartment, hardening, memory, plan, spaces, stacks, threads};
+use crate::{hardening, memory, plan, spaces, stacks, threads};
 
 pub fn span(address: u64, bytes: u64) -> Result<Span, WindowError> {
     let fits = (1..=MAX_RANGE_BYTES).contains(&bytes) && address < 1 << 63;
@@ -71,8 +71,9 @@ impl State {
         } else {
             return Err(NotOwnMemory);
         };
-        let is_local = spaces::is_private(pages.start)
-            || stack.is_some() && spaces::can_fork() && thread >= plan().starts.len();
+        // Only on `linux` is a component's stack missing from the other spaces.
+        let stays = cfg!(feature = "linux") && spaces::can_fork() && thread >= plan().starts.len();
+        let is_local = spaces::is_private(pages.start) || stack.is_some() && stays;
         let space = is_local.then(spaces::current);
         Ok(Place { bytes, pages, home, space, thread: stack.map(|_| thread) })
     }
@@ -207,9 +208,7 @@ impl State {
     ) -> Result<(), WindowError> {
         let pages = pages_around(span(address, bytes)?);
         self.drop_panes(|pane| pane.owner == owner.index && pane.place.overlaps(pages));
-        // No key keeps such a visitor out once the memory has another use.
-        let is_inside = |it: &Visit| memory::has_key(compartment(it.visitor), it.place.home, true);
-        if self.visits.iter().any(|visit| visit.place.overlaps(pages) && is_inside(visit)) {
+        if self.visits.iter().any(|visit| visit.place.overlaps(pages) && visit.is_inside()) {
             Err(InUse)
         } else {
             Ok(())

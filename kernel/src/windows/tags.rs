@@ -180,7 +180,7 @@ impl State {
 
 /// Ends a run in which pages cannot have the key that they must. Only the application's mappings
 /// can have used up the host's.
-fn exhausted() -> ! {
+pub fn exhausted() -> ! {
     let event = Event::OutOfMemory { address: APP_SPACE.start };
     faults::halt(Some(compartment(plan().app.compartment)), event, 0)
 }

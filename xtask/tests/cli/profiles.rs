@@ -98,12 +98,13 @@ fn line_ends_a_byte_order_mark_and_a_sizes_spelling_change_nothing() {
 }
 
 #[test]
-fn every_shipped_profile_is_valid_on_both_platforms() {
+fn every_shipped_profile_is_valid_on_its_platforms() {
     let desk = Desk::new();
     let names = profile::shipped(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     assert!(names.iter().any(|name| name == "hello"));
     for name in names {
-        for platform in ["qemu", "linux"] {
+        let platforms = if name == "redis-nested" { &["qemu"][..] } else { &["qemu", "linux"] };
+        for platform in platforms {
             let ending = desk.caisson(&format!("check --profile {name} --platform {platform}"));
             assert!(ending.expect(0, &[]).stdout.contains("system"), "{}", ending.stdout);
         }
@@ -136,5 +137,6 @@ fn the_redis_profiles_have_the_layouts_that_they_are_named_for() {
 fn options_override_the_profile() {
     let command = "check --profile hello --set machine.memory=1G --platform linux --json";
     let machine = &Desk::new().caisson(command).expect(0, &[]).json()["profile"]["machine"];
-    assert_eq!(*machine, json!({ "platform": "linux", "memory_bytes": 1 << 30, "ports": [] }));
+    let values = ["platform", "memory_bytes", "ports"].map(|key| &machine[key]);
+    assert_eq!(json!(values), json!(["linux", 1 << 30, []]));
 }

@@ -98,6 +98,14 @@ static void overlapping(void) {
     CHECK(pages[BYTES] == 2 && !caisson_window_destroy(low));
 }
 
+/* The scan of new code reads the end of the page before it, whoever has that. */
+static void beside_code(void) {
+    uint8_t *pages = map(BYTES, PROT_READ | PROT_WRITE);
+    caisson_window window = opened(pages, PAGE, lodger, READ);
+    CHECK(peek(pages) == 0 && !mprotect(pages + PAGE, PAGE, PROT_READ | PROT_EXEC));
+    CHECK(!caisson_window_destroy(window));
+}
+
 /* A child has its own copy of the pages, and none of its parent's windows. */
 static void forked(uint8_t *pages, bool trespasses) {
     caisson_window window = opened(pages, BYTES, lodger, WRITE);
@@ -184,6 +192,7 @@ int main(int count, char **arguments) {
         }
         only_whole_writable_pages();
         overlapping();
+        beside_code();
         lends();
     } else if (IS("child")) {
         forked(pages, true);

@@ -147,6 +147,9 @@ fn a_window_does_not_outlast_its_pages_their_thread_or_a_restart(platform: Platf
     }
     lodger_is_stopped(rust(platform), ["windows", "forgotten"]);
     lodger_is_stopped(rust(platform), ["windows", "thread"]);
+    passes(rust(platform), ["windows", "looked"]);
+    let dangling = rust(platform).arguments(["windows", "dangling"]).finish();
+    dangling.assert_status(70).assert_says("ended while app had a view of its stack");
     let run = rust(platform).set("compartment.onlooker.on-fault=restart");
     assert_stopped(&run.arguments(["windows", "restart"]).finish(), "app", "read");
 }
@@ -208,6 +211,7 @@ fn a_loan_shows_nothing_else_and_cannot_be_forged_or_changed(platform: Platform)
     let run = || lending(rust(platform));
     passes(run(), ["loans", "forged"]);
     passes(run(), ["loans", "old"]);
+    passes(run(), ["loans", "straddle"]);
     lodger_is_stopped(run(), ["loans", "later"]);
     lodger_is_stopped(run(), ["loans", "neighbour"]);
     assert_stopped(&run().arguments(["loans", "meanwhile"]).finish(), "app", "write");

@@ -10,6 +10,7 @@ use onlooker::{digest, pattern};
 use crate::{PAGE_BYTES, announce, end_thread, spawn};
 
 const BYTES: usize = 4 * PAGE_BYTES;
+const LENT: u64 = 1 << 63;
 
 #[repr(align(4096))]
 struct Aligned([u8; BYTES + 2 * PAGE_BYTES]);
@@ -25,6 +26,8 @@ unsafe extern "C" {
     safe static EDGE: Edge;
     #[link_name = "caisson.call.lodger.spell"]
     safe fn raw_spell(place: u64, count: u64, _: u64, _: u64, _: u64) -> Reply;
+    #[link_name = "caisson.call.lodger.drain"]
+    safe fn raw_drain(place: u64, count: u64, _: u64, _: u64, _: u64) -> Reply;
 }
 
 fn is_lending() -> bool {
@@ -70,6 +73,15 @@ pub fn run(case: &str) {
             announce(address);
             assert_eq!(lodger::linger(&stack.0), Ok(true));
         }
+        "straddle" => {
+            // A source that is never recalled lies just below the slice.
+            let words = [EDGE.index, address, PAGE_BYTES as u64, Terms::Source as u64];
+            // SAFETY: the page is this thread's, and the callee only reads it.
+            let number = unsafe { operate(Operation::Lend, words) }.unwrap();
+            assert_eq!(raw_drain(LENT | number << 32, PAGE_BYTES as u64, 0, 0, 0).1 >> 56, 0);
+            spawn(write_by_monitor, address + PAGE_BYTES as u64);
+            assert_eq!(lodger::linger(&stack.0[PAGE_BYTES..]), Ok(true));
+        }
         _ => panic!("there is no case `{case}`"),
     }
 }
@@ -96,6 +108,19 @@ extern "C" fn read_and_recall(address: u64) -> ! {
 extern "C" fn write(address: u64) -> ! {
     // SAFETY: none; the test wants to see what stops it.
     in_mid_call(|| unsafe { (address as *mut u8).write_volatile(0xff) })
+}
+
+/// The monitor writes up to `boundary`, and refuses to write across it.
+extern "C" fn write_by_monitor(boundary: u64) -> ! {
+    let write = |start: u64| {
+        // SAFETY: none; the test wants to see what stops it.
+        let room = unsafe { core::slice::from_raw_parts_mut(start as *mut u8, 4) };
+        monitor::setting(monitor::Setting::Argument, 1, room).map(drop)
+    };
+    in_mid_call(|| {
+        assert_eq!(write(boundary - 2), Err(monitor::Error::Denied));
+        assert_eq!(write(boundary - 4), Ok(()));
+    })
 }
 
 fn slices_arrive(whole: &mut [u8], start: usize, bytes: usize) {
@@ -125,7 +150,6 @@ fn sinks_are_filled(whole: &mut [u8], start: usize, bytes: usize) {
 }
 
 fn forgeries_are_refused(own: &mut [u8]) {
-    const LENT: u64 = 1 << 63;
     // SAFETY: the pages are this thread's, and the callee only reads them.
     let lend = |address: u64, terms: Terms| unsafe {
         operate(Operation::Lend, [EDGE.index, address, BYTES as u64, terms as u64])

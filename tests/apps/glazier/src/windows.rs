@@ -112,6 +112,8 @@ pub fn run(case: &str) {
             assert!(pages.as_mut().withdraw().is_ok());
         }
         "thread" => a_window_loses_the_stack_of_a_thread_that_ends(),
+        "dangling" => a_thread_ends_while_its_stack_is_viewed(true),
+        "looked" => a_thread_ends_while_its_stack_is_viewed(false),
         "restart" => a_restart_ends_what_was_open(),
         "monitor" => in_memory("statics", |pages| {
             // The monitor writes a page for its owner while another has it, read-only.
@@ -214,6 +216,27 @@ fn a_window_loses_the_stack_of_a_thread_that_ends() {
     spawn(stay, 0);
     announce(ADDRESS.load(Relaxed));
     lodger::peek(ADDRESS.load(Relaxed)).unwrap();
+}
+
+fn a_thread_ends_while_its_stack_is_viewed(keeps_view: bool) {
+    static ADDRESS: AtomicU64 = AtomicU64::new(0);
+    extern "C" fn open_and_end(_: u64) -> ! {
+        let pages = pin!(Pages::new());
+        let (_window, share) = opened(pages.as_ref(), "glazier", Write);
+        ADDRESS.store(share.address, Relaxed);
+        while ADDRESS.load(Relaxed) != 0 {
+            sched::yield_now().unwrap();
+        }
+        end_thread()
+    }
+    spawn(open_and_end, 0);
+    while ADDRESS.load(Relaxed) == 0 {
+        sched::yield_now().unwrap();
+    }
+    let share = Share { address: ADDRESS.load(Relaxed), length: 1 };
+    let _view = keeps_view.then_some(share.view(holder("glazier"), Write).unwrap());
+    ADDRESS.store(0, Relaxed);
+    (0..4).for_each(|_| sched::yield_now().unwrap());
 }
 
 fn a_restart_ends_what_was_open() {

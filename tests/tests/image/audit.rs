@@ -262,13 +262,14 @@ fn the_audit_shows_restarts_and_a_third_holder_of_an_exchange_key() {
     assert_eq!([&network["restart"]["max_restarts"], &network["call_timeout_ms"]], [3, 2000]);
     assert_eq!(trusted(&found, "shared-exchange"), json!([]));
 
-    // The scheduler's row has its index and then its PKRU, which gets the key of another edge.
+    // The scheduler's row has its PKRU, which gets the key of another edge, and then its rights.
     let areas = with(&network["regions"], "kind", "exchange");
     let area = areas.iter().find(|area| area["shared_with"] == json!(["system"])).unwrap();
     let pkru = number(&scheduler["pkru"]);
-    let row = find(&image, &[3, pkru].map(u64::to_le_bytes).concat());
+    let row =
+        find(&image, &[pkru, abi::call::Rights::SCHEDULE.bits()].map(u64::to_le_bytes).concat());
     let wider = pkru & !(3 << (2 * area["key"].as_u64().unwrap()));
-    image[row + 8..][..8].copy_from_slice(&wider.to_le_bytes());
+    image[row..][..8].copy_from_slice(&wider.to_le_bytes());
     let widened = serde_json::from_str(&printed(audit_bytes(&image).0)).unwrap();
     assert_eq!(trusted(&widened, "shared-exchange"), json!([["scheduler"], ["scheduler"]]));
 }

@@ -1,4 +1,4 @@
-//! Redis's own Tcl suite, in its external-server mode, against three of the shipped profiles.
+//! Redis's own Tcl suite, in its external-server mode, against four of the shipped profiles.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -91,6 +91,14 @@ fn redis_in_two_vms_passes_its_own_suite(platform: Platform) {
         return not_run("it is slow with two emulated machines; set CAISSON_SLOW_TESTS=1");
     }
     passes("redis-ept", platform);
+}
+
+#[test]
+fn nested_redis_passes_its_own_suite() {
+    if env::var_os("CAISSON_SLOW_TESTS").is_none() {
+        return not_run("emulation makes each change of WP slow; set CAISSON_SLOW_TESTS=1");
+    }
+    passes("redis-nested", Platform::Qemu);
 }
 
 fn passes(profile: &str, platform: Platform) {

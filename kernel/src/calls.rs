@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::boot::{ExtraSetting, Key, Setting};
 use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream, bell};
 use abi::hardening::Finding;
-use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
+use abi::layout::{PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
 use abi::plan::{Compartment, NONE};
 
 use crate::memory::{self, borrow, borrow_mut, change_app_range};
@@ -89,14 +89,6 @@ fn is_beyond_process(caller: &Compartment, call: Call) -> bool {
         }
 }
 
-/// A line to log or to panic with. The application's may lie in pages that it has not mapped.
-fn line(caller: &Compartment, address: u64, bytes: u64) -> Result<Text<'_>, Error> {
-    let text = borrow(caller, address, bytes)?;
-    let mapped = |at: u64| !APP_SPACE.contains(&at) || Machine::is_readable(at);
-    let whole = bytes == 0 || mapped(address) && mapped(address + bytes - 1);
-    whole.then_some(Text(text)).ok_or(Error::Denied)
-}
-
 fn dispatch(
     caller: &'static Compartment,
     frame: &CallFrame,
@@ -108,7 +100,7 @@ fn dispatch(
         return Err(Error::Denied);
     }
     let done = |()| 0;
-    let line = || line(caller, a, b.min(MAX_LINE_BYTES));
+    let line = || memory::borrow_mapped(caller, a, b.min(MAX_LINE_BYTES)).map(Text);
     let value = match call {
         Call::Exit => report::exit(caller, a as u8, b != 0),
         Call::Panic => {

@@ -111,6 +111,15 @@ pub fn borrow<T: FromBytes>(caller: &Compartment, address: u64, count: u64) -> R
     Ok(unsafe { &*locate(caller, address, count, false)? })
 }
 
+/// Like [`borrow`], for at most a page of bytes, which may lie in pages that the application has
+/// not mapped.
+pub fn borrow_mapped(caller: &Compartment, address: u64, bytes: u64) -> Result<&[u8], Error> {
+    let borrowed = borrow(caller, address, bytes)?;
+    let mapped = |at: u64| !APP_SPACE.contains(&at) || Machine::is_readable(at);
+    let whole = bytes == 0 || mapped(address) && mapped(address + bytes - 1);
+    whole.then_some(borrowed).ok_or(Error::Denied)
+}
+
 /// Like [`borrow`]. A call borrows one range at a time.
 pub fn borrow_mut<'call, T: FromBytes>(
     caller: &Compartment,

@@ -10,7 +10,6 @@ use core::fmt::{self, Display};
 use core::ops::Range;
 
 use abi::call::Error;
-use abi::layout::APP_SPACE;
 use abi::plan::Compartment;
 use abi::protected::{
     ALIGN_BYTES, Area, Declaration, MAX_ALLOCATED, MAX_DECLARED_BYTES, MAX_WRITE_BYTES, Operation,
@@ -19,7 +18,7 @@ use abi::protected::{
 use spin::Mutex;
 
 use self::policy::{Policy, Written};
-use crate::memory::{borrow, borrow_mut};
+use crate::memory::{borrow, borrow_mapped, borrow_mut};
 use crate::platform::{Machine, Platform, ProtectedMemory};
 use crate::{compartment, event_log, report};
 
@@ -125,11 +124,7 @@ fn write(
 ) -> Result<u64, Error> {
     let mut copy = [0; MAX_WRITE_BYTES];
     let copy = copy.get_mut(..count as usize).ok_or(Error::Invalid)?;
-    let theirs = borrow(caller, source, count)?;
-    let is_mapped = |at: u64| !APP_SPACE.contains(&at) || Machine::is_readable(at);
-    if count != 0 && !(is_mapped(source) && is_mapped(source + count - 1)) {
-        return Err(Error::Denied);
-    }
+    let theirs = borrow_mapped(caller, source, count)?;
     // The source could be a buffer that a device is filling, or the region itself.
     copy.copy_from_slice(theirs);
     let bytes = &*core::hint::black_box(copy);

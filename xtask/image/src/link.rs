@@ -9,6 +9,7 @@ use backend::symbol;
 use profile::{Hardening, Machine};
 
 use crate::compile::Compiler;
+use crate::generate::protected::{DECLARATIONS_INPUT, STORAGE_INPUT};
 use crate::generate::remote::Agreement;
 use crate::generate::{self, script};
 use crate::hardening::{self, cfi};
@@ -51,9 +52,8 @@ pub fn images(request: &Request, compiler: &Compiler, objects: &Objects) -> Resu
     let Request { plan: system, stats, .. } = *request;
     let (profile, units) = (&system.profile, &objects.compartments);
     let Machine { monitor, iommu, event_log_bytes, .. } = profile.machine;
-    let settings = (profile.insecure, monitor, iommu, event_log_bytes);
     let loans: Vec<_> = system.edges.iter().map(|edge| edge.lend_bytes).collect();
-    let settings = (settings, loans);
+    let settings = (profile.insecure, monitor, iommu, event_log_bytes, loans);
     let identity = format!("{:?} {settings:?} {units:?} {stats}", system.compartments);
     let readable = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
     let name: String = profile
@@ -224,7 +224,7 @@ fn refuse_stray_sections(plan: &Plan, image: &Path) -> Result<()> {
     let placed = script::section_names(plan);
     for section in symbols::loaded_sections(image)? {
         ensure!(
-            !["caisson_protected", "caisson_declarations"].contains(&section.as_str()),
+            ![STORAGE_INPUT, DECLARATIONS_INPUT].contains(&section.as_str()),
             "a component declares a protected region, and its manifest has no \
              `[package.metadata.caisson.protected]`"
         );

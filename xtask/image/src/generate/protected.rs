@@ -13,8 +13,8 @@ use super::unit::{Unit, dependency};
 use crate::plan::{Compartment, Plan};
 
 /// The sections that `monitor::declare!` fills.
-const STORAGE_INPUT: &str = "caisson_protected";
-const DECLARATIONS_INPUT: &str = "caisson_declarations";
+pub const STORAGE_INPUT: &str = "caisson_protected";
+pub const DECLARATIONS_INPUT: &str = "caisson_declarations";
 
 /// The name and the text of the header for a component's C.
 pub fn c_header() -> (PathBuf, String) {

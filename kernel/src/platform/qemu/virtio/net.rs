@@ -16,9 +16,9 @@ use super::{Transport, lacks};
 use crate::memory::{READ_WRITE, region_of};
 use crate::plan;
 use crate::platform::qemu::interrupts::vector;
+use crate::platform::qemu::memory::window::or_refuse;
 use crate::platform::qemu::{iommu, memory};
 use crate::platform::{Machine, Platform};
-use crate::report::refuse;
 
 struct Device {
     transport: Mutex<Transport>,
@@ -75,10 +75,6 @@ fn drivers_places(transport: &Transport) -> Result<[Place; 2], Error> {
         let doorbell = doorbells + offsets[queue as usize];
         Place { doorbell, ..transport.place(queue as u16, [descriptors, descriptors + PAGE_BYTES]) }
     }))
-}
-
-fn or_refuse<T>(result: Result<T, Error>) -> T {
-    result.unwrap_or_else(|_| refuse(format_args!("the machine has too little memory to boot")))
 }
 
 fn start(transport: &Transport, places: &[Place; 2]) {

@@ -2,20 +2,12 @@
 
 use core::ops::Range;
 
-use abi::layout::PAGE_BYTES;
-
 use super::{MANAGER, objects, tables};
 
 /// The first page of `range`, in the current space, that has a frame, whatever its rights.
 pub fn next_backed(range: Range<u64>) -> Option<u64> {
-    let (mut page, zeros) = (range.start, MANAGER.lock().zero_frame);
-    for (entry, pages) in tables::leaves(range) {
-        if entry.frame().is_some() && entry.frame() != zeros {
-            return Some(page);
-        }
-        page += pages * PAGE_BYTES;
-    }
-    None
+    let zeros = MANAGER.lock().zero_frame;
+    tables::first_page(range, |entry| entry.frame().is_some() && entry.frame() != zeros)
 }
 
 /// The offset of an object's first page, from the one at `offset` on, that has a frame.

@@ -3,7 +3,6 @@
 use core::ops::Range;
 
 use abi::call::Error;
-use abi::layout::PAGE_BYTES;
 
 use super::entry::Entry;
 use super::{MANAGER, tables};
@@ -16,12 +15,5 @@ pub fn lend_registers(page: u64, frame: u64, key: u64) -> Result<(), Error> {
 
 /// The first page of `range`, in the current space, that `frame` backs.
 pub fn page_of(frame: u64, range: Range<u64>) -> Option<u64> {
-    let mut page = range.start;
-    for (entry, pages) in tables::leaves(range) {
-        if entry.frame() == Some(frame) {
-            return Some(page);
-        }
-        page += pages * PAGE_BYTES;
-    }
-    None
+    tables::first_page(range, |entry| entry.frame() == Some(frame))
 }

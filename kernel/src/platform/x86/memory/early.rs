@@ -117,6 +117,13 @@ fn frame_of(page: u64) -> u64 {
     page - IMAGE_BASE + IMAGE_PHYSICAL_BASE
 }
 
+/// Where the image would have a frame's bytes, had it been loaded there.
+#[cfg(feature = "nested")]
+pub(super) fn page_of(frame: u64) -> Option<u64> {
+    let page = frame.checked_sub(IMAGE_PHYSICAL_BASE)?.checked_add(IMAGE_BASE)?;
+    (page < abi::layout::ARENA_BASE).then_some(page)
+}
+
 fn pages(range: Range<u64>) -> impl Iterator<Item = u64> {
     range.step_by(PAGE_BYTES as usize)
 }

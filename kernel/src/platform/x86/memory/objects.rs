@@ -46,7 +46,7 @@ pub fn create(object: usize, bytes: u64) -> Result<(), Error> {
 
 /// The parts of `bytes` from `offset` on that lie in each page: the page's offset, the part's
 /// place in the page, and its place in a buffer.
-fn parts(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, usize, Range<usize>)> {
+pub(super) fn parts(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, usize, Range<usize>)> {
     let mut done = 0;
     core::iter::from_fn(move || {
         let at = offset + done as u64;

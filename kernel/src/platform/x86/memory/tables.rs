@@ -107,6 +107,19 @@ pub fn leaves(range: Range<u64>) -> impl Iterator<Item = (Entry, u64)> {
     })
 }
 
+/// The first page of a range whose entry is `wanted`.
+#[cfg(feature = "qemu")]
+pub fn first_page(range: Range<u64>, wanted: impl Fn(Entry) -> bool) -> Option<u64> {
+    let mut page = range.start;
+    for (entry, pages) in leaves(range) {
+        if wanted(entry) {
+            return Some(page);
+        }
+        page += pages * PAGE_BYTES;
+    }
+    None
+}
+
 /// The right to change the tables, and the frames to do it with.
 ///
 /// Where a method takes `keep`, it fails rather than leave fewer frames than that free.

@@ -2,12 +2,12 @@
 
 use alloc::vec::Vec;
 
-use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 use abi::plan::{MONITOR_KEY, RegionKind};
 use x86_64::VirtAddr;
 use x86_64::structures::paging::PageTableFlags as Flags;
 
 use super::cover::{ROOT_LEVEL, Run};
+use super::early;
 use super::entry::Entry;
 use super::tables::{self, Slot};
 use crate::memory::region_of;
@@ -56,9 +56,8 @@ pub fn check_mappings() -> Result<(), Flaw> {
 fn flaw_of(page: u64, entry: Entry, table_frames: &[u64]) -> Option<&'static str> {
     let [writable, user, data] = [Flags::WRITABLE, Flags::USER_ACCESSIBLE, Flags::NO_EXECUTE]
         .map(|flag| entry.flags().contains(flag));
-    // The image lies in physical memory as it does in the address space.
-    let loaded_at = (entry.address() + IMAGE_BASE).checked_sub(IMAGE_PHYSICAL_BASE);
-    let loaded = loaded_at.and_then(region_of).filter(|it| it.span.start < abi::layout::ARENA_BASE);
+    let loaded_at = early::page_of(entry.address());
+    let loaded = loaded_at.and_then(region_of);
     let is_guarded = loaded.is_some_and(|it| it.key == MONITOR_KEY || it.kind == RegionKind::Code)
         || table_frames.binary_search(&entry.address()).is_ok();
     let is_scanned = region_of(page).is_some_and(nested::is_code_of_ring_0)

@@ -6,17 +6,16 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 
 use abi::call::Error;
-use abi::layout::{ARENA_BASE, IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 use abi::mmu::entry::{ACCESSED, DIRTY, FRAME, KEY_SHIFT, NO_EXECUTE, PRESENT, USER, WRITABLE};
 use abi::mmu::{MAX_BATCH, MAX_ENTRIES, MAX_PAGES, OUTER_SPACE, Operation, PageKind, Update};
 use abi::plan::{Compartment, MONITOR_KEY, RegionKind};
 use spin::Mutex;
 
-use super::MANAGER;
 use super::cover::{ENTRIES, ROOT_LEVEL, span};
 use super::entry::Entry;
 use super::scratch::{self, Alias, Place};
 use super::tables::{self, RECURSIVE_INDEX, Slot};
+use super::{MANAGER, early};
 use crate::memory::{borrow, region_of};
 use crate::platform::x86::nested::{self, registers};
 
@@ -101,8 +100,7 @@ impl Mmu {
         if let Ok(level) = self.level(caller, frame) {
             return PageKind::from_number(level.into()).expect("the first kinds are the levels");
         }
-        let loaded_at = frame.wrapping_sub(IMAGE_PHYSICAL_BASE).checked_add(IMAGE_BASE);
-        let Some(region) = loaded_at.filter(|&it| it < ARENA_BASE).and_then(region_of) else {
+        let Some(region) = early::page_of(frame).and_then(region_of) else {
             return PageKind::Managed;
         };
         match (region.kind, region.key) {

@@ -27,7 +27,7 @@ pub fn backed_page() -> (u64, u64) {
     (address, or_refuse(super::physical(address).ok_or(Error::OutOfMemory)))
 }
 
-fn or_refuse<T>(result: Result<T, Error>) -> T {
+pub fn or_refuse<T>(result: Result<T, Error>) -> T {
     result.unwrap_or_else(|_| refuse(format_args!("the machine has too little memory to boot")))
 }
 

@@ -5,7 +5,7 @@ use abi::call::{Rights, bell};
 use abi::layout::{IMAGE_BASE, IMAGE_PHYSICAL_BASE};
 
 pub use super::forgery::dismiss_interrupt;
-use super::{apic, clocks, entropy, forgery, iommu, ivshmem, ports, serial, virtio};
+use super::{apic, clocks, emulator, entropy, forgery, iommu, ivshmem, ports, serial, virtio};
 use crate::platform::x86::boot::{self, StartInfo};
 use crate::platform::x86::interrupts::{Causes, vector};
 use crate::platform::x86::timer;
@@ -47,6 +47,7 @@ pub extern "C" fn main(start_info: &StartInfo, tables_start: u64, tables_end: u6
     crate::settings::keep(settings);
     virtio::folders::init();
     ivshmem::init();
+    emulator::init();
     timer::start_tick();
     crate::start(settings)
 }
@@ -64,6 +65,7 @@ pub fn interrupt(number: u8, _in_ring_3: bool) -> Causes {
         vector::CONSOLE_INPUT => crate::events::ring(bell::CONSOLE_INPUT),
         vector::DMA_FAULT => iommu::note_fault(),
         vector::TIMER if forgery::is_early_tick() => return Causes { timer: false, device: false },
+        vector::TIMER => emulator::note_tick(),
         _ => {}
     }
     Causes { timer: number == vector::TIMER, device: number != vector::TIMER }

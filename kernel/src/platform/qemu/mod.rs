@@ -6,6 +6,7 @@ mod calendar;
 mod checkpoint;
 mod clocks;
 mod dma;
+mod emulator;
 mod entropy;
 mod forgery;
 mod iommu;

@@ -7,14 +7,18 @@ mod cycles;
 mod gates;
 mod guest;
 mod host_program;
+mod idle;
 mod iperf;
+mod keys;
 mod lending;
 mod linux_abi;
 mod machine;
+mod memory;
 mod nested;
 mod plan;
 mod process;
 mod redis;
+mod resp;
 mod restart;
 mod rpc;
 mod server;
@@ -51,11 +55,13 @@ struct Benchmark {
     run: fn(&Machine, Effort) -> Result<Vec<Table>, Failure>,
 }
 
-const BENCHMARKS: [Benchmark; 15] = [
+const BENCHMARKS: &[Benchmark] = &[
     cubicles::BENCHMARK,
     gates::BENCHMARK,
+    idle::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
+    keys::BENCHMARK,
     lending::BENCHMARK,
     linux_abi::BENCHMARK,
     nested::BENCHMARK,
@@ -86,7 +92,7 @@ impl Effort {
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The benchmark to run [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.map(|benchmark| benchmark.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|benchmark| benchmark.name)))]
     name: Option<String>,
     /// Replace the benchmark's own number of rounds
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=MAX_ROUNDS))]

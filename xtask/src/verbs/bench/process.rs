@@ -170,6 +170,10 @@ impl CpuClock {
         }
         Ok(total)
     }
+
+    pub fn processes(&self) -> &[u32] {
+        &self.0
+    }
 }
 
 /// The first field, in nanoseconds (Linux's Documentation/scheduler/sched-stats.rst).

@@ -112,6 +112,15 @@ impl Server {
         Ok(stream)
     }
 
+    /// The memory of all its processes, an image's launcher among them.
+    pub fn resident_bytes(&self) -> io::Result<u64> {
+        super::memory::resident_bytes(self.clock.processes())
+    }
+
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        self.clock.read()
+    }
+
     fn run(&self, client: &mut Command, limit: Duration) -> io::Result<String> {
         Process::spawn(self.enter(client)?)?.output(limit)
     }

@@ -19,6 +19,7 @@ pub enum Need {
     NestedXen,
     RedisClient,
     Baselines,
+    PacketLoss,
     Lint,
     Proof,
     ImageTests,
@@ -34,6 +35,7 @@ impl Need {
             Self::NestedXen => "to fetch and unpack a Xen that runs under QEMU",
             Self::RedisClient => "to talk to Redis",
             Self::Baselines => "to compare with programs on the host",
+            Self::PacketLoss => "to lose packets in the soak",
             Self::Lint => "to check format and lints",
             Self::Proof => "to prove the scheduler, and check it against its model",
             Self::ImageTests => "to run the whole-image tests",
@@ -89,6 +91,7 @@ pub const TOOLS: &[Tool] = {
         tool("setpriv", Need::Baselines, Packages(&["util-linux"])),
         tool("tclsh", Need::Tcl, Packages(&["tcl"])),
         tool("ip", Need::ImageTests, Packages(&["iproute2"])),
+        tool("tc", Need::PacketLoss, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
         tool("wrk", Need::Baselines, Packages(&["wrk"])),
         tool("nginx", Need::ImageTests, Packages(&["nginx"])),
@@ -112,7 +115,7 @@ pub const TOOLS: &[Tool] = {
 impl Tool {
     pub fn is_present(&self) -> bool {
         match self.source {
-            Source::Packages(_) if self.need == Need::ImageTests => {
+            Source::Packages(_) if matches!(self.need, Need::ImageTests | Need::PacketLoss) => {
                 find_in(&search_path(), self.name).is_some()
             }
             Source::Packages(_) => find(self.name).is_some(),

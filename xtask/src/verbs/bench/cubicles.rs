@@ -72,7 +72,7 @@ fn nginx(machine: &Machine, effort: Effort) -> Result<Table, Failure> {
     Ok(Table { benchmark: BENCHMARK.name, title, unit, rows: rows.collect() })
 }
 
-fn mount((guest, folder): (&str, &Path)) -> String {
+pub fn mount((guest, folder): (&str, &Path)) -> String {
     let folder = serde_json::Value::from(folder.to_string_lossy());
     format!("{{ guest = \"{guest}\", embed = {folder} }}")
 }

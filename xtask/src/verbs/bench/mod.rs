@@ -15,6 +15,7 @@ mod linux_abi;
 mod machine;
 mod memory;
 mod nested;
+mod pages;
 mod plan;
 mod process;
 mod redis;
@@ -22,6 +23,7 @@ mod resp;
 mod restart;
 mod rpc;
 mod server;
+mod soak;
 mod sqlite;
 mod statistics;
 mod subject;
@@ -71,6 +73,7 @@ const BENCHMARKS: &[Benchmark] = &[
     redis::HARDENING,
     restart::BENCHMARK,
     rpc::BENCHMARK,
+    soak::BENCHMARK,
     sqlite::BENCHMARK,
     switch::BENCHMARK,
 ];

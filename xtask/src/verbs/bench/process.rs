@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -46,12 +47,20 @@ pub fn tethered(command: &Command) -> Command {
     tethered
 }
 
+/// Gives all of a stream once it has closed. The lock lets threads share a server.
+struct Stream(Mutex<Receiver<String>>);
+
+impl Stream {
+    fn recv_timeout(&self, limit: Duration) -> Result<String, RecvTimeoutError> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(limit)
+    }
+}
+
 /// Killed and reaped on drop.
 pub struct Process {
     child: Child,
-    /// Each gives all of a stream once it has closed.
-    stdout: Receiver<String>,
-    stderr: Receiver<String>,
+    stdout: Stream,
+    stderr: Stream,
 }
 
 impl Process {
@@ -139,7 +148,7 @@ impl Drop for Process {
     }
 }
 
-fn collect(mut stream: impl Read + Send + 'static) -> Receiver<String> {
+fn collect(mut stream: impl Read + Send + 'static) -> Stream {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
         let mut bytes = Vec::new();
@@ -147,7 +156,7 @@ fn collect(mut stream: impl Read + Send + 'static) -> Receiver<String> {
         let _ = stream.read_to_end(&mut bytes);
         let _ = sender.send(String::from_utf8_lossy(&bytes).into_owned());
     });
-    receiver
+    Stream(receiver.into())
 }
 
 fn quoted(text: &str) -> String {

@@ -121,6 +121,11 @@ impl Server {
         self.clock.read()
     }
 
+    /// Runs a command that sets up or reads the server's network, and gives its output.
+    pub fn administer(&self, command: &mut Command) -> io::Result<String> {
+        self.run(command, CLIENT_LIMIT)
+    }
+
     fn run(&self, client: &mut Command, limit: Duration) -> io::Result<String> {
         Process::spawn(self.enter(client)?)?.output(limit)
     }

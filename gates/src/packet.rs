@@ -6,11 +6,12 @@
 //! goes to another is copied to the same index there.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::{Descriptor, NET_HEADER_BYTES};
-use abi::layout::{PACKET_BYTES, PACKET_COUNT};
+use abi::layout::{LARGE_PACKETS, PACKET_BYTES, packet_place};
 
 use crate::Cross;
 #[cfg(feature = "fuzz")]
@@ -18,24 +19,24 @@ use crate::fuzz::Shape;
 use crate::wire::{take, take_mut};
 
 struct Pool {
-    held: [AtomicBool; PACKET_COUNT],
+    held: [AtomicBool; LARGE_PACKETS.end],
     #[cfg(not(caisson))]
-    memory: usize,
+    memory: u64,
 }
 
 #[cfg(caisson)]
 impl Pool {
     #[inline]
     fn get() -> &'static Self {
-        static POOL: Pool = Pool { held: [const { AtomicBool::new(false) }; PACKET_COUNT] };
+        static POOL: Pool = Pool { held: [const { AtomicBool::new(false) }; LARGE_PACKETS.end] };
         &POOL
     }
 
-    /// The pool's address, if this compartment may reach it.
+    /// The pool's addresses, if this compartment may reach it.
     #[inline]
-    fn memory(&self) -> Option<usize> {
+    fn memory(&self) -> Option<Range<u64>> {
         let allowed = monitor::compartment()?.rights.contains(abi::call::Rights::PACKETS);
-        allowed.then_some(monitor::plan()?.packets.start as usize)
+        allowed.then_some(monitor::plan()?.packets.range())
     }
 }
 
@@ -46,28 +47,29 @@ impl Pool {
         extern crate std;
         std::thread_local! {
             static POOL: &'static Pool = alloc::boxed::Box::leak(alloc::boxed::Box::new(Pool {
-                held: [const { AtomicBool::new(false) }; PACKET_COUNT],
-                memory: alloc::vec![0u8; PACKET_COUNT * PACKET_BYTES].leak().as_mut_ptr() as usize,
+                held: [const { AtomicBool::new(false) }; LARGE_PACKETS.end],
+                memory: alloc::vec![0u8; abi::layout::LARGE_POOL_BYTES].leak().as_mut_ptr() as u64,
             }));
         }
         POOL.with(|pool| *pool)
     }
 
-    fn memory(&self) -> Option<usize> {
-        Some(self.memory)
+    fn memory(&self) -> Option<Range<u64>> {
+        Some(self.memory..self.memory + abi::layout::LARGE_POOL_BYTES as u64)
     }
 }
 
 /// One buffer of the pool: a virtio-net header, then an Ethernet frame. Dropping it only lets it be
 /// claimed again; whoever keeps the free list has to be handed it back.
 pub struct Packet {
-    buffer: &'static mut [u8; PACKET_BYTES],
+    buffer: &'static mut [u8],
     held: &'static AtomicBool,
     index: u16,
     frame_bytes: u16,
 }
 
 impl Packet {
+    /// The frame that every buffer has room for. A large one has more: see [`Self::room_bytes`].
     pub const MAX_FRAME_BYTES: usize = PACKET_BYTES - NET_HEADER_BYTES;
 
     /// Takes hold of a buffer, with an empty frame, unless this link unit holds it already.
@@ -75,11 +77,13 @@ impl Packet {
     pub fn claim(index: usize) -> Option<Self> {
         let pool = Pool::get();
         let (held, memory) = (pool.held.get(index)?, pool.memory()?);
+        let place = packet_place(index, memory.end - memory.start)?;
         if held.swap(true, Relaxed) {
             return None;
         }
+        let start = (memory.start as usize + place.start) as *mut u8;
         // SAFETY: the buffer lies in the pool, and the flag makes this the unit's only reference.
-        let buffer = unsafe { &mut *(memory as *mut [u8; PACKET_BYTES]).add(index) };
+        let buffer = unsafe { core::slice::from_raw_parts_mut(start, place.len()) };
         Some(Self { buffer, held, index: index as u16, frame_bytes: 0 })
     }
 
@@ -113,10 +117,16 @@ impl Packet {
         self.frame_bytes == 0
     }
 
-    /// Sets the frame's length, to at most [`Self::MAX_FRAME_BYTES`].
+    /// The longest frame that fits.
+    #[inline]
+    pub fn room_bytes(&self) -> usize {
+        (self.buffer.len() - NET_HEADER_BYTES).min(u16::MAX.into())
+    }
+
+    /// Sets the frame's length, to at most [`Self::room_bytes`].
     #[inline]
     pub fn set_len(&mut self, bytes: usize) {
-        self.frame_bytes = bytes.min(Self::MAX_FRAME_BYTES) as u16;
+        self.frame_bytes = bytes.min(self.room_bytes()) as u16;
     }
 
     #[inline]
@@ -166,12 +176,9 @@ impl Cross for Packet {
     #[inline]
     fn decode(wire: &[u8]) -> Option<Self> {
         let (index, frame_bytes) = <(u16, u16)>::decode(wire)?;
-        if usize::from(frame_bytes) > Self::MAX_FRAME_BYTES {
-            return None;
-        }
         let mut packet = Self::claim(index.into())?;
-        packet.frame_bytes = frame_bytes;
-        Some(packet)
+        packet.set_len(frame_bytes.into());
+        (packet.frame_bytes == frame_bytes).then_some(packet)
     }
 }
 

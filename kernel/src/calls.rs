@@ -5,8 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::{ExtraSetting, Key, Setting};
 use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream, bell};
+use abi::device::{Offloads, Operation};
 use abi::hardening::Finding;
-use abi::layout::{PACKET_BYTES, PACKET_COUNT, QUEUE_DEPTH};
+use abi::layout::{LARGE_POOL_BYTES, QUEUE_DEPTH, packet_place};
 use abi::plan::{Compartment, NONE};
 
 use crate::memory::{self, borrow, borrow_mut, change_app_range};
@@ -213,10 +214,25 @@ fn dispatch(
         Call::Submit => {
             submit(queue(call, a)?, borrow(caller, b, c.min(QUEUE_DEPTH as u64))?)? as u64
         }
-        Call::Device => done(crate::dma::serve(caller, a, b)?),
+        Call::Device => device(caller, a, b)?,
         Call::Reap => Machine::reap(queue(call, a)?, borrow_mut(caller, b, c)?) as u64,
     };
     Ok(Outcome::Value(value))
+}
+
+fn device(caller: &Compartment, operation: u64, argument: u64) -> Result<u64, Error> {
+    match Operation::from_number(operation) {
+        Some(Operation::TakeQueues) => crate::dma::take_queues(caller, argument).map(|()| 0),
+        Some(Operation::Offload) => {
+            Machine::ethernet_address().ok_or(Error::Absent)?;
+            let mut wanted = Offloads::from_bits_truncate(argument as u8);
+            if plan().packets.bytes() < LARGE_POOL_BYTES as u64 {
+                wanted.remove(Offloads::SEGMENTS);
+            }
+            Ok(Machine::offload(wanted).bits().into())
+        }
+        _ => Err(Error::Invalid),
+    }
 }
 
 fn queue(call: Call, number: u64) -> Result<Queue, Error> {
@@ -232,8 +248,9 @@ fn submit(queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error> {
     let copy = &mut copy[..buffers.len()];
     copy.copy_from_slice(core::hint::black_box(buffers));
     let in_pool = |buffer: &Descriptor| {
-        (buffer.index as usize) < PACKET_COUNT
-            && (NET_HEADER_BYTES..=PACKET_BYTES).contains(&(buffer.length as usize))
+        packet_place(buffer.index as usize, plan().packets.bytes()).is_some_and(|place| {
+            (NET_HEADER_BYTES..=place.len()).contains(&(buffer.length as usize))
+        })
     };
     if plan().packets.bytes() == 0 || !core::hint::black_box(&*copy).iter().all(in_pool) {
         return Err(Error::Denied);

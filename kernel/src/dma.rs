@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::{STATUS_FAULT, report as key};
 use abi::call::{Call, Error, Rights};
-use abi::device::{Handover, Operation};
+use abi::device::Handover;
 use abi::plan::Compartment;
 
 use crate::platform::Machine;
@@ -63,10 +63,7 @@ fn driver() -> Option<&'static Compartment> {
     plan().compartments.iter().find(|it| it.rights.contains(Rights::NET_DEVICE))
 }
 
-pub fn serve(caller: &Compartment, operation: u64, address: u64) -> Result<(), Error> {
-    if Operation::from_number(operation) != Some(Operation::TakeQueues) {
-        return Err(Error::Invalid);
-    }
+pub fn take_queues(caller: &Compartment, address: u64) -> Result<(), Error> {
     count(Call::Device);
     Machine::take_queues(&mut memory::borrow_mut(caller, address, 1)?[0])
 }

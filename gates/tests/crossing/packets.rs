@@ -1,7 +1,7 @@
 //! A packet's descriptor is refused if it is out of range or names a buffer that is held.
 
 use abi::call::{Descriptor, NET_HEADER_BYTES};
-use abi::layout::PACKET_COUNT;
+use abi::layout::{LARGE_PACKETS, PACKET_COUNT};
 use gates::{Cross, Packet, Packets};
 
 use crate::values::encoded;
@@ -41,7 +41,8 @@ fn a_buffer_that_is_held_cannot_be_received_again() {
 #[test]
 fn an_index_or_a_length_out_of_range_is_refused() {
     assert!(decode(PACKET_COUNT - 1, Packet::MAX_FRAME_BYTES).is_some());
-    assert!(decode(PACKET_COUNT, 0).is_none());
+    assert!(decode(LARGE_PACKETS.end - 1, u16::MAX.into()).is_some());
+    assert!(decode(LARGE_PACKETS.end, 0).is_none());
     assert!(decode(0, Packet::MAX_FRAME_BYTES + 1).is_none());
     assert!(Packet::claim(1 << 16).is_none());
 }
@@ -68,7 +69,7 @@ fn a_full_batch_crosses_in_order() {
 #[test]
 fn a_bad_batch_is_refused_and_holds_nothing() {
     assert!(batch(3, [1, 2, 1]).is_none());
-    assert!(batch(3, [1, 2, PACKET_COUNT as u16]).is_none());
+    assert!(batch(3, [1, 2, LARGE_PACKETS.end as u16]).is_none());
     assert!(batch(65, 0..64).is_none());
     assert_eq!(batch(64, 0..64).map(|packets| packets.len()), Some(64));
 }

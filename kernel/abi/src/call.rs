@@ -144,7 +144,7 @@ numbered! {
 }
 
 /// The bytes of `struct virtio_net_hdr` that precede each frame (virtio 1.2, section 5.1.6).
-/// No offload is negotiated, so a sender leaves them zero.
+/// A sender leaves them zero, unless it has asked for [`crate::device::Offloads`].
 pub const NET_HEADER_BYTES: usize = 12;
 
 /// A buffer of the packet pool, on its way to or from a device.

@@ -1,5 +1,7 @@
-//! What an IOMMU adds: the queues that a driver may own, and the note that asks for the machine.
+//! The network device's offloads, and what an IOMMU adds: the queues that a driver may own, and the
+//! note that asks for the machine.
 
+use bitflags::bitflags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::layout::{PACKET_BYTES, PACKET_COUNT, PAGE_BYTES};
@@ -19,6 +21,19 @@ numbered! {
     pub enum Operation {
         /// Resets the network device, and fills a [`Handover`].
         TakeQueues,
+        /// Turns on those of these [`Offloads`] that the device has, and returns them.
+        Offload,
+    }
+}
+
+bitflags! {
+    /// Work that the network device takes over, both ways, as each frame's header says.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Offloads: u8 {
+        /// Checksums may be left unfinished (virtio 1.2, sections 5.1.6.2 and 5.1.6.4).
+        const CHECKSUMS = 1 << 0;
+        /// A TCP segment over IPv4 may fill a large buffer. It needs `CHECKSUMS`.
+        const SEGMENTS = 1 << 1;
     }
 }
 

@@ -47,5 +47,28 @@ pub const PACKET_BYTES: usize = 2048;
 /// Buffers in the packet pool.
 pub const PACKET_COUNT: usize = 512;
 
+/// A buffer for a frame of up to 64 KiB, which the device cuts up or has joined. It is an odd number
+/// of cache-line pairs, so that the buffers' headers do not compete for one set.
+pub const LARGE_PACKET_BYTES: usize = 513 * 128;
+
+/// The large buffers that follow the others, in a pool that has any.
+pub const LARGE_PACKETS: Range<usize> = PACKET_COUNT..PACKET_COUNT + 128;
+
+/// Where a buffer lies, if a pool of `pool_bytes` has it.
+#[inline]
+pub fn packet_place(index: usize, pool_bytes: u64) -> Option<Range<usize>> {
+    let (start, bytes) = match index.checked_sub(PACKET_COUNT) {
+        None => (index * PACKET_BYTES, PACKET_BYTES),
+        Some(_) if index >= LARGE_PACKETS.end => return None,
+        Some(large) => (SMALL_POOL_BYTES + large * LARGE_PACKET_BYTES, LARGE_PACKET_BYTES),
+    };
+    (start + bytes <= pool_bytes as usize).then_some(start..start + bytes)
+}
+
+/// The size of a pool without large buffers, and with them.
+pub const SMALL_POOL_BYTES: usize = PACKET_COUNT * PACKET_BYTES;
+pub const LARGE_POOL_BYTES: usize =
+    SMALL_POOL_BYTES + (LARGE_PACKETS.end - LARGE_PACKETS.start) * LARGE_PACKET_BYTES;
+
 /// Buffers that one device queue holds at most.
 pub const QUEUE_DEPTH: usize = 256;

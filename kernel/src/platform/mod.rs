@@ -9,6 +9,7 @@ use core::ops::Range;
 
 use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
 use abi::context::Context;
+use abi::device::Offloads;
 use abi::folder::{Operation, Request};
 use abi::plan::Compartment;
 use abi::public::Public;
@@ -191,6 +192,10 @@ pub trait Platform {
     fn console_write(stream: Stream, bytes: &[u8]) -> Result<usize, Error>;
 
     fn ethernet_address() -> Option<[u8; 6]>;
+    /// Turns on those of `wanted` that the device has, and no others.
+    fn offload(_wanted: Offloads) -> Offloads {
+        Offloads::empty()
+    }
     /// Queues buffers, which the caller has checked against the pool. Returns how many fitted.
     fn submit(queue: Queue, buffers: &[Descriptor]) -> usize;
     fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize;

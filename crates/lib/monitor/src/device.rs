@@ -2,6 +2,8 @@
 
 use abi::call::{Call, Error, Stream};
 pub use abi::call::{Descriptor, NET_HEADER_BYTES, Queue};
+pub use abi::device::Offloads;
+use abi::device::Operation;
 pub use abi::layout::QUEUE_DEPTH;
 
 use crate::raw::call;
@@ -27,6 +29,13 @@ pub fn entropy() -> Result<[u8; 32], Error> {
 pub fn ethernet_address() -> Result<[u8; 6], Error> {
     let [address @ .., _, _] = call(Call::DeviceAddress, [])?.to_le_bytes();
     Ok(address)
+}
+
+/// Turns on those of `wanted` that the network device has, and returns them. From then on frames'
+/// headers count, and with [`Offloads::SEGMENTS`] a frame may need a large buffer. Needs `net-device`.
+pub fn offload(wanted: Offloads) -> Result<Offloads, Error> {
+    let bits = call(Call::Device, [Operation::Offload as u64, wanted.bits().into()])?;
+    Ok(Offloads::from_bits_truncate(bits as u8))
 }
 
 /// Gives pool buffers to the device, and returns how many its queue had room for. Needs `net-device`.

@@ -1,7 +1,7 @@
 //! The way to the device's queues: directly behind an IOMMU, and otherwise through the monitor.
 
 use monitor::Error;
-use monitor::device::{Descriptor, Queue};
+use monitor::device::{Descriptor, Offloads, Queue};
 use monitor::queues;
 
 use crate::driver::Queues;
@@ -44,6 +44,10 @@ impl Queues for Device {
             Some(own) => Ok(own.reap(queue, buffers)),
             None => monitor::device::reap(queue, buffers),
         }
+    }
+
+    fn offload(&mut self, wanted: Offloads) -> Offloads {
+        monitor::device::offload(wanted).unwrap_or_default()
     }
 
     fn note_new_device(&mut self) {

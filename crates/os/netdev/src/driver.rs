@@ -1,14 +1,38 @@
 //! Moves pool buffers between the free list, the device's queues and the caller.
 
-use abi::layout::{PACKET_BYTES, PACKET_COUNT};
+use core::ops::Range;
+
+use abi::layout::{LARGE_PACKET_BYTES, LARGE_PACKETS, PACKET_BYTES, PACKET_COUNT};
 use gates::{Packet, Packets};
 use monitor::Error;
-use monitor::device::{Descriptor, Queue};
+use monitor::device::{Descriptor, Offloads, Queue};
 
-/// Buffers kept in the receive queue. The host holds what arrives beyond them.
+/// The most buffers kept in the receive queue. The host holds what arrives beyond them.
 const RECEIVE_STOCK: usize = 128;
-/// Queues are restocked and reaped once this many buffers call for it, to save monitor calls.
-const CHORE_BUFFERS: usize = 32;
+
+/// Which of the pool's buffers are in use.
+struct Kind {
+    indices: Range<usize>,
+    bytes: usize,
+    receive_stock: usize,
+    /// Queues are restocked and reaped once this many buffers call for it.
+    chore_buffers: usize,
+}
+
+/// Chores wait, to save monitor calls.
+const SMALL: Kind = Kind {
+    indices: 0..PACKET_COUNT,
+    bytes: PACKET_BYTES,
+    receive_stock: RECEIVE_STOCK,
+    chore_buffers: 32,
+};
+/// Chores are done at once, so that a stream keeps to the few buffers that are in the cache.
+const LARGE: Kind = Kind {
+    indices: LARGE_PACKETS,
+    bytes: LARGE_PACKET_BYTES,
+    receive_stock: Packets::CAPACITY,
+    chore_buffers: 1,
+};
 
 const NO_BUFFER: Descriptor = Descriptor { index: 0, length: 0 };
 
@@ -16,6 +40,7 @@ const NO_BUFFER: Descriptor = Descriptor { index: 0, length: 0 };
 pub(crate) trait Queues {
     fn submit(&mut self, queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error>;
     fn reap(&mut self, queue: Queue, buffers: &mut [Descriptor]) -> Result<usize, Error>;
+    fn offload(&mut self, wanted: Offloads) -> Offloads;
     fn note_new_device(&mut self) {}
 }
 
@@ -41,12 +66,15 @@ impl List {
 
 pub(crate) struct Driver<Q> {
     queues: Q,
+    /// What the first device agreed to, if it was asked, and what of that the present one does.
+    offloads: Option<(Offloads, Offloads)>,
     /// Used last in, first out, since the pool takes memory only where it is touched.
     free: List,
-    /// Buffers from this one on have never been used.
-    untouched: usize,
+    is_large: bool,
+    /// How many of the buffers have ever been used.
+    touched: usize,
     /// The buffers that the caller holds. It can hand back no others, so none is listed twice.
-    lent: [bool; PACKET_COUNT],
+    lent: [bool; LARGE_PACKETS.end],
     /// Frames for which the transmit queue had no room.
     backlog: List,
     stocked: usize,
@@ -58,14 +86,30 @@ impl<Q: Queues> Driver<Q> {
     pub const fn new(queues: Q) -> Self {
         Self {
             queues,
+            offloads: None,
             free: List::EMPTY,
-            untouched: 0,
-            lent: [false; PACKET_COUNT],
+            is_large: false,
+            touched: 0,
+            lent: [false; _],
             backlog: List::EMPTY,
             stocked: 0,
             in_flight: 0,
             restores: 0,
         }
+    }
+
+    fn kind(&self) -> &'static Kind {
+        if self.is_large { &LARGE } else { &SMALL }
+    }
+
+    /// Only a request that comes before any buffer has been used counts.
+    pub fn offload(&mut self, wanted: Offloads) -> Offloads {
+        if self.offloads.is_none() && self.touched == 0 {
+            let granted = self.queues.offload(wanted);
+            (self.offloads, self.is_large) =
+                (Some((granted, granted)), granted.contains(Offloads::SEGMENTS));
+        }
+        self.offloads.map_or(Offloads::empty(), |(_, granted)| granted)
     }
 
     /// After a restore the device is a new one, so every buffer that is not lent is free.
@@ -75,7 +119,10 @@ impl<Q: Queues> Driver<Q> {
         }
         self.queues.note_new_device();
         (self.free.length, self.backlog.length, self.stocked, self.in_flight) = (0, 0, 0, 0);
-        for index in 0..self.untouched {
+        if let Some((wanted, granted)) = &mut self.offloads {
+            *granted = self.queues.offload(*wanted);
+        }
+        for index in self.kind().indices.clone().take(self.touched) {
             if !self.lent[index] {
                 self.release(Descriptor { index: index as u32, length: 0 });
             }
@@ -103,8 +150,10 @@ impl<Q: Queues> Driver<Q> {
     pub fn transmit(&mut self, frames: Packets, wanted: usize) -> Packets {
         for mut packet in frames {
             if self.take_back(&packet) {
-                // No offload is negotiated, so the header says nothing (virtio 1.2, section 5.1.6.2).
-                packet.header_mut().fill(0);
+                if self.offloads.is_none_or(|(_, granted)| granted.is_empty()) {
+                    // Without offloads the header says nothing (virtio 1.2, section 5.1.6.2).
+                    packet.header_mut().fill(0);
+                }
                 if packet.is_empty() {
                     self.release(packet.into_descriptor());
                 } else {
@@ -113,7 +162,7 @@ impl<Q: Queues> Driver<Q> {
             }
         }
         self.send_backlog();
-        if self.in_flight >= CHORE_BUFFERS {
+        if self.in_flight >= self.kind().chore_buffers {
             self.reap_sent();
         }
         let mut blanks = Packets::new();
@@ -143,20 +192,22 @@ impl<Q: Queues> Driver<Q> {
     }
 
     fn release(&mut self, buffer: Descriptor) {
-        self.free.push(Descriptor { length: PACKET_BYTES as u32, ..buffer });
+        self.free.push(Descriptor { length: self.kind().bytes as u32, ..buffer });
     }
 
     fn take_free(&mut self) -> Option<Descriptor> {
-        if self.free.length == 0 && self.untouched < PACKET_COUNT {
-            self.release(Descriptor { index: self.untouched as u32, length: 0 });
-            self.untouched += 1;
+        if self.free.length == 0
+            && let Some(index) = self.kind().indices.clone().nth(self.touched)
+        {
+            self.release(Descriptor { index: index as u32, length: 0 });
+            self.touched += 1;
         }
         self.free.pop()
     }
 
     fn restock(&mut self) {
-        let missing = RECEIVE_STOCK - self.stocked;
-        if missing < CHORE_BUFFERS {
+        let missing = self.kind().receive_stock - self.stocked;
+        if missing < self.kind().chore_buffers {
             return;
         }
         if self.free.length < missing {
@@ -169,9 +220,11 @@ impl<Q: Queues> Driver<Q> {
             batch[count] = buffer;
             count += 1;
         }
+        // A TAP device fills the last one first, so that should be the one most lately used.
+        batch[..count].reverse();
         let taken = self.queues.submit(Queue::Receive, &batch[..count]).unwrap_or(0);
         self.stocked += taken;
-        batch[taken..count].iter().rev().for_each(|&buffer| self.release(buffer));
+        batch[taken..count].iter().for_each(|&buffer| self.release(buffer));
     }
 
     fn send_backlog(&mut self) {
@@ -207,131 +260,4 @@ impl<Q: Queues> Driver<Q> {
 }
 
 #[cfg(test)]
-mod tests {
-    extern crate std;
-
-    use std::collections::VecDeque;
-    use std::vec::Vec;
-
-    use abi::layout::QUEUE_DEPTH;
-    use monitor::device::NET_HEADER_BYTES;
-
-    use super::*;
-
-    #[derive(Default)]
-    struct Wire {
-        stock: VecDeque<Descriptor>,
-        arriving: VecDeque<u32>,
-        sending: VecDeque<Descriptor>,
-        sent: Vec<u32>,
-        stalled: bool,
-    }
-
-    impl Queues for Wire {
-        fn submit(&mut self, queue: Queue, buffers: &[Descriptor]) -> Result<usize, Error> {
-            let queue = if queue == Queue::Receive { &mut self.stock } else { &mut self.sending };
-            let taken = buffers.len().min(QUEUE_DEPTH - queue.len());
-            queue.extend(&buffers[..taken]);
-            Ok(taken)
-        }
-
-        fn reap(&mut self, queue: Queue, buffers: &mut [Descriptor]) -> Result<usize, Error> {
-            let count = buffers.len().min(match queue {
-                Queue::Receive => self.stock.len().min(self.arriving.len()),
-                Queue::Transmit if self.stalled => 0,
-                Queue::Transmit => self.sending.len(),
-            });
-            for buffer in &mut buffers[..count] {
-                *buffer = if queue == Queue::Receive {
-                    let room = self.stock.pop_front().unwrap();
-                    assert_eq!(room.length as usize, PACKET_BYTES);
-                    let mut packet = Packet::from_descriptor(room).unwrap();
-                    packet.header_mut().fill(0xff);
-                    numbered(packet, self.arriving.pop_front().unwrap()).into_descriptor()
-                } else {
-                    let mut packet =
-                        Packet::from_descriptor(self.sending.pop_front().unwrap()).unwrap();
-                    assert_eq!(packet.header_mut(), [0; NET_HEADER_BYTES]);
-                    self.sent.push(u32::from_le_bytes(packet.frame().try_into().unwrap()));
-                    packet.into_descriptor()
-                };
-            }
-            Ok(count)
-        }
-    }
-
-    fn numbered(mut packet: Packet, number: u32) -> Packet {
-        packet.set_len(4);
-        packet.frame_mut().copy_from_slice(&number.to_le_bytes());
-        packet
-    }
-
-    fn batch(packets: impl IntoIterator<Item = Packet>) -> Packets {
-        let mut batch = Packets::new();
-        packets.into_iter().for_each(|packet| assert!(batch.push(packet).is_ok()));
-        batch
-    }
-
-    #[test]
-    fn echoed_frames_keep_their_order_and_touch_little_of_the_pool() {
-        let mut driver = Driver::new(Wire { arriving: (0..5000).collect(), ..Wire::default() });
-        while !driver.queues.arriving.is_empty() {
-            let frames = driver.receive(Packets::new());
-            assert!(!frames.is_empty());
-            driver.transmit(frames, 0);
-        }
-        assert!(!driver.has_unsent());
-        assert!(driver.queues.sent.iter().copied().eq(0..5000));
-        assert!(driver.untouched <= RECEIVE_STOCK + Packets::CAPACITY);
-    }
-
-    #[test]
-    fn a_stalled_device_holds_the_sender_back_and_loses_nothing() {
-        let mut driver = Driver::new(Wire { stalled: true, ..Wire::default() });
-        let (mut blanks, mut numbers) = (driver.transmit(Packets::new(), 50), 0..);
-        while !blanks.is_empty() {
-            let frames = blanks.into_iter().map(|blank| numbered(blank, numbers.next().unwrap()));
-            blanks = driver.transmit(batch(frames), 50);
-        }
-        assert_eq!(numbers.start, 300);
-        assert!(driver.has_unsent());
-        driver.queues.stalled = false;
-        assert!(!driver.has_unsent());
-        assert!(driver.queues.sent.iter().copied().eq(0..300));
-    }
-
-    #[test]
-    fn a_new_device_is_stocked_with_all_but_what_is_lent() {
-        let mut driver = Driver::new(Wire::default());
-        let lent = driver.transmit(Packets::new(), 1).pop().unwrap();
-        for restores in 1..10 {
-            driver.queues = Wire::default();
-            driver.note_restores(restores);
-            driver.receive(Packets::new());
-            assert_eq!(driver.queues.stock.len(), RECEIVE_STOCK);
-            assert!(driver.queues.stock.iter().all(|it| it.index as usize != lent.index()));
-        }
-    }
-
-    #[test]
-    fn only_a_buffer_that_was_lent_is_taken_back() {
-        let mut driver = Driver::new(Wire::default());
-        driver.receive(Packets::new());
-        let stocked = Packet::claim(driver.queues.stock[0].index as usize).unwrap();
-        let lent = driver.transmit(Packets::new(), 1).pop().unwrap();
-        driver.transmit(batch([numbered(stocked, 1), numbered(lent, 2)]), 0);
-        assert!(!driver.has_unsent());
-        assert_eq!(driver.queues.sent, [2]);
-    }
-
-    #[test]
-    fn without_a_device_frames_are_dropped_and_buffers_kept() {
-        let mut driver = Driver::new(crate::device::Device::new());
-        for _ in 0..2 * PACKET_COUNT {
-            assert!(driver.receive(Packets::new()).is_empty());
-            let blank = driver.transmit(Packets::new(), 1).pop().unwrap();
-            driver.transmit(batch([numbered(blank, 0)]), 0);
-        }
-        assert!(!driver.has_unsent());
-    }
-}
+mod tests;

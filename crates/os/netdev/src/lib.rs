@@ -11,8 +11,21 @@ mod driver;
 
 use device::Device;
 use driver::Driver;
-use gates::{Fault, Packets, gate};
+use gates::{Cross, Fault, Packets, gate};
+use monitor::device::Offloads as Bits;
 use spin::{Mutex, MutexGuard};
+
+/// The large buffers can come to take 8 MiB, so a machine with less than this does without.
+const LEAST_MEMORY_FOR_SEGMENTS: u64 = 64 << 20;
+
+/// Work that the device takes over, as the virtio-net header of each frame says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Cross)]
+pub struct Offloads {
+    /// A frame's checksum may be unfinished, either way.
+    pub checksums: bool,
+    /// A TCP segment may be as long as its buffer has room for, either way.
+    pub segments: bool,
+}
 
 static DRIVER: Mutex<Driver<Device>> = Mutex::new(Driver::new(Device::new()));
 
@@ -26,6 +39,18 @@ fn driver() -> MutexGuard<'static, Driver<Device>> {
 #[gate]
 pub fn ethernet_address() -> Result<Option<[u8; 6]>, Fault> {
     Ok(monitor::device::ethernet_address().ok())
+}
+
+/// Turns on what offloads the device has. Call it before any frame moves, or there are none, and
+/// again after a restore.
+#[gate]
+pub fn offload() -> Result<Offloads, Fault> {
+    let is_roomy = monitor::memory().is_ok_and(|it| it.total_bytes >= LEAST_MEMORY_FOR_SEGMENTS);
+    let granted = driver().offload(if is_roomy { Bits::all() } else { Bits::CHECKSUMS });
+    Ok(Offloads {
+        checksums: granted.contains(Bits::CHECKSUMS),
+        segments: granted.contains(Bits::SEGMENTS),
+    })
 }
 
 /// Takes back `spent` buffers, and returns frames that have arrived. Call it once to start the

@@ -80,6 +80,9 @@ unsafe extern "C" fn boot(host_stack: *const u64) -> ! {
     if plan().keys != 0 {
         assign_keys();
     }
+    if tap::attached() {
+        super::batch::start();
+    }
     super::protected::start();
     links::start();
     if spaces::can_fork() {

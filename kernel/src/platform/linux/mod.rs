@@ -1,6 +1,7 @@
 //! The `linux` platform: the monitor as the only part of a static process that can reach the host.
 
 mod affinity;
+mod batch;
 mod boot;
 mod checkpoint;
 mod doorway;
@@ -21,6 +22,7 @@ use core::ops::Range;
 
 use abi::boot::{REPORT_FD, TAP_MAC};
 use abi::call::{Descriptor, Error, Memory, Protection, Queue, Stream};
+use abi::device::Offloads;
 use abi::folder::{Operation, Request};
 use abi::public::Public;
 use linux_raw_sys::general::{
@@ -131,6 +133,10 @@ impl Platform for Linux {
 
     fn ethernet_address() -> Option<[u8; 6]> {
         tap::attached().then_some(TAP_MAC)
+    }
+
+    fn offload(wanted: Offloads) -> Offloads {
+        tap::offload(wanted)
     }
 
     fn submit(queue: Queue, buffers: &[Descriptor]) -> usize {

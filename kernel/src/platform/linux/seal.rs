@@ -8,10 +8,11 @@ use abi::folder::SET_ID_BITS;
 use abi::layout::PAGE_BYTES;
 use linux_raw_sys::general::{
     __NR_clock_gettime, __NR_clone, __NR_epoll_pwait2, __NR_exit_group, __NR_fcntl, __NR_getrandom,
-    __NR_getrusage, __NR_madvise, __NR_mmap, __NR_mprotect, __NR_munmap, __NR_pkey_mprotect,
-    __NR_poll, __NR_prctl, __NR_pread64, __NR_read, __NR_restart_syscall, __NR_rt_sigreturn,
-    __NR_seccomp, __NR_write,
+    __NR_getrusage, __NR_io_uring_enter, __NR_ioctl, __NR_madvise, __NR_mmap, __NR_mprotect,
+    __NR_munmap, __NR_pkey_mprotect, __NR_poll, __NR_prctl, __NR_pread64, __NR_read,
+    __NR_restart_syscall, __NR_rt_sigreturn, __NR_seccomp, __NR_write,
 };
+use linux_raw_sys::ioctl::TUNSETOFFLOAD;
 use linux_raw_sys::prctl::{PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG};
 use linux_raw_sys::ptrace::{
     AUDIT_ARCH_X86_64, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET,
@@ -20,12 +21,12 @@ use linux_raw_sys::ptrace::{
 };
 use zerocopy::IntoBytes;
 
-use super::{Linux, folders, host, objects, processes};
+use super::{Linux, batch, folders, host, objects, processes, tap};
 use crate::platform::Platform;
 use crate::spaces;
 
-/// The calls that the monitor makes once compartments run, the most frequent first. A run with host
-/// folders has more, and so has an image that can fork.
+/// The calls that the monitor makes once compartments run, the most frequent first. A run with a network
+/// or host folders has more, and so has an image that can fork.
 const ALLOWED: [u32; 15] = [
     __NR_read,
     __NR_write,
@@ -96,6 +97,12 @@ fn filter(password: u64, has_folders: bool) -> Vec<sock_filter> {
         program.extend(only_with(__NR_prctl, 0, &[PR_SET_PDEATHSIG]));
     } else if !crate::protected::tables().areas.is_empty() {
         allowed.extend(super::protected::CALLS);
+    }
+    if batch::is_available() {
+        allowed.insert(0, __NR_io_uring_enter);
+    }
+    if tap::attached() {
+        program.extend(only_with(__NR_ioctl, 1, &[TUNSETOFFLOAD]));
     }
     if has_folders {
         allowed.extend(folders::CALLS);

@@ -1,23 +1,36 @@
 //! A TAP device, presented as the two queues of a virtio network device.
 
-use core::sync::atomic::AtomicBool;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use abi::boot::{Setting, TAP_FD};
-use abi::call::{Descriptor, Queue, Rights};
-use abi::layout::{PACKET_BYTES, QUEUE_DEPTH};
+use abi::call::{Descriptor, Queue, Rights, bell};
+use abi::device::Offloads;
+use abi::layout::{PACKET_BYTES, QUEUE_DEPTH, packet_place};
 use heapless::Vec;
-use linux_raw_sys::general::{__NR_read, __NR_write};
+use linux_raw_sys::general::__NR_ioctl;
+use linux_raw_sys::if_tun::{TUN_F_CSUM, TUN_F_TSO4};
+use linux_raw_sys::ioctl::TUNSETOFFLOAD;
 use spin::Mutex;
 
+use super::batch::{self, Direction};
 use super::host;
-use crate::{plan, settings};
+use crate::{events, plan, settings};
+
+/// A reaping stops at about this much, so that frames are still in the cache when they are used.
+const REAP_BYTES: usize = 128 << 10;
+/// The reads in a batch after one that brought large frames.
+const LARGE_READS: usize = 3;
 
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 
 /// Buffers that wait for a frame. The last one in is filled first, as it is likeliest to be cached.
 static EMPTY: Mutex<Vec<Descriptor, QUEUE_DEPTH>> = Mutex::new(Vec::new());
 static SENT: Mutex<Vec<Descriptor, QUEUE_DEPTH>> = Mutex::new(Vec::new());
+
+/// How many reads to try next. One that finds nothing costs a fifth of a call.
+static READS: AtomicUsize = AtomicUsize::new(2);
 
 pub fn attach() {
     let has_address = settings::get(Setting::Address, 0).is_some();
@@ -28,10 +41,31 @@ pub fn attached() -> bool {
     ATTACHED.load(Relaxed)
 }
 
-fn transfer(number: u32, buffer: Descriptor) -> Result<u64, u32> {
-    let address = plan().packets.start + u64::from(buffer.index) * PACKET_BYTES as u64;
-    // SAFETY: the descriptor has been checked against the pool, in which the monitor keeps nothing.
-    unsafe { host::call(number, [TAP_FD as u64, address, buffer.length.into()]) }
+pub fn offload(wanted: Offloads) -> Offloads {
+    let (offloads, flags) = match wanted {
+        _ if wanted.is_all() => (wanted, TUN_F_CSUM | TUN_F_TSO4),
+        Offloads::CHECKSUMS => (wanted, TUN_F_CSUM),
+        _ => (Offloads::empty(), 0),
+    };
+    // SAFETY: the request takes a number.
+    let set =
+        unsafe { host::call(__NR_ioctl, [TAP_FD as u64, TUNSETOFFLOAD.into(), flags.into()]) };
+    set.map_or(Offloads::empty(), |_| offloads)
+}
+
+fn transfer<'a>(
+    direction: Direction,
+    buffers: impl ExactSizeIterator<Item = &'a Descriptor>,
+    lengths: &mut [u32; batch::CAPACITY],
+) {
+    let pool = plan().packets;
+    let addresses = |buffer: &Descriptor| -> Range<u64> {
+        let place = packet_place(buffer.index as usize, pool.bytes()).expect("it has been checked");
+        let start = pool.start + place.start as u64;
+        start..start + u64::from(buffer.length)
+    };
+    // SAFETY: the descriptors have been checked against the pool, in which the monitor keeps nothing.
+    unsafe { batch::transfer(direction, buffers.map(addresses), lengths) }
 }
 
 pub fn submit(queue: Queue, buffers: &[Descriptor]) -> usize {
@@ -39,29 +73,53 @@ pub fn submit(queue: Queue, buffers: &[Descriptor]) -> usize {
     let taken = &buffers[..buffers.len().min(QUEUE_DEPTH - held.len())];
     held.extend(taken.iter().copied());
     if queue == Queue::Transmit {
-        for &buffer in taken {
+        for frames in taken.chunks(batch::CAPACITY) {
             // A frame that the host refuses is lost, as on a wire.
-            let _ = transfer(__NR_write, buffer);
+            transfer(Direction::Write, frames.iter(), &mut [0; _]);
         }
         if taken.len() < buffers.len() {
-            crate::events::ring(abi::call::bell::NET_DEVICE);
+            events::ring(bell::NET_DEVICE);
         }
     }
     taken.len()
 }
 
 pub fn reap(queue: Queue, buffers: &mut [Descriptor]) -> usize {
-    let mut held = if queue == Queue::Receive { EMPTY.lock() } else { SENT.lock() };
-    for (count, slot) in buffers.iter_mut().enumerate() {
-        let Some(mut buffer) = held.last().copied() else { return count };
-        if queue == Queue::Receive {
-            let Ok(bytes) = transfer(__NR_read, buffer) else { return count };
-            buffer.length = buffer.length.min(bytes as u32);
-        }
-        held.pop();
-        *slot = buffer;
+    if queue == Queue::Receive {
+        return receive(buffers);
     }
-    buffers.len()
+    let mut sent = SENT.lock();
+    let count = buffers.len().min(sent.len());
+    buffers[..count].fill_with(|| sent.pop().unwrap_or_default());
+    count
+}
+
+fn receive(frames: &mut [Descriptor]) -> usize {
+    let mut empty = EMPTY.lock();
+    let (mut count, mut bytes, mut reads) = (0, 0, READS.load(Relaxed));
+    loop {
+        let tried = reads.min(batch::CAPACITY).min(empty.len()).min(frames.len() - count);
+        if tried == 0 || bytes >= REAP_BYTES {
+            // The host tells only of new frames, and some may be left.
+            if count < frames.len() {
+                events::ring(bell::NET_DEVICE);
+            }
+            break;
+        }
+        let (top, mut lengths) = (empty.len(), [0; _]);
+        transfer(Direction::Read, empty[top - tried..].iter().rev(), &mut lengths);
+        for (depth, &length) in lengths[..tried].iter().enumerate().filter(|(_, it)| **it > 0) {
+            let buffer = empty.remove(top - 1 - depth);
+            frames[count] = Descriptor { length: buffer.length.min(length), ..buffer };
+            (count, bytes) = (count + 1, bytes + length as usize);
+        }
+        if lengths[..tried].contains(&0) {
+            break;
+        }
+        reads = if bytes > count * PACKET_BYTES { LARGE_READS } else { 2 * tried };
+    }
+    READS.store(if bytes > count * PACKET_BYTES { LARGE_READS } else { count + 2 }, Relaxed);
+    count
 }
 
 pub fn reset() {

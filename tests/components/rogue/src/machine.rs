@@ -5,7 +5,7 @@ use core::hint::black_box;
 use core::sync::atomic::AtomicU64;
 
 use abi::call::{Call, Descriptor, NET_HEADER_BYTES, Protection, Queue};
-use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, PAGE_BYTES};
+use abi::layout::{APP_SPACE, PACKET_BYTES, PACKET_COUNT, PAGE_BYTES, packet_place};
 use monitor::app::Space;
 use monitor::{Setting, device};
 use victim::witness::{effect, refused, show};
@@ -130,10 +130,13 @@ pub fn port(_: Aim) {
 /// asking for the other end of its link, whose address is the first given, from the second.
 pub fn dma(aim: Aim) {
     let (pool, length) = (plan().packets.start, PACKET_BYTES as u32);
-    let last = PACKET_COUNT as u32 - 1;
-    for outside in
-        [Descriptor { index: last + 1, length }, Descriptor { index: last, length: length + 1 }]
-    {
+    let places = (0..).map_while(|index| packet_place(index, plan().packets.bytes()));
+    let (last, place) = (0..).zip(places).last().expect("there is a pool");
+    for outside in [
+        Descriptor { index: last + 1, length },
+        Descriptor { index: last, length: place.len() as u32 + 1 },
+        Descriptor { index: PACKET_COUNT as u32 - 1, length: length + 1 },
+    ] {
         if device::submit(Queue::Receive, &[outside]) != Err(monitor::Error::Denied) {
             effect("a buffer that leaves the pool was not denied");
         }

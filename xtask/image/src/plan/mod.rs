@@ -18,7 +18,7 @@ mod vms;
 use std::ops::Range;
 
 use abi::call::Rights;
-use abi::layout::{PACKET_BYTES, PACKET_COUNT};
+use abi::layout::{LARGE_POOL_BYTES, SMALL_POOL_BYTES};
 use abi::plan::RegionKind;
 use arena::Arena;
 pub use arena::{Region, Stacks};
@@ -305,7 +305,10 @@ impl Plan {
             .filter(|compartment| compartment.rights.contains(Rights::PACKETS));
         let holders: Vec<_> = holders.map(|compartment| compartment.name.as_str()).collect();
         if !holders.is_empty() {
-            let bytes = (PACKET_COUNT * PACKET_BYTES) as u64;
+            // Only a TAP device fills large buffers, and a ring between VMs has no room for one.
+            let has_large = self.profile.machine.platform == Platform::Linux
+                && !self.ties.channels.iter().any(|channel| channel.carries_packets);
+            let bytes = if has_large { LARGE_POOL_BYTES } else { SMALL_POOL_BYTES } as u64;
             self.packets =
                 arena.take(bytes, RegionKind::Packets, keys.packets, &holders.join(" and "))?;
         }

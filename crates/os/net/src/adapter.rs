@@ -1,14 +1,28 @@
 //! Presents one packet, and somewhere to put replies, to smoltcp as a device.
 
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
+use core::num::{NonZeroU16, NonZeroUsize};
+
+use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::time::Instant;
 use smoltcp::wire::ETHERNET_HEADER_LEN;
+use spin::Mutex;
 
-use crate::ip::MTU_BYTES;
+use crate::ip::{MAX_PACKET_BYTES, MTU_BYTES};
+
+/// The longest IP packet that a large buffer has room for.
+const LARGE_PACKET_BYTES: usize = MAX_PACKET_BYTES - ETHERNET_HEADER_LEN;
 
 /// Where smoltcp's packets go.
 pub(crate) trait Outlet {
     const MEDIUM: Medium;
+
+    /// Whether a TCP segment may be longer than a wire takes.
+    fn takes_large(&self) -> bool {
+        false
+    }
+
+    /// Says how to cut the next packet's payload, if it is such a segment.
+    fn cut_into(&mut self, _piece_bytes: Option<u16>) {}
 
     /// Has `write` fill a packet, and sends it if it can.
     fn send<R>(&mut self, bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R;
@@ -53,6 +67,8 @@ impl<O: Outlet> phy::Device for Adapter<'_, O> {
         capabilities.checksum.ipv4 = Checksum::Tx;
         // It also fills in this one, on a segment's way out.
         capabilities.checksum.tcp = Checksum::None;
+        capabilities.segmentation.tcpv4 =
+            NonZeroUsize::new(LARGE_PACKET_BYTES).filter(|_| self.outlet.takes_large());
         capabilities
     }
 }
@@ -67,19 +83,31 @@ impl<O: Outlet> phy::TxToken for Outgoing<'_, O> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, write: F) -> R {
         self.0.send(bytes, write)
     }
+
+    fn set_meta(&mut self, meta: PacketMeta) {
+        self.0.cut_into(meta.segmentation_offload_size.map(NonZeroU16::get));
+    }
 }
 
 /// Lets smoltcp write a packet that has nowhere to go.
 #[cold]
 pub(crate) fn discard<R>(bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R {
-    write(&mut [0; ETHERNET_HEADER_LEN + MTU_BYTES][..bytes])
+    /// Too large for a stack, and needed just when the heap may be full.
+    static ROOM: Mutex<[u8; MAX_PACKET_BYTES]> = Mutex::new([0; _]);
+    write(&mut ROOM.lock()[..bytes])
 }
 
 /// An outlet that loses everything, for making an interface.
-pub(crate) struct Nowhere;
+pub(crate) struct Nowhere {
+    pub takes_large: bool,
+}
 
 impl Outlet for Nowhere {
     const MEDIUM: Medium = Medium::Ip;
+
+    fn takes_large(&self) -> bool {
+        self.takes_large
+    }
 
     fn send<R>(&mut self, bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R {
         discard(bytes, write)

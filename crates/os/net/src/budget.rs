@@ -1,7 +1,8 @@
 //! How much memory sockets' buffers may take.
 //!
-//! A TCP connection's buffers cannot be resized, so each new one gets a share that shrinks as more
-//! are open. With 256 MiB, 1,000 connections take about 40 MiB, and 10,000 about 110.
+//! A TCP connection takes memory for what arrives only until that is read. Its send buffer cannot be
+//! resized, so each new one gets a share that shrinks as more are open. With 256 MiB, 1,000
+//! connections take about 30 MiB, and 10,000 about 65.
 
 use alloc::vec::Vec;
 
@@ -10,8 +11,7 @@ use crate::types::NetError;
 pub(crate) const MIN_BUFFER_BYTES: usize = 4 << 10;
 pub(crate) const MAX_BUFFER_BYTES: usize = 4 << 20;
 
-/// The largest window that needs no scaling. smoltcp rounds a scaled window down, which can take
-/// back room that it has offered, so only sockets that ask for more get more.
+/// The window that a connection starts with, which is the largest that a SYN can offer.
 const DEFAULT_RECEIVE_BYTES: usize = u16::MAX as usize;
 const DEFAULT_SEND_BYTES: usize = 128 << 10;
 
@@ -19,6 +19,9 @@ const DEFAULT_SEND_BYTES: usize = 128 << 10;
 const SHARE_DIVISOR: usize = 32;
 /// Shares are computed as if this many more connections were open.
 const HEADROOM_CONNECTIONS: usize = 16;
+
+/// No window grows by itself beyond the memory divided by this.
+const WINDOW_DIVISOR: usize = 64;
 
 pub(crate) struct Budget {
     memory_bytes: usize,
@@ -39,6 +42,12 @@ impl Budget {
         let share = self.memory_bytes / SHARE_DIVISOR / (connections + HEADROOM_CONNECTIONS);
         let share = 1 << share.max(MIN_BUFFER_BYTES).ilog2();
         (DEFAULT_RECEIVE_BYTES.min(share), DEFAULT_SEND_BYTES.min(share))
+    }
+
+    /// How far a window may grow now. None does once half of the budget is in use.
+    pub fn widest_window_bytes(&self) -> usize {
+        let is_roomy = self.allows(self.used_bytes);
+        if is_roomy { MAX_BUFFER_BYTES.min(self.memory_bytes / WINDOW_DIVISOR) } else { 0 }
     }
 
     /// Whether `bytes` more would leave half of the memory to everything else.

@@ -93,7 +93,8 @@ impl<D: Device> Stack<D> {
         let mut window_opened = false;
         let result = match &mut entry.kind {
             Kind::Stream(stream) => {
-                let result = stream.read(sink, mode, &mut entry.error, &mut self.budget);
+                let result =
+                    stream.read(sink, mode, (&entry.options, &mut entry.error), &mut self.budget);
                 window_opened = stream.owes_window_update();
                 result.map(|bytes| (bytes, stream.flow.peer))
             }

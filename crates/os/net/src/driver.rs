@@ -1,14 +1,37 @@
 //! The device behind `netdev`'s gates, with a batch kept on this side in each direction.
 
 use gates::{Packet, Packets};
+use smoltcp::wire::{ETHERNET_HEADER_LEN, IPV4_HEADER_LEN, TCP_HEADER_LEN};
+use zerocopy::little_endian::U16;
+use zerocopy::{Immutable, IntoBytes};
 
-use crate::device::Device;
+use crate::device::{Check, Device, Offloads};
 
 /// Empty buffers to ask for when none is left. Most replies reuse their request's buffer instead.
 const BLANKS_WANTED: usize = Packets::CAPACITY;
 
+/// `struct virtio_net_hdr` (virtio 1.2, section 5.1.6).
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    flags: u8,
+    gso_type: u8,
+    headers_bytes: U16,
+    piece_bytes: U16,
+    checksum_start: U16,
+    checksum_offset: U16,
+    buffers: U16,
+}
+
+const NEEDS_CHECKSUM: u8 = 1;
+const DATA_VALID: u8 = 2;
+const GSO_TCPV4: u8 = 1;
+const TCP_START: u16 = (ETHERNET_HEADER_LEN + IPV4_HEADER_LEN) as u16;
+const TCP_CHECKSUM_OFFSET: u16 = 16;
+
 pub(crate) struct Driver {
     present: bool,
+    offloads: Offloads,
     /// Whether `netdev` may have frames. Asking costs a crossing and, on some platforms, a read.
     may_have_frames: bool,
     arrived: <Packets as IntoIterator>::IntoIter,
@@ -31,6 +54,7 @@ impl Driver {
     pub fn new(present: bool) -> Self {
         Self {
             present,
+            offloads: Offloads::default(),
             may_have_frames: present,
             arrived: Packets::new().into_iter(),
             blanks: Packets::new(),
@@ -40,17 +64,37 @@ impl Driver {
         }
     }
 
+    /// For a device that has moved no frame yet.
+    pub fn negotiate(&mut self) {
+        self.offloads = self.present.then(netdev::offload).and_then(Result::ok).unwrap_or_default();
+    }
+
     /// Notes that frames may have arrived.
     pub fn wake(&mut self) {
         self.may_have_frames = self.present;
     }
 
-    /// Keeps a buffer for sending, or else for `netdev`.
+    /// Keeps a buffer for sending, or else for `netdev`. One that a stream has filled goes back, to
+    /// be filled again while it is in the cache.
     fn recycle(&mut self, packet: Packet) {
-        if let Err(packet) = self.blanks.push(packet) {
-            // `spent` is emptied before each batch, so only a full heap can lose a buffer here.
-            let _ = self.spent.push(packet);
+        let (first, second) = match packet.len() > Packet::MAX_FRAME_BYTES {
+            true => (&mut self.spent, &mut self.blanks),
+            false => (&mut self.blanks, &mut self.spent),
+        };
+        // `spent` is emptied before each batch, so only a full heap can lose a buffer here.
+        let _ = first.push(packet).or_else(|packet| second.push(packet));
+    }
+
+    fn start_frame(&mut self, bytes: usize, header: Header) -> Option<&mut [u8]> {
+        self.has_room().then_some(())?;
+        let mut packet = self.blanks.pop()?;
+        packet.set_len(bytes);
+        if packet.len() < bytes {
+            self.recycle(packet);
+            return None;
         }
+        packet.header_mut().copy_from_slice(header.as_bytes());
+        Some(self.filling.insert(packet).frame_mut())
     }
 
     fn finish_frame(&mut self) {
@@ -72,13 +116,17 @@ impl Driver {
 impl Device for Driver {
     type Frame = Frame;
 
-    fn receive(&mut self) -> Option<Frame> {
+    fn receive(&mut self) -> Option<(Frame, Check)> {
         if self.arrived.len() == 0 && self.may_have_frames {
             let frames = netdev::receive(core::mem::take(&mut self.spent)).unwrap_or_default();
             self.may_have_frames = frames.is_full();
             self.arrived = frames.into_iter();
         }
-        self.arrived.next().map(Frame)
+        let mut packet = self.arrived.next()?;
+        let is_sound = packet.header_mut()[0] & (NEEDS_CHECKSUM | DATA_VALID) != 0;
+        let check =
+            if is_sound && self.offloads.checksums { Check::Needless } else { Check::Needed };
+        Some((Frame(packet), check))
     }
 
     fn release(&mut self, frame: Frame) {
@@ -94,10 +142,25 @@ impl Device for Driver {
     }
 
     fn transmit(&mut self, bytes: usize) -> Option<&mut [u8]> {
-        (bytes <= Packet::MAX_FRAME_BYTES && self.has_room()).then_some(())?;
-        let packet = self.filling.insert(self.blanks.pop()?);
-        packet.set_len(bytes);
-        Some(packet.frame_mut())
+        self.start_frame(bytes, Header::default())
+    }
+
+    fn offloads(&self) -> Offloads {
+        self.offloads
+    }
+
+    fn transmit_segment(&mut self, bytes: usize, piece_bytes: Option<u16>) -> Option<&mut [u8]> {
+        let mut header = Header {
+            flags: NEEDS_CHECKSUM,
+            checksum_start: TCP_START.into(),
+            checksum_offset: TCP_CHECKSUM_OFFSET.into(),
+            ..Header::default()
+        };
+        if let Some(piece_bytes) = piece_bytes {
+            (header.gso_type, header.piece_bytes) = (GSO_TCPV4, piece_bytes.into());
+            header.headers_bytes = (TCP_START + TCP_HEADER_LEN as u16).into();
+        }
+        self.start_frame(bytes, header)
     }
 
     fn flush(&mut self) {

@@ -6,23 +6,24 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
+use gates::Packet;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket, UdpPacket};
 
 use crate::budget::filled;
 use crate::clock::{NEVER, SECOND_NS};
-use crate::device::Device;
+use crate::device::{Check, Device};
 use crate::stack::Stack;
 use crate::types::{Endpoint, Protocol};
 
 /// How long after a restart packets are held. By then a client has sent its SYN again.
 pub(crate) const HOLD_NS: u64 = SECOND_NS;
-/// More are dropped.
+/// More are dropped, and so are large ones.
 pub(crate) const MAX_HELD_PACKETS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Early {
     until_ns: u64,
-    packets: VecDeque<(Ipv4Repr, Vec<u8>)>,
+    packets: VecDeque<(Ipv4Repr, Vec<u8>, Check)>,
 }
 
 impl<D: Device> Stack<D> {
@@ -51,14 +52,15 @@ impl<D: Device> Stack<D> {
         }
     }
 
-    pub fn hold(&mut self, header: Ipv4Repr, packet: &[u8]) {
+    pub fn hold(&mut self, header: Ipv4Repr, packet: &[u8], check: Check) {
         let packets = &mut self.early.packets;
         if packets.len() < MAX_HELD_PACKETS
+            && packet.len() <= Packet::MAX_FRAME_BYTES
             && packets.try_reserve(1).is_ok()
             && let Ok(mut copy) = filled(0, packet.len())
         {
             copy.copy_from_slice(packet);
-            packets.push_back((header, copy));
+            packets.push_back((header, copy, check));
         }
     }
 
@@ -74,11 +76,11 @@ impl<D: Device> Stack<D> {
             return NEVER;
         }
         for _ in 0..count {
-            let Some((header, mut packet)) = self.early.packets.pop_front() else { break };
+            let Some((header, mut packet, check)) = self.early.packets.pop_front() else { break };
             if self.is_early(&header, &packet) {
-                self.early.packets.push_back((header, packet));
+                self.early.packets.push_back((header, packet, check));
             } else if self.link.is_remote_host(header.src_addr) {
-                self.receive_packet(header, &mut packet);
+                self.receive_packet(header, &mut packet, check);
             }
         }
         if self.early.packets.is_empty() {

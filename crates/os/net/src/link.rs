@@ -29,6 +29,15 @@ enum Route {
     Via(Ipv4Addr),
 }
 
+/// How much of a TCP segment's checksum its sender has to work out.
+#[derive(Clone, Copy)]
+pub(crate) enum Summing {
+    Whole,
+    /// The device adds the rest.
+    PseudoHeader,
+    Nothing,
+}
+
 pub(crate) struct Link<D> {
     pub device: D,
     pub addresses: Option<Addresses>,
@@ -127,6 +136,17 @@ impl<D: Device> Link<D> {
         self.neighbors.look_up(hop, self.now_ns).is_some() && self.device.has_room()
     }
 
+    /// Whether a TCP segment to `destination` may be longer than a wire takes.
+    pub fn takes_large(&mut self, destination: Ipv4Addr) -> bool {
+        match self.route(destination) {
+            Some(Route::Loopback) => true,
+            Some(Route::Via(hop)) if self.device.offloads().segments => {
+                self.neighbors.look_up(hop, self.now_ns).is_some()
+            }
+            _ => false,
+        }
+    }
+
     /// Queues an IP packet, which the caller must fill at once. `None` means that it is lost.
     pub fn packet(&mut self, destination: Ipv4Addr, bytes: usize) -> Option<&mut [u8]> {
         let hardware = match self.route(destination)? {
@@ -138,6 +158,29 @@ impl<D: Device> Link<D> {
             },
         };
         frame(&mut self.device, self.hardware, hardware, EthernetProtocol::Ipv4, bytes)
+    }
+
+    /// Like [`Self::packet`], for a TCP segment. One that is large comes with the size of its pieces.
+    pub fn segment(
+        &mut self,
+        destination: Ipv4Addr,
+        bytes: usize,
+        piece_bytes: Option<u16>,
+    ) -> Option<(&mut [u8], Summing)> {
+        let summing = match self.route(destination)? {
+            Route::Loopback => Summing::Nothing,
+            Route::Via(hop)
+                if self.device.offloads().checksums
+                    && let Some(hardware) = self.neighbors.look_up(hop, self.now_ns) =>
+            {
+                let frame =
+                    self.device.transmit_segment(ETHERNET_HEADER_LEN + bytes, piece_bytes)?;
+                let packet = address(frame, self.hardware, hardware, EthernetProtocol::Ipv4);
+                return Some((packet, Summing::PseudoHeader));
+            }
+            _ => Summing::Whole,
+        };
+        Some((self.packet(destination, bytes)?, summing))
     }
 
     /// Like [`Self::packet`], but writes the header and returns the payload.
@@ -247,9 +290,19 @@ fn frame(
     payload_bytes: usize,
 ) -> Option<&mut [u8]> {
     let frame = device.transmit(ETHERNET_HEADER_LEN + payload_bytes)?;
+    Some(address(frame, src_addr, dst_addr, ethertype))
+}
+
+/// Writes a frame's header, and returns its payload.
+fn address(
+    frame: &mut [u8],
+    src_addr: EthernetAddress,
+    dst_addr: EthernetAddress,
+    ethertype: EthernetProtocol,
+) -> &mut [u8] {
     EthernetRepr { src_addr, dst_addr, ethertype }
         .emit(&mut EthernetFrame::new_unchecked(&mut *frame));
-    Some(&mut frame[ETHERNET_HEADER_LEN..])
+    &mut frame[ETHERNET_HEADER_LEN..]
 }
 
 fn send_arp(

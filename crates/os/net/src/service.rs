@@ -89,6 +89,7 @@ fn resume(stack: &mut Stack<Driver>) -> Result<(), NetError> {
     let seed = seed()?;
     stack.set_time(monitor::now_ns());
     let has_device = netdev::ethernet_address()?.is_some();
+    stack.link.device.negotiate();
     stack.move_to_new_link(if has_device { addressing() } else { Addressing::None }, seed);
     stack.link.device.wake();
     RESTORES.store(monitor::checkpoint::restores(), Relaxed);
@@ -118,7 +119,8 @@ fn start() -> Result<Stack<Driver>, NetError> {
         0 => machine_bytes,
         limit_bytes => limit_bytes.min(machine_bytes),
     };
-    let driver = Driver::new(addressing != Addressing::None);
+    let mut driver = Driver::new(addressing != Addressing::None);
+    driver.negotiate();
     let mut stack =
         Stack::new(driver, hardware.unwrap_or_default(), addressing, seed, memory_bytes as usize)?;
     if monitor::restarts() > 0 {

@@ -9,7 +9,7 @@ use smoltcp::wire::{
 
 use crate::budget::Budget;
 use crate::clock::{MILLISECOND_NS, NEVER};
-use crate::device::Device;
+use crate::device::{Check, Device};
 use crate::dhcp::Dhcp;
 use crate::early::Early;
 use crate::ip::{Flow, MTU_BYTES};
@@ -18,7 +18,7 @@ use crate::ports::Ports;
 use crate::secret::{self, KeyedMap, Numbers, Seed};
 use crate::settings::Addressing;
 use crate::table::{Holder, Kind, Table};
-use crate::tcp::{Disowned, Engine, TimeWait};
+use crate::tcp::{Disowned, Engines, TimeWait};
 use crate::types::{Configuration, NetError, Statistics};
 
 /// The most frames that one turn takes from the device.
@@ -53,7 +53,7 @@ pub(crate) struct Stack<D> {
     pub ports: Ports,
     pub budget: Budget,
     pub numbers: Numbers,
-    pub engine: Engine,
+    pub engines: Engines,
     /// The TCP connections that can still receive a segment.
     pub flows: KeyedMap<Flow, Handle>,
     pub time_wait: TimeWait,
@@ -85,7 +85,7 @@ impl<D: Device> Stack<D> {
             table: Table::new(),
             ports: Ports::new(keyed),
             budget: Budget::new(memory_bytes),
-            engine: Engine::new(numbers.draw()),
+            engines: Engines::new(numbers.draw()),
             numbers,
             flows: KeyedMap::with_hasher(keyed),
             time_wait: TimeWait::new(keyed)?,
@@ -152,12 +152,12 @@ impl<D: Device> Stack<D> {
             if let Some(mut packet) = self.link.take_looped_back()
                 && let Some(header) = parse_header(&packet)
             {
-                self.receive_packet(header, &mut packet);
+                self.receive_packet(header, &mut packet, Check::Needless);
             }
         }
         for _ in 0..FRAMES_PER_TURN {
-            let Some(mut frame) = self.link.device.receive() else { return NEVER };
-            self.receive_frame(frame.as_mut());
+            let Some((mut frame, check)) = self.link.device.receive() else { return NEVER };
+            self.receive_frame(frame.as_mut(), check);
             self.link.device.release(frame);
         }
         self.link.now_ns
@@ -190,7 +190,7 @@ impl<D: Device> Stack<D> {
         }
     }
 
-    fn receive_frame(&mut self, frame: &mut [u8]) {
+    fn receive_frame(&mut self, frame: &mut [u8], check: Check) {
         let Ok(mut ethernet) = EthernetFrame::new_checked(&mut *frame) else { return };
         if !self.link.accepts(ethernet.dst_addr()) {
             return;
@@ -206,17 +206,21 @@ impl<D: Device> Stack<D> {
                 let packet = ethernet.payload_mut();
                 let Some(header) = parse_header(packet) else { return };
                 // RFC 1122, section 3.2.1.3: loopback addresses never appear on a wire.
-                if !self.link.is_remote_host(header.src_addr)
-                    || header.dst_addr.is_loopback()
-                    || header.buffer_len() + header.payload_len > MTU_BYTES
-                {
+                if !self.link.is_remote_host(header.src_addr) || header.dst_addr.is_loopback() {
                     return;
+                }
+                if header.next_header != IpProtocol::Tcp {
+                    if header.buffer_len() + header.payload_len > MTU_BYTES {
+                        return;
+                    } else if check == Check::Needless {
+                        waive_udp_checksum(header, packet);
+                    }
                 }
                 let for_dhcp = self.dhcp.is_some() && is_from_dhcp_server(header, packet);
                 match for_dhcp {
                     true => {}
-                    false if self.is_early(&header, packet) => self.hold(header, packet),
-                    false => self.receive_packet(header, packet),
+                    false if self.is_early(&header, packet) => self.hold(header, packet, check),
+                    false => self.receive_packet(header, packet, check),
                 }
                 for_dhcp
             }
@@ -227,11 +231,11 @@ impl<D: Device> Stack<D> {
         }
     }
 
-    pub fn receive_packet(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
+    pub fn receive_packet(&mut self, header: Ipv4Repr, packet: &mut [u8], check: Check) {
         let Ok(checked) = Ipv4Packet::new_checked(&*packet) else { return };
         let local = self.link.is_local(header.dst_addr);
         match header.next_header {
-            IpProtocol::Tcp if local => self.receive_segment(header, packet),
+            IpProtocol::Tcp if local => self.receive_segment(header, packet, check),
             IpProtocol::Icmp if local => self.receive_icmp(header, checked.payload()),
             IpProtocol::Udp if local || self.link.is_broadcast(header.dst_addr) => {
                 self.receive_datagram(header, checked)
@@ -303,6 +307,16 @@ pub(crate) fn take_addresses<D: Device>(
 /// The header of a whole, undamaged packet. Fragments are not reassembled.
 fn parse_header(packet: &[u8]) -> Option<Ipv4Repr> {
     Ipv4Repr::parse(&Ipv4Packet::new_checked(packet).ok()?, &ChecksumCapabilities::default()).ok()
+}
+
+/// RFC 768: a checksum of zero is not checked.
+fn waive_udp_checksum(header: Ipv4Repr, packet: &mut [u8]) {
+    let mut packet = Ipv4Packet::new_unchecked(packet);
+    if header.next_header == IpProtocol::Udp
+        && let Ok(mut datagram) = UdpPacket::new_checked(packet.payload_mut())
+    {
+        datagram.set_checksum(0);
+    }
 }
 
 fn is_from_dhcp_server(header: Ipv4Repr, packet: &[u8]) -> bool {

@@ -6,6 +6,8 @@
 use smoltcp::wire::{IpProtocol, Ipv4Packet, TcpPacket};
 use zerocopy::FromBytes;
 
+use crate::link::Summing;
+
 const WORD_BYTES: usize = size_of::<u128>();
 
 /// Whether the segment in `packet` has the right checksum.
@@ -14,27 +16,34 @@ pub(super) fn is_right(packet: &Ipv4Packet<&[u8]>) -> bool {
 }
 
 /// Gives its checksum to the segment in an IP packet, if there is one.
-pub(super) fn fill(packet: &mut [u8]) -> Option<()> {
+pub(super) fn fill(packet: &mut [u8], summing: Summing) -> Option<()> {
     let whole = Ipv4Packet::new_checked(&*packet).ok()?;
-    let sum = of_segment(&whole).filter(|_| whole.next_header() == IpProtocol::Tcp)?;
-    let mut packet = Ipv4Packet::new_unchecked(packet);
-    let mut segment = TcpPacket::new_checked(packet.payload_mut()).ok()?;
-    // What the field held is in the sum. Adding its complement takes it out.
-    segment.set_checksum(!fold(u128::from(sum) + u128::from(!segment.checksum())));
+    let held = TcpPacket::new_checked(whole.payload()).ok()?.checksum();
+    let checksum = match summing {
+        _ if whole.next_header() != IpProtocol::Tcp => return None,
+        // What the field held is in the sum. Adding its complement takes it out.
+        Summing::Whole => !fold(u128::from(of_segment(&whole)?) + u128::from(!held)),
+        Summing::PseudoHeader => fold(of_pseudo_header(&whole)),
+        Summing::Nothing => return None,
+    };
+    TcpPacket::new_unchecked(Ipv4Packet::new_unchecked(packet).payload_mut())
+        .set_checksum(checksum);
     Some(())
 }
 
-/// The sum of a segment and its pseudo-header.
-fn of_segment(packet: &Ipv4Packet<&[u8]>) -> Option<u16> {
-    let segment = packet.payload();
+fn of_pseudo_header(packet: &Ipv4Packet<&[u8]>) -> u128 {
     let parts = [
         packet.src_addr().to_bits(),
         packet.dst_addr().to_bits(),
         u8::from(IpProtocol::Tcp).into(),
-        segment.len() as u32,
-        sum(segment)?.into(),
+        packet.payload().len() as u32,
     ];
-    Some(fold(parts.into_iter().map(u128::from).sum()))
+    parts.into_iter().map(u128::from).sum()
+}
+
+/// The sum of a segment and its pseudo-header.
+fn of_segment(packet: &Ipv4Packet<&[u8]>) -> Option<u16> {
+    Some(fold(of_pseudo_header(packet) + u128::from(sum(packet.payload())?)))
 }
 
 /// The one's complement sum of big-endian pairs. `None` for less than a word, which no segment is.
@@ -109,7 +118,7 @@ mod tests {
             for offset in 0..WORD_BYTES {
                 let mut buffer = [&[0xa5; WORD_BYTES][..offset], &bytes, &[0xa5; 3]].concat();
                 let packet = &mut buffer[offset..];
-                fill(packet).unwrap();
+                fill(packet, Summing::Whole).unwrap();
                 prop_assert_eq!(&packet[..length], &expected[..]);
                 prop_assert!(is_right(&Ipv4Packet::new_unchecked(packet)));
 

@@ -1,16 +1,17 @@
-//! One smoltcp socket and its buffers: what is let in to it, and when it may send.
+//! One smoltcp socket and its buffers, and when it may send.
 
 use alloc::vec::Vec;
 
-use gates::{Sink, Source};
+use gates::Source;
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
-use smoltcp::wire::{Ipv4Packet, TcpPacket, TcpSeqNumber};
+use smoltcp::wire::TcpSeqNumber;
 
-use super::engine::{Engine, Path};
-use super::segments::Segment;
-use super::sent::{SEGMENT_BYTES, Sent, window_shift};
-use crate::budget::filled;
+use super::engine::{Engines, Path};
+use super::inbox::Inbox;
+use super::peer::Peer;
+use super::sent::{SEGMENT_BYTES, Sent, acknowledge};
+use crate::budget::{MIN_BUFFER_BYTES, filled};
 use crate::clock::{MILLISECOND_NS, NEVER, SECOND_NS};
 use crate::device::Device;
 use crate::ip::Flow;
@@ -30,24 +31,23 @@ const SEGMENTS_PER_VISIT: usize = 64;
 /// often. It is given up after this many probes in a row, which take about ten minutes.
 const MAX_SILENT_PROBES: u32 = 15;
 const MAX_PROBE_INTERVAL_SECONDS: u64 = 60;
-/// No window is larger (RFC 7323, section 2.3). Sequence numbers further apart have no order.
-const MAX_DISTANCE: u32 = 1 << 30;
-/// As on Linux. Without it, two ends that disagree would answer each other for ever.
-const CHALLENGE_INTERVAL_NS: u64 = 500 * MILLISECOND_NS;
+/// smoltcp is given no payload, but takes a FIN and what follows it only within a window.
+const TOKEN_WINDOW_BYTES: usize = 4;
 
 pub(super) struct Connection {
     sockets: SocketSet<'static>,
     handle: SocketHandle,
     pub sent: Sent,
+    pub inbox: Inbox,
+    pub peer: Peer,
     /// Bytes ever written, modulo 2^32.
     written_bytes: u32,
-    /// When the pending acknowledgement must go. [`NEVER`] if there is none.
+    /// When the bytes that are owed an acknowledgement must have it.
     ack_at_ns: u64,
     quick_acks: u8,
     /// When the peer was last heard or probed, or came to owe an answer.
     quiet_since_ns: u64,
     unanswered_probes: u32,
-    may_challenge_at_ns: u64,
     was_owed_answer: bool,
 }
 
@@ -61,11 +61,11 @@ impl Connection {
         now_ns: u64,
     ) -> Result<Self, NetError> {
         let mut socket = Socket::new(
-            SocketBuffer::new(filled(0, receive_bytes)?),
+            SocketBuffer::new(filled(0, TOKEN_WINDOW_BYTES)?),
             SocketBuffer::new(filled(0, send_bytes)?),
         );
         socket.set_congestion_control(CongestionControl::Reno);
-        // smoltcp then acknowledges whenever it is let send, and `ack_at_ns` decides when that is.
+        // That leaves it only SYNs and FINs to acknowledge.
         socket.set_ack_delay(None);
         socket.set_hop_limit(Some(options.time_to_live));
         let mut storage = Vec::new();
@@ -76,12 +76,13 @@ impl Connection {
             handle: sockets.add(socket),
             sockets,
             sent: Sent::default(),
+            inbox: Inbox::new(receive_bytes),
+            peer: Peer::default(),
             written_bytes: 0,
             ack_at_ns: NEVER,
             quick_acks: 0,
             quiet_since_ns: now_ns,
             unanswered_probes: 0,
-            may_challenge_at_ns: 0,
             was_owed_answer: false,
         })
     }
@@ -94,8 +95,13 @@ impl Connection {
         self.sockets.get_mut(self.handle)
     }
 
+    /// What the budget is charged whatever has arrived. It covers a little that may always come.
+    pub fn fixed_bytes(send_bytes: usize) -> usize {
+        send_bytes + MIN_BUFFER_BYTES
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        self.socket().recv_capacity() + self.socket().send_capacity()
+        Self::fixed_bytes(self.socket().send_capacity()) + self.inbox.charged_bytes
     }
 
     /// Queues as much of `data` as fits.
@@ -114,127 +120,54 @@ impl Connection {
         bytes
     }
 
-    pub fn read(&mut self, sink: &mut Sink<'_>) -> usize {
-        let socket = self.socket_mut();
-        let mut bytes = 0;
-        while socket.can_recv() && sink.room() > 0 {
-            let copy = |received: &mut [u8]| {
-                let copied = sink.extend(received);
-                (copied, copied)
-            };
-            let Ok(copied @ 1..) = socket.recv(copy) else { break };
-            bytes += copied;
-        }
-        bytes
-    }
-
-    pub fn peek(&mut self, sink: &mut Sink<'_>) -> Result<usize, NetError> {
-        let socket = self.socket_mut();
-        let bytes = socket.recv_queue().min(sink.room());
-        if let Ok(front) = socket.peek(bytes)
-            && front.len() == bytes
-        {
-            return Ok(sink.extend(front));
-        }
-        // The bytes wrap round the end of the ring, and smoltcp shows the rest only by copying.
-        let mut copy = filled(0, bytes)?;
-        let copied = socket.peek_slice(&mut copy).unwrap_or(0);
-        Ok(sink.extend(&copy[..copied]))
-    }
-
-    /// Whether reading has doubled the window that the peer knows, and by a useful amount
-    /// (RFC 9293, section 3.8.6.2.2).
-    pub fn owes_window_update(&self) -> bool {
-        let socket = self.socket();
-        let largest = usize::from(u16::MAX) << self.sent.window_shift;
-        let free = largest.min(socket.recv_capacity() - socket.recv_queue());
-        let known = self.sent.window_bytes.saturating_sub(self.sent.owed_bytes);
-        free >= 2 * known && free >= known + SEGMENT_BYTES
-    }
-
-    /// Whether a segment's sequence number is near enough to belong to this connection.
-    fn is_plausible(&self, segment: &Segment) -> bool {
-        match self.sent.acknowledged {
-            Some(expected) => {
-                segment.sequence.0.wrapping_sub(expected.0).unsigned_abs() < MAX_DISTANCE
-            }
-            // No window has been offered, so only a SYN or a reset can have been sent.
-            None => segment.syn || segment.rst || self.socket().state() == State::SynSent,
-        }
-    }
-
-    pub fn receive<D: Device>(
+    /// Lets smoltcp see a packet.
+    pub fn feed<D: Device>(
         &mut self,
-        engine: &mut Engine,
-        link: &mut Link<D>,
-        segment: &Segment,
-        packet: &mut [u8],
-    ) {
-        if !self.is_plausible(segment) {
-            // RFC 9293, section 3.10.7.4. This is how a peer that has lost the connection finds
-            // the number for its reset.
-            if !segment.rst && link.now_ns >= self.may_challenge_at_ns {
-                self.may_challenge_at_ns = link.now_ns + CHALLENGE_INTERVAL_NS;
-                self.repeat_ack(link, segment.flow, self.sent.next);
-            }
-            return;
-        }
-        let (state, queued) = (self.socket().state(), self.socket().recv_queue());
-        // After a SYN, smoltcp scales a window that was sent unscaled, and would take bytes past
-        // the end of its buffer. So nothing beyond the window that was really offered gets in.
-        let mut bytes = if segment.syn || segment.rst { 0 } else { segment.payload_bytes };
-        if let Some(acknowledged) = self.sent.acknowledged {
-            let edge = acknowledged + self.sent.window_bytes;
-            let restarted = segment.is_opening() && state != State::SynReceived;
-            if restarted || (bytes > 0 && segment.sequence >= edge) {
-                // RFC 5961, section 4.2, and RFC 9293, section 3.8.6.1.
-                return self.repeat_ack(link, segment.flow, self.sent.next);
-            } else if bytes > 0 {
-                bytes = bytes.min(edge - segment.sequence);
-            }
-        }
-        if bytes == segment.payload_bytes && !(segment.fin && bytes > 0) {
-            self.feed(engine, link, segment.flow, packet);
-        } else {
-            // smoltcp honours a FIN even when it drops the bytes before it, so the FIN goes apart.
-            rewrite(packet, segment, segment.sequence, bytes, false);
-            self.feed(engine, link, segment.flow, packet);
-            if segment.fin {
-                rewrite(packet, segment, segment.sequence + segment.payload_bytes, 0, true);
-                self.feed(engine, link, segment.flow, packet);
-            }
-        }
-        if state == State::SynSent
-            && self.socket().state() != state
-            && window_shift(packet).is_none()
-        {
-            self.sent.window_shift = 0;
-        }
-        (self.quiet_since_ns, self.unanswered_probes) = (link.now_ns, 0);
-        self.owe_ack(self.socket().recv_queue().saturating_sub(queued), link.now_ns);
-    }
-
-    fn feed<D: Device>(
-        &mut self,
-        engine: &mut Engine,
+        engines: &mut Engines,
         link: &mut Link<D>,
         flow: Flow,
         packet: &[u8],
     ) {
-        engine.receive(
-            Path { link, peer: flow.peer.address(), sent: &mut self.sent },
-            &mut self.sockets,
-            packet,
-        );
+        let path = Path::new(link, flow.peer.address(), Some((&mut self.sent, &mut self.inbox)));
+        engines.receive(path, &mut self.sockets, packet);
     }
 
-    fn repeat_ack<D: Device>(&self, link: &mut Link<D>, flow: Flow, sequence: TcpSeqNumber) {
-        self.sent.repeat(link, flow, sequence, self.socket().hop_limit().unwrap_or(u8::MAX));
+    /// Sends an empty segment. If `latest` lies beyond a gap, the peer is told what has come there.
+    pub fn acknowledge<D: Device>(
+        &mut self,
+        link: &mut Link<D>,
+        flow: Flow,
+        latest: Option<TcpSeqNumber>,
+    ) {
+        // A probe of a closed window has used a number that the peer does not take.
+        let sequence = self.sent.next.min(self.peer.edge());
+        let early =
+            latest.filter(|_| self.peer.takes_sack).and_then(|it| self.inbox.run_around(it));
+        self.send_empty(link, flow, sequence, early);
     }
 
-    fn owe_ack(&mut self, bytes: usize, now_ns: u64) {
+    fn send_empty<D: Device>(
+        &mut self,
+        link: &mut Link<D>,
+        flow: Flow,
+        sequence: TcpSeqNumber,
+        early: Option<(u32, u32)>,
+    ) {
+        if let Some(next) = self.inbox.next.filter(|_| self.sent.initial.is_some()) {
+            let hop_limit = self.socket().hop_limit().unwrap_or(u8::MAX);
+            acknowledge(link, flow, (sequence, next), (self.inbox.offer(false), early), hop_limit);
+            (self.sent.acknowledged, self.sent.owed_bytes) = (Some(next), 0);
+        }
+    }
+
+    /// Notes a segment that has brought `bytes` in order.
+    pub fn hear(&mut self, bytes: usize, now_ns: u64) {
+        (self.quiet_since_ns, self.unanswered_probes) = (now_ns, 0);
         if bytes == 0 {
             return;
+        }
+        if self.sent.owed_bytes == 0 {
+            self.ack_at_ns = NEVER;
         }
         self.sent.owed_bytes += bytes;
         // RFC 5681, section 4.2: at least every second full segment is acknowledged.
@@ -270,36 +203,58 @@ impl Connection {
     /// Sends what is due, and adds to `segments`. Returns when to be called again, if all has gone.
     pub fn send<D: Device>(
         &mut self,
-        engine: &mut Engine,
+        engines: &mut Engines,
+        link: &mut Link<D>,
+        flow: Flow,
+        options: &Options,
+        segments: &mut usize,
+    ) -> Result<u64, Progress> {
+        let is_idle = self.socket().state() == State::Established
+            && self.socket().send_queue() == 0
+            && self.sent.acknowledged.is_some();
+        let deadline_ns =
+            if is_idle { NEVER } else { self.send_queued(engines, link, flow, options, segments)? };
+        let ack_at_ns = if self.sent.owed_bytes == 0 { NEVER } else { self.ack_at_ns };
+        let is_due = ack_at_ns <= link.now_ns || self.inbox.owes_window_update();
+        if !self.socket().is_active() {
+            return Ok(deadline_ns);
+        } else if !is_due || self.peer.has_finished {
+            return Ok(deadline_ns.min(ack_at_ns));
+        } else if !link.has_room(flow.peer.address()) {
+            return Err(Progress::Blocked);
+        }
+        if (1..=link.now_ns).contains(&ack_at_ns) {
+            self.quick_acks = QUICK_ACKS;
+        }
+        self.acknowledge(link, flow, None);
+        *segments += 1;
+        Ok(deadline_ns)
+    }
+
+    fn send_queued<D: Device>(
+        &mut self,
+        engines: &mut Engines,
         link: &mut Link<D>,
         flow: Flow,
         options: &Options,
         segments: &mut usize,
     ) -> Result<u64, Progress> {
         let (now_ns, peer) = (link.now_ns, flow.peer.address());
-        if self.socket().state() == State::Established && self.socket().send_queue() == 0 {
-            if (now_ns + 1..NEVER).contains(&self.ack_at_ns) && !self.owes_window_update() {
-                return Ok(self.ack_at_ns);
-            }
-            if (1..=now_ns).contains(&self.ack_at_ns) {
-                self.quick_acks = QUICK_ACKS;
-            }
-        }
         for _ in 0..SEGMENTS_PER_VISIT {
             let hold = self.holds_short_segments(options);
             self.socket_mut().set_nagle_enabled(hold);
-            let deadline_ns = engine.deadline_ns(now_ns, &self.sockets);
+            let deadline_ns = engines.deadline_ns(now_ns, &self.sockets);
             if deadline_ns > now_ns {
-                self.ack_at_ns = NEVER;
                 return Ok(deadline_ns);
             }
             if !link.has_room(peer) {
                 return Err(Progress::Blocked);
             }
-            if !engine.send(Path { link, peer, sent: &mut self.sent }, &mut self.sockets) {
+            let may_be_large = self.socket().send_queue() > SEGMENT_BYTES;
+            let path = Path::new(link, peer, Some((&mut self.sent, &mut self.inbox)));
+            if !engines.send(path, &mut self.sockets, may_be_large) {
                 // Only a timer was due. The floor keeps one that stays due from spinning the thread.
-                self.ack_at_ns = NEVER;
-                return Ok(engine.deadline_ns(now_ns, &self.sockets).max(now_ns + ACK_DELAY_NS));
+                return Ok(engines.deadline_ns(now_ns, &self.sockets).max(now_ns + ACK_DELAY_NS));
             }
             *segments += 1;
         }
@@ -341,26 +296,10 @@ impl Connection {
                 return Err(Silent);
             }
             // RFC 9293, section 3.8.4: an old sequence number draws an acknowledgement.
-            self.repeat_ack(link, flow, self.unacknowledged() - 1);
+            self.send_empty(link, flow, self.unacknowledged() - 1, None);
             self.unanswered_probes += 1;
             self.quiet_since_ns = now_ns;
         }
         Ok(self.quiet_since_ns + wait_ns(self.unanswered_probes))
     }
-}
-
-/// Shortens and renumbers a segment in place. Its checksums are not looked at again.
-fn rewrite(
-    packet: &mut [u8],
-    segment: &Segment,
-    sequence: TcpSeqNumber,
-    payload_bytes: usize,
-    fin: bool,
-) {
-    let total_bytes = segment.payload_offset + payload_bytes;
-    Ipv4Packet::new_unchecked(&mut *packet).set_total_len(total_bytes as u16);
-    let mut header = TcpPacket::new_unchecked(&mut packet[segment.header_offset..]);
-    header.set_seq_number(sequence);
-    header.set_fin(fin);
-    header.set_psh(false);
 }

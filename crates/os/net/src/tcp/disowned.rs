@@ -124,7 +124,7 @@ impl<D: Device> Stack<D> {
             for offset in [0, i32::MIN] {
                 let number = |bits: u64| TcpSeqNumber(bits as i32 ^ offset);
                 let numbers = (number(random), number(random >> 32));
-                acknowledge(&mut self.link, flow, numbers, 0, DEFAULT_TIME_TO_LIVE);
+                acknowledge(&mut self.link, flow, numbers, (0, None), DEFAULT_TIME_TO_LIVE);
             }
         }
     }

@@ -8,11 +8,12 @@ use smoltcp::time::Instant;
 use smoltcp::wire::HardwareAddress;
 
 use super::checksum;
+use super::inbox::Inbox;
 use super::sent::Sent;
 use crate::adapter::{Adapter, Nowhere, Outlet, discard};
 use crate::clock::NEVER;
 use crate::device::Device;
-use crate::link::Link;
+use crate::link::{Link, Summing};
 
 /// smoltcp never retransmits in less than a second, which is ruinous on a fast link. Its clock runs
 /// four times too fast, which makes that 250 ms, near Linux's 200, and the longest back-off 15 s.
@@ -24,45 +25,76 @@ fn instant(now_ns: u64) -> Instant {
 
 /// The way to one peer.
 pub(super) struct Path<'a, D> {
-    pub link: &'a mut Link<D>,
-    pub peer: Ipv4Addr,
-    pub sent: &'a mut Sent,
+    link: &'a mut Link<D>,
+    peer: Ipv4Addr,
+    /// `None` for the answer to a segment of no connection.
+    connection: Option<(&'a mut Sent, &'a mut Inbox)>,
+    piece_bytes: Option<u16>,
+}
+
+impl<'a, D> Path<'a, D> {
+    pub fn new(
+        link: &'a mut Link<D>,
+        peer: Ipv4Addr,
+        connection: Option<(&'a mut Sent, &'a mut Inbox)>,
+    ) -> Self {
+        Self { link, peer, connection, piece_bytes: None }
+    }
 }
 
 impl<D: Device> Outlet for Path<'_, D> {
     const MEDIUM: Medium = Medium::Ip;
 
+    fn cut_into(&mut self, piece_bytes: Option<u16>) {
+        self.piece_bytes = piece_bytes;
+    }
+
     fn send<R>(&mut self, bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R {
-        let write = |packet: &mut [u8]| {
+        let piece_bytes = self.piece_bytes.take();
+        let write = |packet: &mut [u8], summing| {
             let result = write(packet);
-            checksum::fill(packet);
-            self.sent.record(packet);
+            if let Some((sent, inbox)) = &mut self.connection {
+                sent.complete(packet, inbox, piece_bytes);
+            }
+            checksum::fill(packet, summing);
             result
         };
-        match self.link.packet(self.peer, bytes) {
-            Some(packet) => write(packet),
-            None => discard(bytes, write),
+        match self.link.segment(self.peer, bytes, piece_bytes) {
+            Some((packet, summing)) => write(packet, summing),
+            None => discard(bytes, |packet| write(packet, Summing::Nothing)),
         }
     }
 }
 
-/// An interface with no address and no state but its random numbers.
-pub(crate) struct Engine(Interface);
+/// Interfaces with no address and no state but their random numbers.
+pub(crate) struct Engines {
+    plain: Interface,
+    /// Only sends, in segments of up to 64 KiB.
+    large: Interface,
+}
 
-impl Engine {
-    /// smoltcp draws initial sequence numbers from a generator that its outputs give away, so each
-    /// connection starts with a new engine and a new seed.
+fn interface(seed: u64, takes_large: bool) -> Interface {
+    let mut config = Config::new(HardwareAddress::Ip);
+    config.random_seed = seed;
+    let device = &mut Adapter { incoming: None, outlet: Nowhere { takes_large } };
+    let mut interface = Interface::new(config, device, Instant::ZERO);
+    interface.set_any_ip(true);
+    interface
+}
+
+impl Engines {
     pub fn new(seed: u64) -> Self {
-        let mut config = Config::new(HardwareAddress::Ip);
-        config.random_seed = seed;
-        let mut interface =
-            Interface::new(config, &mut Adapter { incoming: None, outlet: Nowhere }, Instant::ZERO);
-        interface.set_any_ip(true);
-        Self(interface)
+        Self { plain: interface(seed, false), large: interface(seed, true) }
+    }
+
+    /// smoltcp draws initial sequence numbers from a generator that its outputs give away, so each
+    /// connection starts with a new seed.
+    pub(super) fn reseed(&mut self, seed: u64) {
+        self.plain = interface(seed, false);
     }
 
     pub(super) fn context(&mut self) -> &mut Context {
-        self.0.context()
+        self.plain.context()
     }
 
     /// Processes a segment. If no socket in `sockets` takes it, it is answered with a reset.
@@ -73,7 +105,7 @@ impl Engine {
         packet: &[u8],
     ) {
         let now = instant(path.link.now_ns);
-        self.0.poll_ingress_single(
+        self.plain.poll_ingress_single(
             now,
             &mut Adapter { incoming: Some(packet), outlet: path },
             sockets,
@@ -85,15 +117,18 @@ impl Engine {
         &mut self,
         path: Path<'_, D>,
         sockets: &mut SocketSet<'_>,
+        may_be_large: bool,
     ) -> bool {
         let now = instant(path.link.now_ns);
-        self.0.poll_egress(now, &mut Adapter { incoming: None, outlet: path }, sockets)
+        let is_large = may_be_large && path.link.takes_large(path.peer);
+        let interface = if is_large { &mut self.large } else { &mut self.plain };
+        interface.poll_egress(now, &mut Adapter { incoming: None, outlet: path }, sockets)
             != PollResult::None
     }
 
     /// When there will next be something to send.
     pub(super) fn deadline_ns(&mut self, now_ns: u64, sockets: &SocketSet<'_>) -> u64 {
-        let at = self.0.poll_at(instant(now_ns), sockets);
+        let at = self.plain.poll_at(instant(now_ns), sockets);
         at.map_or(NEVER, |at| (at.total_micros() as u64).saturating_mul(NS_PER_SMOLTCP_MICROSECOND))
     }
 }

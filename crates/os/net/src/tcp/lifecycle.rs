@@ -6,8 +6,8 @@ use gates::{Caller, Handle};
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::TcpSeqNumber;
 
+use super::Stream;
 use super::connection::{Connection, Silent};
-use super::{Engine, Stream};
 use crate::clock::{NEVER, SECOND_NS};
 use crate::device::Device;
 use crate::ip::Flow;
@@ -36,10 +36,10 @@ impl<D: Device> Stack<D> {
     /// Buffers for a new connection, and an engine ready to give it a sequence number.
     pub(super) fn new_connection(&mut self, options: &Options) -> Result<Connection, NetError> {
         let sizes = options.buffer_bytes(self.budget.share(self.flows.len()));
-        if !self.budget.allows(sizes.0 + sizes.1) {
+        if !self.budget.allows(Connection::fixed_bytes(sizes.1)) {
             return Err(NetError::OutOfMemory);
         }
-        self.engine = Engine::new(self.numbers.draw());
+        self.engines.reseed(self.numbers.draw());
         Connection::new(sizes, options, self.link.now_ns)
     }
 
@@ -92,7 +92,7 @@ impl<D: Device> Stack<D> {
         connection
             .socket_mut()
             .connect(
-                self.engine.context(),
+                self.engines.context(),
                 SocketAddrV4::from(peer),
                 SocketAddrV4::from(flow.local),
             )
@@ -154,7 +154,7 @@ impl<D: Device> Stack<D> {
                 return Progress::Done;
             }
         }
-        match connection.send(&mut self.engine, &mut self.link, flow, options, segments) {
+        match connection.send(&mut self.engines, &mut self.link, flow, options, segments) {
             Err(progress) => return progress,
             Ok(_) if !connection.socket().is_active() => self.end_stream(handle, None),
             Ok(send_at_ns) => self.table.timers.arm(handle, deadline_ns.min(send_at_ns)),
@@ -216,9 +216,10 @@ impl<D: Device> Stack<D> {
         let Some(connection) = stream.live().filter(|_| connected) else {
             return self.end_stream(handle, None);
         };
+        let has_unread = connection.inbox.readable_bytes > 0;
         let socket = connection.socket_mut();
         // RFC 2525, section 2.17: the peer must learn that its bytes were not read.
-        if socket.is_active() && (reset || socket.can_recv()) {
+        if socket.is_active() && (reset || has_unread) {
             socket.abort();
         } else {
             socket.close();

@@ -5,11 +5,12 @@ use smoltcp::iface::SocketSet;
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{Ipv4Packet, Ipv4Repr, TcpPacket, TcpSeqNumber};
 
+use super::arrival::Arrival;
 use super::checksum;
 use super::engine::Path;
-use super::sent::{Sent, acknowledge};
+use super::sent::acknowledge;
 use crate::clock::NEVER;
-use crate::device::Device;
+use crate::device::{Check, Device};
 use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow};
 use crate::stack::Stack;
 use crate::table::{Entry, Holder, Kind};
@@ -19,6 +20,8 @@ use crate::types::{Endpoint, NetError, Readiness};
 pub(super) struct Segment {
     pub flow: Flow,
     pub sequence: TcpSeqNumber,
+    pub acknowledged: TcpSeqNumber,
+    pub window_field: u16,
     /// Where the TCP header and the payload start in the IP packet.
     pub header_offset: usize,
     pub payload_offset: usize,
@@ -30,18 +33,20 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    fn parse(header: Ipv4Repr, packet: &[u8]) -> Option<Self> {
+    fn parse(header: Ipv4Repr, packet: &[u8], check: Check) -> Option<Self> {
         let packet = Ipv4Packet::new_checked(packet).ok()?;
         let tcp = TcpPacket::new_checked(packet.payload()).ok()?;
         let (syn, fin, rst) = (tcp.syn(), tcp.fin(), tcp.rst());
         let header_offset = usize::from(packet.header_len());
         let coherent = u8::from(syn) + u8::from(fin) + u8::from(rst) <= 1;
-        (coherent && checksum::is_right(&packet)).then(|| Self {
+        (coherent && (check == Check::Needless || checksum::is_right(&packet))).then(|| Self {
             flow: Flow {
                 local: Endpoint::new(header.dst_addr, tcp.dst_port()),
                 peer: Endpoint::new(header.src_addr, tcp.src_port()),
             },
             sequence: tcp.seq_number(),
+            acknowledged: tcp.ack_number(),
+            window_field: tcp.window_len(),
             header_offset,
             payload_offset: header_offset + usize::from(tcp.header_len()),
             payload_bytes: tcp.payload().len(),
@@ -59,8 +64,8 @@ impl Segment {
 }
 
 impl<D: Device> Stack<D> {
-    pub fn receive_segment(&mut self, header: Ipv4Repr, packet: &mut [u8]) {
-        let Some(segment) = Segment::parse(header, packet) else { return };
+    pub fn receive_segment(&mut self, header: Ipv4Repr, packet: &mut [u8], check: Check) {
+        let Some(segment) = Segment::parse(header, packet, check) else { return };
         let flow = segment.flow;
         // Only a SYN can join two sockets, so no other segment needs to be kept to its zone.
         if let Some(&handle) = self.flows.get(&flow)
@@ -91,13 +96,13 @@ impl<D: Device> Stack<D> {
             if segment.rst && segment.sequence == numbers.1 {
                 self.time_wait.remove(flow);
             } else if !segment.rst && (segment.fin || segment.payload_bytes > 0) {
-                acknowledge(&mut self.link, flow, numbers, 0, DEFAULT_TIME_TO_LIVE);
+                acknowledge(&mut self.link, flow, numbers, (0, None), DEFAULT_TIME_TO_LIVE);
             }
             return;
         }
         self.disowned.hear(flow, segment.rst);
-        let path = Path { link: &mut self.link, peer: header.src_addr, sent: &mut Sent::default() };
-        self.engine.receive(path, &mut SocketSet::new(&mut [][..]), packet);
+        let path = Path::new(&mut self.link, header.src_addr, None);
+        self.engines.receive(path, &mut SocketSet::new(&mut [][..]), packet);
     }
 
     fn is_in_reach(&self, handle: Handle, flow: Flow) -> bool {
@@ -113,14 +118,16 @@ impl<D: Device> Stack<D> {
         };
         let Some(connection) = stream.live() else { return };
         let (before, queued_before) =
-            (connection.socket().state(), connection.socket().recv_queue());
+            (connection.socket().state(), connection.inbox.readable_bytes);
         if before == State::Closed {
             // It is about to send its reset.
             return;
         }
-        connection.receive(&mut self.engine, &mut self.link, segment, packet);
+        let (engines, link) = (&mut self.engines, &mut self.link);
+        connection.receive(Arrival { engines, link, segment, packet }, &mut self.budget);
+        let arrived = connection.inbox.readable_bytes > queued_before;
         let socket = connection.socket_mut();
-        let (state, arrived) = (socket.state(), socket.recv_queue() > queued_before);
+        let state = socket.state();
         if arrived && *holder == Holder::Nobody {
             // RFC 1122, section 4.2.2.13: nobody will read these bytes.
             socket.abort();

@@ -1,11 +1,12 @@
-//! What a connection has told its peer, read off its segments, as smoltcp keeps it private.
+//! What a connection tells its peer. smoltcp keeps its side private, so that is read off its segments.
 
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    IPV4_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr, TCP_HEADER_LEN, TcpControl, TcpPacket,
+    IPV4_HEADER_LEN, IpProtocol, Ipv4Repr, TCP_HEADER_LEN, TcpControl, TcpOption, TcpPacket,
     TcpRepr, TcpSeqNumber,
 };
 
+use super::inbox::{Inbox, WINDOW_SHIFT};
 use crate::device::Device;
 use crate::ip::{Flow, MTU_BYTES};
 use crate::link::Link;
@@ -22,75 +23,59 @@ pub(super) struct Sent {
     /// One past the last segment that was not full.
     pub short_end: TcpSeqNumber,
     pub acknowledged: Option<TcpSeqNumber>,
-    /// The last window as it was written, the scale of those after the SYN, and the window in bytes.
-    pub window_field: u16,
-    pub window_shift: u8,
-    pub window_bytes: usize,
     /// Bytes taken in order since the last acknowledgement.
     pub owed_bytes: usize,
     pub fin: bool,
 }
 
 impl Sent {
-    pub fn record(&mut self, packet: &[u8]) {
-        let Some(Ok(segment)) = packet.get(IPV4_HEADER_LEN..).map(TcpPacket::new_checked) else {
+    /// Writes the inbox's numbers into a segment from smoltcp, and notes what it says.
+    pub fn complete(&mut self, packet: &mut [u8], inbox: &mut Inbox, piece_bytes: Option<u16>) {
+        let Some(Ok(mut segment)) = packet.get_mut(IPV4_HEADER_LEN..).map(TcpPacket::new_checked)
+        else {
             return;
         };
+        let acknowledged = inbox.next.filter(|_| segment.ack());
+        acknowledged.inspect(|&next| segment.set_ack_number(next));
         if segment.rst() {
             return;
         }
+        segment.set_window_len(inbox.offer(segment.syn()));
         let end = segment.seq_number() + segment.segment_len();
         if segment.syn() {
             (self.initial, self.next, self.short_end) = (Some(segment.seq_number()), end, end);
-            self.window_shift = window_shift(packet).unwrap_or(0);
-            // RFC 7323, section 2.2: the window in a SYN is not scaled.
-            self.window_field = segment.window_len() >> self.window_shift;
-            self.window_bytes = segment.window_len().into();
-        } else {
-            self.window_field = segment.window_len();
-            self.window_bytes = usize::from(self.window_field) << self.window_shift;
+            set_window_scale(segment.options_mut());
         }
         if end > self.next {
             self.next = end;
-            if segment.payload().len() < SEGMENT_BYTES {
+            let payload_bytes = segment.payload_mut().len();
+            let piece_bytes = piece_bytes.map_or(SEGMENT_BYTES, usize::from);
+            if payload_bytes == 0 || payload_bytes % piece_bytes != 0 {
                 self.short_end = end;
             }
         }
-        self.acknowledged = segment.ack().then(|| segment.ack_number());
-        self.owed_bytes = 0;
+        (self.acknowledged, self.owed_bytes) = (acknowledged, 0);
         self.fin |= segment.fin();
     }
+}
 
-    /// Repeats the last acknowledgement, in an empty segment numbered `sequence`.
-    pub fn repeat<D: Device>(
-        &self,
-        link: &mut Link<D>,
-        flow: Flow,
-        sequence: TcpSeqNumber,
-        hop_limit: u8,
-    ) {
-        if let Some(acknowledged) = self.acknowledged {
-            acknowledge(link, flow, (sequence, acknowledged), self.window_field, hop_limit);
+fn set_window_scale(mut options: &mut [u8]) {
+    while let Ok((rest, option)) = TcpOption::parse(options) {
+        if let TcpOption::WindowScale(_) = option {
+            TcpOption::WindowScale(WINDOW_SHIFT).emit(options);
+            return;
         }
+        let length = options.len() - rest.len();
+        options = &mut options[length..];
     }
 }
 
-/// The window scale that a SYN offers.
-pub(super) fn window_shift(packet: &[u8]) -> Option<u8> {
-    let packet = Ipv4Packet::new_checked(packet).ok()?;
-    let segment = TcpPacket::new_checked(packet.payload()).ok()?;
-    let (source, destination) = (packet.src_addr().into(), packet.dst_addr().into());
-    TcpRepr::parse(&segment, &source, &destination, &ChecksumCapabilities::ignored())
-        .ok()?
-        .window_scale
-}
-
-/// Sends an empty segment.
+/// Sends an empty segment, which may tell of a run of bytes beyond a gap.
 pub(super) fn acknowledge<D: Device>(
     link: &mut Link<D>,
     flow: Flow,
     (sequence, acknowledged): (TcpSeqNumber, TcpSeqNumber),
-    window_field: u16,
+    (window_field, early): (u16, Option<(u32, u32)>),
     hop_limit: u8,
 ) {
     let segment = TcpRepr {
@@ -103,7 +88,7 @@ pub(super) fn acknowledge<D: Device>(
         window_scale: None,
         max_seg_size: None,
         sack_permitted: false,
-        sack_ranges: [None; 3],
+        sack_ranges: [early, None, None],
         timestamp: None,
         payload: &[],
     };

@@ -73,7 +73,7 @@ impl Stream {
 
     pub fn queued(&self) -> Queued {
         self.connection.as_ref().map_or_else(Queued::default, |connection| Queued {
-            readable_bytes: connection.socket().recv_queue(),
+            readable_bytes: connection.inbox.readable_bytes,
             unsent_bytes: if self.ended { 0 } else { connection.socket().send_queue() },
         })
     }
@@ -93,11 +93,9 @@ impl Stream {
 
     /// The sizes in force of the receive and send buffers.
     pub fn buffer_bytes(&self, options: &Options) -> Option<(usize, usize)> {
-        let socket = self.connection.as_ref()?.socket();
-        Some((
-            socket.recv_capacity(),
-            socket.send_capacity().min(options.send_buffer_bytes.unwrap_or(usize::MAX)),
-        ))
+        let connection = self.connection.as_ref()?;
+        let send_bytes = options.send_buffer_bytes.unwrap_or(usize::MAX);
+        Some((connection.inbox.capacity_bytes, connection.socket().send_capacity().min(send_bytes)))
     }
 
     pub fn readiness(&self, options: &Options) -> Readiness {
@@ -118,6 +116,7 @@ impl Stream {
     pub fn configure(&mut self, options: &Options) {
         if let Some(connection) = self.live() {
             connection.socket_mut().set_hop_limit(Some(options.time_to_live));
+            options.receive_buffer_bytes.inspect(|&it| connection.inbox.capacity_bytes = it);
         }
     }
 
@@ -142,16 +141,19 @@ impl Stream {
         &mut self,
         sink: &mut Sink<'_>,
         mode: Receive,
-        error: &mut Option<NetError>,
+        (options, error): (&Options, &mut Option<NetError>),
         budget: &mut Budget,
     ) -> Result<usize, NetError> {
-        if let Some(connection) = &mut self.connection
-            && connection.socket().can_recv()
+        if let Some(Connection { inbox, .. }) = &mut self.connection
+            && inbox.readable_bytes > 0
         {
             let bytes = match mode {
-                Receive::Consume => connection.read(sink),
-                Receive::Peek => connection.peek(sink)?,
+                Receive::Consume => inbox.read(sink, budget),
+                Receive::Peek => inbox.peek(sink),
             };
+            if options.receive_buffer_bytes.is_none() {
+                inbox.grow(budget.widest_window_bytes());
+            }
             self.free_if_spent(budget);
             Ok(bytes)
         } else if self.fin_received {
@@ -169,7 +171,7 @@ impl Stream {
         self.connected
             && !self.ended
             && !self.fin_received
-            && self.connection.as_ref().is_some_and(Connection::owes_window_update)
+            && self.connection.as_ref().is_some_and(|it| it.inbox.owes_window_update())
     }
 
     pub fn shut(&mut self, how: Shutdown) -> Result<(), NetError> {

@@ -100,6 +100,35 @@ fn a_fin_counts_only_once_every_byte_before_it_is_in() {
 }
 
 #[test]
+fn a_fin_that_overtakes_its_bytes_is_kept_for_them() {
+    let (mut server, far, model) = connect_and_capture(4096);
+    inject(&mut server, &model, 1000, 500, true);
+    assert_eq!(receive(&mut server, far), Err(NetError::WouldBlock));
+    inject(&mut server, &model, 0, 1000, false);
+    assert_eq!(receive(&mut server, far).unwrap().len(), 1500);
+    assert_eq!(receive(&mut server, far).unwrap(), b"");
+}
+
+#[test]
+fn a_reset_must_have_the_very_number_and_bytes_a_possible_acknowledgement() {
+    let (mut server, far, model) = connect_and_capture(64 << 10);
+    let mut deliver = |offset, bytes, change: &dyn Fn(&mut TcpPacket<&mut [u8]>)| {
+        let mut frame = carrying(&model, offset, bytes, false);
+        change(&mut TcpPacket::new_unchecked(&mut frame[ETHERNET_HEADER_LEN + 20..]));
+        fix_checksums(&mut frame);
+        server.link.device.arriving.push_back(frame);
+        server.poll(0);
+        receive(&mut server, far)
+    };
+    let nothing = Err(NetError::WouldBlock);
+    assert_eq!(deliver(0, 5, &|tcp| tcp.set_ack_number(tcp.ack_number() + 1)), nothing);
+    assert_eq!(deliver(0, 5, &|tcp| tcp.set_ack_number(tcp.ack_number() - (1 << 28))), nothing);
+    assert_eq!(deliver(0, 5, &|_| {}), Ok(vec![9; 5]));
+    assert_eq!(deliver(100, 0, &|tcp| tcp.set_rst(true)), nothing);
+    assert_eq!(deliver(5, 0, &|tcp| tcp.set_rst(true)), Err(NetError::ConnectionReset));
+}
+
+#[test]
 fn a_loopback_service_cannot_be_reached_from_the_wire() {
     let (mut server, _, _) = connect_and_capture(4096);
     let socket = bound(&mut server, Protocol::Udp, Endpoint::new(Ipv4Addr::UNSPECIFIED, 80));

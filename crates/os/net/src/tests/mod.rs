@@ -20,7 +20,7 @@ use smoltcp::wire::{
 };
 
 use crate::clock::{MILLISECOND_NS, NEVER, SECOND_NS};
-use crate::device::Device;
+use crate::device::{Check, Device, Offloads};
 use crate::settings::{Addresses, Addressing};
 use crate::stack::Stack;
 use crate::types::*;
@@ -39,13 +39,16 @@ struct Wire {
     arriving: VecDeque<Frame>,
     leaving: Vec<Frame>,
     full: bool,
+    /// With them frames cross whole and unfinished, as between a TAP device and its host.
+    offloads: Offloads,
 }
 
 impl Device for Wire {
     type Frame = Frame;
 
-    fn receive(&mut self) -> Option<Frame> {
-        self.arriving.pop_front()
+    fn receive(&mut self) -> Option<(Frame, Check)> {
+        let check = if self.offloads.checksums { Check::Needless } else { Check::Needed };
+        Some((self.arriving.pop_front()?, check))
     }
 
     fn release(&mut self, _: Frame) {}
@@ -57,6 +60,15 @@ impl Device for Wire {
     fn transmit(&mut self, bytes: usize) -> Option<&mut [u8]> {
         // Real buffers are not cleared between frames either.
         self.has_room().then(|| self.leaving.push_mut(vec![0xaa; bytes]).as_mut_slice())
+    }
+
+    fn offloads(&self) -> Offloads {
+        self.offloads
+    }
+
+    fn transmit_segment(&mut self, bytes: usize, piece_bytes: Option<u16>) -> Option<&mut [u8]> {
+        assert_eq!(piece_bytes.is_some(), bytes > ETHERNET_HEADER_LEN + crate::ip::MTU_BYTES);
+        self.transmit(bytes)
     }
 
     fn flush(&mut self) {}
@@ -162,6 +174,14 @@ impl World {
         let near = self.dial();
         self.settle();
         (near, self.server.accept(ME, listener).unwrap().socket)
+    }
+
+    fn with_offloads() -> Self {
+        let mut world = Self::new();
+        let offloads = Offloads { checksums: true, segments: true };
+        (world.client.link.device.offloads, world.server.link.device.offloads) =
+            (offloads, offloads);
+        world
     }
 
     fn connected() -> (Self, Socket, Socket) {

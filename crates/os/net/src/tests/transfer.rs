@@ -8,6 +8,7 @@ struct Pump {
     ends: (Socket, Socket),
     from_client: bool,
     total_bytes: usize,
+    read_bytes: usize,
     sent_bytes: usize,
     received_bytes: usize,
     writable: bool,
@@ -28,6 +29,7 @@ impl Pump {
             ends,
             from_client,
             total_bytes,
+            read_bytes: 30_001,
             sent_bytes: 0,
             received_bytes: 0,
             writable: true,
@@ -35,9 +37,14 @@ impl Pump {
         }
     }
 
+    /// One from the client, whose reader keeps up.
+    fn brisk(near: Socket, far: Socket, total_bytes: usize) -> Self {
+        Self { read_bytes: PERIOD_BYTES, ..Self::new(near, far, true, total_bytes) }
+    }
+
     /// Runs until `goal_bytes` have been read.
     fn run(&mut self, world: &mut World, goal_bytes: usize) {
-        let mut room = vec![0; 30_001];
+        let mut room = vec![0; self.read_bytes];
         let mut news = [Event::default(); 4];
         while self.received_bytes < goal_bytes {
             let (sender, receiver) = match self.from_client {
@@ -141,6 +148,51 @@ fn a_transfer_survives_loss_and_damage_with_any_buffer_size() {
 }
 
 #[test]
+fn with_offloads_a_stream_takes_few_frames() {
+    let frames = |mut world: World| {
+        let listener = listen(&mut world.server, SERVICE, 8);
+        let (near, far) = world.connect(listener);
+        Pump::new(near, far, true, 4 << 20).run(&mut world, 4 << 20);
+        world.frames
+    };
+    assert!(frames(World::new()) > 2800);
+    assert!(frames(World::with_offloads()) < 400);
+}
+
+#[test]
+fn several_losses_in_one_window_are_repaired_without_a_timer() {
+    for (mut world, lost) in [(World::new(), 300..305), (World::with_offloads(), 30..31)] {
+        let listener = listen(&mut world.server, SERVICE, 8);
+        let (near, far) = world.connect(listener);
+        let (tally, losses) = std::sync::mpsc::channel();
+        let mut full_segments = 0;
+        world.passes = Box::new(move |frame| {
+            full_segments += usize::from(frame.len() > 1000);
+            !(frame.len() > 1000 && lost.contains(&full_segments) && tally.send(()).is_ok())
+        });
+        Pump::brisk(near, far, 2 << 20).run(&mut world, 2 << 20);
+        assert!(losses.try_iter().count() > 0);
+        assert!(world.now_ns < 200 * MILLISECOND_NS, "waited until {}", world.now_ns);
+    }
+}
+
+#[test]
+fn a_window_grows_for_a_reader_that_keeps_up_and_holds_no_memory_once_it_is_read() {
+    let (mut world, near, far) = World::connected();
+    let window = |world: &mut World| world.server.option(ME, far, SocketOption::ReceiveBufferBytes);
+    let before = world.server.statistics().buffer_bytes;
+    assert_eq!(window(&mut world), Ok(65535));
+    send(&mut world.client, near, &[0; 50_000]).unwrap();
+    world.pass(SECOND_NS);
+    assert!(world.server.statistics().buffer_bytes >= before + 50_000);
+    assert_eq!(receive(&mut world.server, far).unwrap().len(), 50_000);
+    events(&mut world.server, ME);
+    Pump::brisk(near, far, 4 << 20).run(&mut world, 4 << 20);
+    assert!(window(&mut world).unwrap() > 500_000);
+    assert_eq!(world.server.statistics().buffer_bytes, before);
+}
+
+#[test]
 fn a_full_device_delays_segments_without_losing_them() {
     let (mut world, near, far) = World::connected();
     world.client.link.device.full = true;
@@ -226,7 +278,7 @@ fn gates_ask_for_one_turn_however_many_are_called() {
 }
 
 #[test]
-fn peeking_sees_what_reading_then_gets_across_the_end_of_the_ring() {
+fn peeking_sees_what_reading_then_gets_across_segments() {
     let (mut world, near, far) = World::connected();
     let bytes: Vec<u8> = (0..50_000u32).map(|number| (number % 251) as u8).collect();
     for _ in 0..3 {

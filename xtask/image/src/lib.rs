@@ -29,6 +29,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+pub use compile::forget;
 pub use plan::Plan;
 
 use crate::store::Store;

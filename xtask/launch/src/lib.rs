@@ -4,6 +4,7 @@
 //! process that it starts ends with the launcher, even one that is killed.
 
 mod checkpoint;
+mod debian;
 mod diagnostics;
 mod error;
 mod event_log;
@@ -35,6 +36,7 @@ use self::checkpoint::Server;
 pub use self::checkpoint::{
     Checkpoint, Choice, PROGRAMS, Stored, check_name as check_run_name, store as store_checkpoint,
 };
+pub use self::debian::LinuxGuest;
 use self::error::During;
 pub use self::error::Error;
 pub use self::folders::landlock_support;
@@ -45,7 +47,9 @@ pub use self::network::{Namespace, Subnet, open_tap, private_link_support};
 pub use self::options::{Accelerator, Injection, Options};
 pub use self::outcome::{Crossings, EndedBy, Fault, Heap, Outcome};
 pub use self::preflight::preflight;
+pub use self::process::cpu_time;
 use self::qemu::Qemu;
+pub use self::qemu::foreign::{FOREIGN_EXIT_VALUE, run_foreign};
 pub use self::qemu::kvm_support;
 pub use self::relay::raise_descriptor_limit;
 pub use self::report::{Frame, Location};

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{self, Pid, PidfdFlags, Signal};
@@ -128,6 +129,18 @@ fn die_with(parent: Pid) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // The parent may have gone before the line above took effect.
     if process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+}
+
+/// The time that a process has run, in user and kernel mode, with that of its threads that have ended.
+pub fn cpu_time(process: u32) -> io::Result<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: it writes only `clock`.
+    match unsafe { libc::clock_getcpuclockid(process as libc::pid_t, &mut clock) } {
+        // SAFETY: it writes only `time`.
+        0 => check(unsafe { libc::clock_gettime(clock, &mut time) })?,
+        errno => return Err(io::Error::from_raw_os_error(errno)),
+    }
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Turns the C library's -1 into an error.

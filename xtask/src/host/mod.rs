@@ -8,7 +8,7 @@ use std::process::Command;
 
 pub use features::{Feature, features, obstacle_to};
 pub use install::install_lines;
-pub use tools::{Need, TOOLS, find, search_path};
+pub use tools::{Need, TOOLS, find, find_with_system, search_path};
 
 use crate::failure::Failure;
 use tools::Tool;

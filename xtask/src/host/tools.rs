@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Where Debian keeps `dnsmasq`, which an ordinary user's PATH leaves out.
+/// Where Debian keeps `dnsmasq` and `nginx`, which an ordinary user's PATH leaves out.
 const SYSTEM_FOLDER: &str = "/usr/sbin";
 
 /// A kind of work.
@@ -17,9 +17,11 @@ pub enum Need {
     Tcl,
     Qemu,
     NestedXen,
+    LinuxGuest,
     RedisClient,
     Baselines,
     PacketLoss,
+    Nginx,
     Lint,
     Proof,
     ImageTests,
@@ -32,10 +34,12 @@ impl Need {
             Self::C => "to fetch and build C applications",
             Self::Tcl => "to generate SQLite's source, and to run Redis's own tests",
             Self::Qemu => "to run on qemu",
-            Self::NestedXen => "to fetch and unpack a Xen that runs under QEMU",
+            Self::NestedXen => "to fetch and unpack a Xen or a Linux that runs under QEMU",
+            Self::LinuxGuest => "to compare with a Linux guest",
             Self::RedisClient => "to talk to Redis",
             Self::Baselines => "to compare with programs on the host",
             Self::PacketLoss => "to lose packets in the soak",
+            Self::Nginx => "to compare with the host's nginx, and to run it unmodified",
             Self::Lint => "to check format and lints",
             Self::Proof => "to prove the scheduler, and check it against its model",
             Self::ImageTests => "to run the whole-image tests",
@@ -77,6 +81,8 @@ pub const TOOLS: &[Tool] = {
         tool("dpkg-deb", Need::NestedXen, Packages(&["dpkg", "apt"])),
         tool("gzip", Need::NestedXen, Packages(&["gzip"])),
         tool("xzcat", Need::NestedXen, Packages(&["xz-utils"])),
+        tool("lz4cat", Need::LinuxGuest, Packages(&["lz4"])),
+        tool("ldd", Need::LinuxGuest, Packages(&["libc-bin"])),
         tool("redis-cli", Need::RedisClient, Packages(&["redis-tools"])),
         tool("rustfmt", Need::Lint, Rustup { program: "cargo-fmt", package: "rustfmt" }),
         tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
@@ -87,6 +93,7 @@ pub const TOOLS: &[Tool] = {
         tool("redis-server", Need::Baselines, Packages(&["redis-server"])),
         tool("iperf", Need::Baselines, Packages(&["iperf"])),
         tool("sqlite3", Need::Baselines, Packages(&["sqlite3"])),
+        tool("strip", Need::Baselines, Packages(&["binutils"])),
         tool("taskset", Need::Baselines, Packages(&["util-linux"])),
         tool("setpriv", Need::Baselines, Packages(&["util-linux"])),
         tool("tclsh", Need::Tcl, Packages(&["tcl"])),
@@ -94,7 +101,7 @@ pub const TOOLS: &[Tool] = {
         tool("tc", Need::PacketLoss, Packages(&["iproute2"])),
         tool("dnsmasq", Need::ImageTests, Packages(&["dnsmasq-base"])),
         tool("wrk", Need::Baselines, Packages(&["wrk"])),
-        tool("nginx", Need::ImageTests, Packages(&["nginx"])),
+        tool("nginx", Need::Nginx, Packages(&["nginx"])),
         tool("lighttpd", Need::ImageTests, Packages(&["lighttpd"])),
         tool("apache2", Need::ImageTests, Packages(&["apache2-bin"])),
         tool("strace", Need::ImageTests, Packages(&["strace"])),
@@ -115,8 +122,10 @@ pub const TOOLS: &[Tool] = {
 impl Tool {
     pub fn is_present(&self) -> bool {
         match self.source {
-            Source::Packages(_) if matches!(self.need, Need::ImageTests | Need::PacketLoss) => {
-                find_in(&search_path(), self.name).is_some()
+            Source::Packages(_)
+                if matches!(self.need, Need::ImageTests | Need::PacketLoss | Need::Nginx) =>
+            {
+                find_with_system(self.name).is_some()
             }
             Source::Packages(_) => find(self.name).is_some(),
             // The archiver is found through the compiler, so it is missing whenever that is.
@@ -140,6 +149,11 @@ pub fn search_path() -> OsString {
 
 pub fn find(program: &str) -> Option<PathBuf> {
     find_in(&env::var_os("PATH")?, program)
+}
+
+/// Like [`find`], on the [`search_path`].
+pub fn find_with_system(program: &str) -> Option<PathBuf> {
+    find_in(&search_path(), program)
 }
 
 fn find_in(folders: &OsString, program: &str) -> Option<PathBuf> {

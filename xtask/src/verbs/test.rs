@@ -44,7 +44,7 @@ impl Arguments {
         }
         if image {
             needs.extend([Need::Tcl, Need::Qemu, Need::NestedXen, Need::RedisClient]);
-            needs.extend([Need::Baselines, Need::ImageTests]);
+            needs.extend([Need::Baselines, Need::Nginx, Need::ImageTests]);
         }
         host::require(&needs, setup)?;
 
@@ -89,6 +89,7 @@ fn cargo(name: impl Into<String>, arguments: &[&str]) -> Stage {
 fn lints() -> Result<Vec<Stage>, Failure> {
     let mut shellcheck = Command::new("shellcheck");
     shellcheck.args([".ci/run", "examples/06-c-library/documents.sh"]);
+    shellcheck.arg("xtask/launch/src/debian/init.sh");
     let xen_scripts = ["domain.sh", "links.sh", "nested/init.sh"];
     shellcheck.args(xen_scripts.map(|name| format!("xtask/launch/src/xen/{name}")));
     let packages = image_packages().map_err(Failure::during("list the workspace's packages"))?;

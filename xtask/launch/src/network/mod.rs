@@ -6,6 +6,7 @@ mod namespace;
 mod netlink;
 mod subnet;
 mod tap;
+mod veth;
 
 use std::collections::BTreeSet;
 use std::io;

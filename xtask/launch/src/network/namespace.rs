@@ -55,7 +55,7 @@ pub(super) enum Resource {
 
 /// A network with nothing in it but `lo`, and no way out.
 pub struct Namespace {
-    keeper: Pid,
+    pub(super) keeper: Pid,
     channel: Mutex<OwnedFd>,
 }
 

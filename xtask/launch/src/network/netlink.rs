@@ -6,13 +6,17 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
+use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::process::Pid;
 
 const HEADER_BYTES: usize = size_of::<libc::nlmsghdr>();
 const ATTRIBUTE_HEADER_BYTES: usize = 4;
 const ALIGN_BYTES: usize = 4;
 const LOOPBACK_INDEX: u32 = 1;
 const INET: u8 = libc::AF_INET as u8;
+/// From linux/veth.h.
+const VETH_INFO_PEER: u16 = 1;
 
 pub(super) fn bring_up_loopback(socket: &OwnedFd) -> io::Result<()> {
     request(socket, libc::RTM_SETLINK, &link_up(LOOPBACK_INDEX), &[])
@@ -26,6 +30,17 @@ pub(super) fn bring_up(socket: &OwnedFd, index: u32, queue_frames: u32) -> io::R
 /// An `ifinfomsg`: family and type, index, flags, and which flags to change.
 fn link_up(index: u32) -> Vec<u8> {
     [0, index, libc::IFF_UP as u32, libc::IFF_UP as u32].map(u32::to_ne_bytes).concat()
+}
+
+/// Makes a veth pair whose ends are both called `name`. The other end is in the namespace of `peer`.
+pub(super) fn add_veth(socket: &OwnedFd, name: &str, peer: Pid) -> io::Result<()> {
+    let (any_link, name) = ([0; 16], [name.as_bytes(), b"\0"].concat());
+    let place = peer.as_raw_pid().to_ne_bytes();
+    let peer = encode(&any_link, &[(libc::IFLA_IFNAME, &name), (libc::IFLA_NET_NS_PID, &place)]);
+    let data = encode(&[], &[(VETH_INFO_PEER, &peer)]);
+    let kind = encode(&[], &[(libc::IFLA_INFO_KIND, b"veth"), (libc::IFLA_INFO_DATA, &data)]);
+    let attributes = [(libc::IFLA_IFNAME, &name[..]), (libc::IFLA_LINKINFO, &kind)];
+    request(socket, libc::RTM_NEWLINK, &any_link, &attributes)
 }
 
 pub(super) fn add_address(
@@ -77,23 +92,29 @@ fn add_route(
     request(socket, libc::RTM_NEWROUTE, &body, &attributes)
 }
 
+fn encode(body: &[u8], attributes: &[(u16, &[u8])]) -> Vec<u8> {
+    let mut message = body.to_vec();
+    for (kind, value) in attributes {
+        let length = (ATTRIBUTE_HEADER_BYTES + value.len()) as u16;
+        message.extend([&length.to_ne_bytes(), &kind.to_ne_bytes(), *value].concat());
+        message.resize(message.len().next_multiple_of(ALIGN_BYTES), 0);
+    }
+    message
+}
+
 fn request(
     socket: &OwnedFd,
     kind: u16,
     body: &[u8],
     attributes: &[(u16, &[u8])],
 ) -> io::Result<()> {
-    let mut message = [&[0; HEADER_BYTES], body].concat();
-    for (kind, value) in attributes {
-        let length = (ATTRIBUTE_HEADER_BYTES + value.len()) as u16;
-        message.extend([&length.to_ne_bytes(), &kind.to_ne_bytes(), *value].concat());
-        message.resize(message.len().next_multiple_of(ALIGN_BYTES), 0);
-    }
+    let mut message = encode(&[&[0; HEADER_BYTES], body].concat(), attributes);
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;
     let length = message.len() as u32;
     let header = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes()].concat();
     message[..header.len()].copy_from_slice(&header);
-    net::send(socket, &message, SendFlags::empty())?;
+    // With an address, the sender's rights are enough. The keeper has none over another namespace.
+    net::sendto(socket, &message, SendFlags::empty(), &SocketAddrNetlink::new(0, 0))?;
 
     // The answer is a header and a negated errno. What follows repeats the request, and is cut off.
     let mut answer = [0; HEADER_BYTES + 4];

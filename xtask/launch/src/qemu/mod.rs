@@ -1,5 +1,6 @@
 //! Starts each image in a QEMU of its own.
 
+pub(crate) mod foreign;
 mod ivshmem;
 pub(crate) mod machine;
 pub(crate) mod needs;
@@ -62,6 +63,8 @@ pub(crate) struct Qemu<'a> {
     line: Option<Line>,
     /// The request stream of VM 0, once it has started.
     application: Arc<OnceLock<Arc<UnixStream>>>,
+    /// QEMU takes the last of each of `-kernel`, `-initrd` and `-append`. See [`foreign`].
+    last_arguments: Vec<std::ffi::OsString>,
 }
 
 struct Emulator {
@@ -92,6 +95,7 @@ impl<'a> Qemu<'a> {
             links: Links::new(options.images.len()).during("link the VMs")?,
             line,
             application: Arc::default(),
+            last_arguments: Vec::new(),
         })
     }
 }
@@ -150,6 +154,7 @@ impl Host for Qemu<'_> {
 
         let mut command = Command::new(PROGRAM);
         command.args(machine.arguments()).stdin(Stdio::null()).stdout(io::stderr());
+        command.args(&self.last_arguments);
         let has_folders = !folders.is_empty();
         let prepare = move || if has_folders { prepare_for_folders() } else { Ok(()) };
         // SAFETY: `prepare` makes system calls only, and does not allocate.

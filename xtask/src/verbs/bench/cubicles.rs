@@ -1,6 +1,5 @@
 //! `bench cubicles`: nginx and SQLite in the layouts of the CubicleOS paper, against no isolation.
 
-use std::path::Path;
 use std::{fs, io};
 
 use super::process::pinned;
@@ -8,7 +7,7 @@ use super::server::Server;
 use super::subject::Subject;
 use super::table::{Table, Target};
 use super::throughput::{self, Sample};
-use super::{Benchmark, Effort, Machine, sqlite, unexpected};
+use super::{Benchmark, Effort, Machine, nginx, sqlite};
 use crate::failure::Failure;
 use crate::host::Need;
 
@@ -52,9 +51,8 @@ fn nginx(machine: &Machine, effort: Effort) -> Result<Table, Failure> {
         fs::write(site.path().join(bytes.to_string()), vec![b'x'; bytes])
             .map_err(Failure::during("write a file to serve"))?;
     }
-    let mounts =
-        [("/etc/nginx", &*crate::root().join("benches/nginx")), ("/www", site.path())].map(mount);
-    let mounts = format!("mount=[{}]", mounts.join(", "));
+    let configuration = crate::root().join("benches/nginx");
+    let mounts = nginx::embedding(&[("/etc/nginx", &configuration), ("/www", site.path())]);
     let image = |profile| Subject::image(profile, profile, &[&mounts]);
     let subjects = [image("nginx")?, image("nginx-cubicles")?.aiming(NGINX_TARGET)];
     let title = "nginx, serving one file from ramfs to wrk";
@@ -72,11 +70,6 @@ fn nginx(machine: &Machine, effort: Effort) -> Result<Table, Failure> {
     Ok(Table { benchmark: BENCHMARK.name, title, unit, rows: rows.collect() })
 }
 
-pub fn mount((guest, folder): (&str, &Path)) -> String {
-    let folder = serde_json::Value::from(folder.to_string_lossy());
-    format!("{{ guest = \"{guest}\", embed = {folder} }}")
-}
-
 /// Has the server copy its files to `ramfs`.
 fn start(machine: &Machine, subject: &Subject) -> io::Result<Server> {
     let guest = subject.guest.as_ref().expect("each subject is an image");
@@ -92,33 +85,6 @@ fn start(machine: &Machine, subject: &Subject) -> io::Result<Server> {
 }
 
 fn sample(machine: &Machine, server: &mut Server, file: File) -> io::Result<Sample> {
-    let mut client = pinned("wrk", machine.client_cpu);
-    client.args(["--threads", "1", "--duration", "1s", "--connections"]);
     let url = format!("http://{}/{}", server.address, file.bytes);
-    let load = server.serve(client.args([file.connections.to_string(), url]))?;
-    let (requests, per_second) = requests(&load.output)
-        .ok_or_else(|| server.abandon(&unexpected("requests that all succeeded", &load.output)))?;
-    Ok(Sample { per_cpu_second: requests / load.server_cpu_time.as_secs_f64(), per_second })
-}
-
-/// How many requests wrk made, and how many in a second, if none failed.
-fn requests(output: &str) -> Option<(f64, f64)> {
-    let count = output.lines().find_map(|line| Some(line.split_once(" requests in ")?.0))?;
-    let rate = output.lines().find_map(|line| line.strip_prefix("Requests/sec:"))?;
-    let failed = ["Non-2xx", "Socket errors"].iter().any(|words| output.contains(words));
-    let figures = (count.trim().parse().ok()?, rate.trim().parse().ok()?);
-    Some(figures).filter(|&(count, _)| count > 0.0 && !failed)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sample_counts_only_if_every_request_succeeded() {
-        let output = "  900 requests in 1.00s, 1.10MB read\nRequests/sec:    899.50\n";
-        assert_eq!(requests(output), Some((900.0, 899.5)));
-        assert_eq!(requests(&format!("{output}  Non-2xx or 3xx responses: 900\n")), None);
-        assert_eq!(requests(&output.replace("900", "0")), None);
-    }
+    nginx::wrk(machine, server, file.connections, &[url])
 }

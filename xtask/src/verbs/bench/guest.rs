@@ -24,6 +24,9 @@ use crate::verbs::build;
 pub const TAP: &str = "bench0";
 pub const SUBNET: Subnet = Subnet::DEFAULT;
 
+/// The override that takes an image off the `linux` platform.
+pub const ON_QEMU: &str = "machine.platform=qemu";
+
 const BUILDING_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
@@ -33,6 +36,8 @@ pub struct Guest {
     overrides: Vec<String>,
     images: Vec<PathBuf>,
     injection: Option<&'static str>,
+    /// What QEMU boots in the image's place: a kernel, and then the files of a Linux guest.
+    foreign: Vec<PathBuf>,
 }
 
 impl Guest {
@@ -45,7 +50,16 @@ impl Guest {
     pub fn build_with(profile: &str, overrides: Vec<String>) -> Result<Self, Failure> {
         let launcher = std::env::current_exe().map_err(Failure::during("find this program"))?;
         let images = build::images(&Plan::new(&load(profile, &overrides)?)?, false)?;
-        Ok(Self { launcher, profile: profile.to_owned(), overrides, images, injection: None })
+        Ok(Self::new(launcher, profile.into(), overrides, images))
+    }
+
+    fn new(
+        launcher: PathBuf,
+        profile: String,
+        overrides: Vec<String>,
+        images: Vec<PathBuf>,
+    ) -> Self {
+        Self { launcher, profile, overrides, images, injection: None, foreign: Vec::new() }
     }
 
     /// Like [`Self::build`], in a process of its own, so that no compiler outlives this one.
@@ -67,7 +81,7 @@ impl Guest {
         }
         let Built { images } = serde_json::from_value(report)?;
         let profile = profile.to_string_lossy().into_owned();
-        Ok(Self { launcher, profile, overrides: Vec::new(), images, injection: None })
+        Ok(Self::new(launcher, profile, Vec::new(), images))
     }
 
     pub fn images(&self) -> &[PathBuf] {
@@ -77,6 +91,25 @@ impl Guest {
     /// Has a compartment crashed as by `run --inject-fault`.
     pub fn injecting(self, injection: &'static str) -> Self {
         Self { injection: Some(injection), ..self }
+    }
+
+    /// Gives the same image that much memory.
+    pub fn with_memory(mut self, mebibytes: u32) -> Self {
+        self.overrides.push(format!("machine.memory={mebibytes}MiB"));
+        self
+    }
+
+    /// Starts a copy of its one image.
+    pub fn with_image(self, copy: &Path) -> Self {
+        Self { images: vec![copy.into()], ..self }
+    }
+
+    /// Has QEMU boot another kernel on this image's machine: see [`launch::run_foreign`].
+    pub fn replaced_by(self, kernel: &Path, linux_files: Option<&Path>) -> Self {
+        Self {
+            foreign: [kernel].into_iter().chain(linux_files).map(PathBuf::from).collect(),
+            ..self
+        }
     }
 
     /// Runs it on the server's CPU, or on the client's too if it is several VMs, which spin for each
@@ -101,6 +134,7 @@ impl Guest {
         command.arg("bench").args(options);
         command.args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
         command.args(self.overrides.iter().flat_map(|it| ["--set", it]));
+        command.args(self.foreign.iter().flat_map(|it| ["--foreign".as_ref(), it.as_os_str()]));
         command.args(["--launch", &self.profile]).args(&self.images);
         command
     }
@@ -108,22 +142,26 @@ impl Guest {
 
 pub fn load(profile: &str, overrides: &[String]) -> Result<Profile, profile::Error> {
     let mut profile = profile::load(crate::root(), Some(profile), overrides)?;
-    profile.machine.platform = Platform::Linux;
+    if !overrides.iter().any(|it| it == ON_QEMU) {
+        profile.machine.platform = Platform::Linux;
+    }
     Ok(profile)
 }
 
-/// What [`Guest::command`] does. Gives the run's exit status.
-pub fn launch(
+pub fn cache() -> PathBuf {
+    crate::root().join("target/caisson")
+}
+
+/// What the arguments of [`Guest::command`] ask for.
+pub fn options(
     profile: &OsStr,
     overrides: &[String],
     images_and_arguments: &[OsString],
     injections: &[Injection],
     on_tap: bool,
-    record: Option<&Path>,
-) -> Result<u8, Failure> {
+) -> Result<Options, Failure> {
     let profile = load(&profile.to_string_lossy(), overrides)?;
-    let cache = crate::root().join("target/caisson");
-    let mut options = Options { cache, ..Options::from_profile(&profile) };
+    let mut options = Options { cache: cache(), ..Options::from_profile(&profile) };
     crate::binary::install(&mut options, &profile, None)?;
     let (images, arguments) = images_and_arguments
         .split_at_checked(options.vms.len())
@@ -137,8 +175,21 @@ pub fn launch(
         network.address = Address::Static(SUBNET.guest, SUBNET.prefix);
         options.tap = Some(TAP.into());
     }
+    Ok(options)
+}
+
+/// What [`Guest::command`] does. Gives the run's exit status.
+pub fn launch(
+    options: &Options,
+    foreign: &[PathBuf],
+    record: Option<&Path>,
+) -> Result<u8, Failure> {
+    if let [kernel, files @ ..] = foreign {
+        launch::run_foreign(options, kernel, files.first().map(PathBuf::as_path))?;
+        return Ok(0);
+    }
     let start = Instant::now();
-    let status = launch::run(&options)?.status;
+    let status = launch::run(options)?.status;
     if let Some(record) = record.filter(|_| status == 0) {
         let line = format!("{}\n", start.elapsed().as_secs_f64());
         let file = File::options().append(true).open(record);

@@ -20,10 +20,14 @@ pub struct HostProgram {
 impl HostProgram {
     /// `source` is relative to the project's root.
     pub fn compile(source: &str) -> Result<Self, Failure> {
+        Self::compile_with(source, &["-O2", "-pthread"])
+    }
+
+    pub fn compile_with(source: &str, flags: &[&str]) -> Result<Self, Failure> {
         let folder = tempfile::tempdir().map_err(Failure::during("make a temporary folder"))?;
         let path = folder.path().join("baseline");
         let mut compiler = Command::new("cc");
-        compiler.args(["-O2", "-pthread", "-o"]).arg(&path).arg(crate::root().join(source));
+        compiler.args(flags).arg("-o").arg(&path).arg(crate::root().join(source));
         Process::spawn(&mut compiler)
             .and_then(|process| process.output(COMPILING_LIMIT))
             .map_err(Failure::during(format!("compile {source}")))?;

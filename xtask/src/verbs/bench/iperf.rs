@@ -6,9 +6,9 @@ use std::path::Path;
 use super::host_program::HostProgram;
 use super::process::pinned;
 use super::server::Server;
-use super::subject::Subject;
+use super::subject::{self, Subject};
 use super::table::{Row, Table, Target};
-use super::throughput::{self, Sample};
+use super::throughput::{self, Sample, Samples};
 use super::{Benchmark, Effort, Machine, unexpected};
 use crate::failure::Failure;
 use crate::host::Need;
@@ -25,10 +25,16 @@ pub const HARDENING: Benchmark = Benchmark {
     default_rounds: 36,
     run: hardening,
 };
+pub const NATIVE: Benchmark = Benchmark { name: "iperf-native", run: native, ..MECHANISMS };
 
 pub const PORT: u16 = 5001;
-pub const SAMPLE_KIBIBYTES: u32 = 30 << 10;
+/// For where every server must do the same work.
+pub const SAMPLE_KIBIBYTES: u32 = 128 << 10;
 const WARMING_KIBIBYTES: u32 = 4 << 10;
+/// About how long a sample lasts, or takes of the server's CPU if that is longer.
+const SAMPLE_SECONDS: f64 = 0.15;
+/// What the client writes at a time. It sends a whole number of these.
+const WRITE_KIBIBYTES: u32 = 128;
 const UNIT: &str = "Mbit/s of server CPU";
 
 const BUFFER_BYTES: [u32; 6] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 128 << 10];
@@ -36,6 +42,7 @@ const BUFFER_BYTES: [u32; 6] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 128 << 10];
 const READ_AHEAD_BYTES: u32 = 16 << 10;
 const TARGET: Target = Target::AtLeast(0.90);
 const TARGET_FROM_BYTES: u32 = 256;
+const NATIVE_TARGET: Target = Target::AtLeast(0.8);
 
 /// The same loop in C, for the host and for the rows that need a libc.
 const RECEIVER: &str = "benches/receiver.c";
@@ -103,6 +110,29 @@ fn mechanisms(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> 
     ])
 }
 
+fn native(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let subjects = [
+        Subject::native("native, over veth"),
+        Subject::shipped("iperf")?,
+        Subject::shipped("iperf-mpk")?.aiming(NATIVE_TARGET),
+    ];
+    let arguments = ["-s", "-l", &format!("{WRITE_KIBIBYTES}K")];
+    let samples = samples(machine, effort, "iperf", &subjects, |subject| match &subject.guest {
+        Some(guest) => Server::guest(guest.server(machine).args(arguments)),
+        None => Server::behind_veth(pinned("iperf", machine.server_cpu).args(arguments)),
+    })?;
+    let title = format!("iperf with buffers of {WRITE_KIBIBYTES} KiB");
+    let by_clock: Vec<Vec<_>> =
+        samples.iter().map(|each| each.iter().map(|it| it.per_second).collect()).collect();
+    let by_cpu = throughput::rows("", &subjects, &samples, "Mbit/s");
+    let by_clock = subject::rows("by the clock, ", &subjects.map(|it| it.aiming(None)), &by_clock);
+    let table = |title, unit, rows| Table { benchmark: NATIVE.name, title, unit, rows };
+    Ok(vec![
+        table(title.clone(), UNIT, by_cpu),
+        table(title + ", by the clock", "Mbit/s", by_clock),
+    ])
+}
+
 fn hardening(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
     let image = |name: &str, profile: &str, overrides: Vec<String>| {
         Subject::image(name, &crate::root().join(profile).to_string_lossy(), &overrides)
@@ -158,25 +188,49 @@ fn measure(
     Reads { buffer_bytes, ahead_bytes }: Reads,
 ) -> Result<Vec<Row>, Failure> {
     let arguments = ["-l", &buffer_bytes.to_string(), "--read-ahead", &ahead_bytes.to_string()];
-    let start = |subject: &Subject| {
-        let mut server = match &subject.guest {
-            Some(guest) => Server::guest(guest.server(machine).args(arguments))?,
-            None => {
-                let program = native.expect("a native subject has its program");
-                Server::native(pinned(program, machine.server_cpu).args(arguments))?
-            }
-        };
-        server.await_listener(PORT)?;
-        send(machine, &mut server, effort.share_of(WARMING_KIBIBYTES)).map(|_| server)
-    };
-    let [samples] = throughput::measure(
-        (&format!("reads of {}", size(buffer_bytes)), effort.rounds),
-        subjects,
-        [effort.share_of(SAMPLE_KIBIBYTES)],
-        start,
-        |server, kibibytes| send(machine, server, kibibytes),
-    )?;
+    let title = format!("reads of {}", size(buffer_bytes));
+    let samples = samples(machine, effort, &title, subjects, |subject| match &subject.guest {
+        Some(guest) => Server::guest(guest.server(machine).args(arguments)),
+        None => {
+            let program = native.expect("a native subject has its program");
+            Server::native(pinned(program, machine.server_cpu).args(arguments))
+        }
+    })?;
     Ok(throughput::rows(prefix, subjects, &samples, "Mbit/s"))
+}
+
+/// Servers differ a hundredfold in speed, so each is sent as much as it takes in the same time.
+fn samples(
+    machine: &Machine,
+    effort: Effort,
+    title: &str,
+    subjects: &[Subject],
+    launch: impl Fn(&Subject) -> io::Result<Server>,
+) -> Result<Samples, Failure> {
+    let start = |subject: &Subject| {
+        let mut server = launch(subject)?;
+        server.await_listener(PORT)?;
+        let kibibytes = sample_kibibytes(machine, &mut server, effort.quick)?;
+        Ok((server, kibibytes))
+    };
+    let sample = |(server, kibibytes): &mut _, ()| send(machine, server, *kibibytes);
+    let [samples] = throughput::measure((title, effort.rounds), subjects, [()], start, sample)?;
+    Ok(samples)
+}
+
+/// Warms a server up, and finds how much makes a sample for it.
+fn sample_kibibytes(machine: &Machine, server: &mut Server, quick: bool) -> io::Result<u32> {
+    let steps = if quick { 0 } else { 2 };
+    send(machine, server, WARMING_KIBIBYTES).and_then(|_| {
+        (0..steps).try_fold(WARMING_KIBIBYTES, |size, _| send(machine, server, size).map(sized))
+    })
+}
+
+/// The kibibytes that take [`SAMPLE_SECONDS`] at the rate of `sample`.
+fn sized(sample: Sample) -> u32 {
+    let bytes_per_second = sample.per_second.min(sample.per_cpu_second) * 1e6 / 8.0;
+    let kibibytes = (bytes_per_second * SAMPLE_SECONDS / 1024.0) as u32;
+    kibibytes.max(WARMING_KIBIBYTES) / WRITE_KIBIBYTES * WRITE_KIBIBYTES
 }
 
 /// The client ends when the server closes, which is after it has read the last byte.
@@ -212,6 +266,13 @@ mod tests {
         assert_eq!(bits_per_second(csv, 1 << 20), Some(4_034_924_482.0));
         assert_eq!(bits_per_second(csv, 2 << 20), None);
         assert_eq!(bits_per_second("", 0), None);
+    }
+
+    #[test]
+    fn a_sample_is_whole_writes_and_is_sized_by_the_slower_rate() {
+        let sized = |per_cpu_second, per_second| sized(Sample { per_cpu_second, per_second });
+        assert_eq!([sized(8000.0, 40_000.0), sized(40_000.0, 8000.0)], [1144 * 128; 2]);
+        assert_eq!(sized(1.0, 1.0), WARMING_KIBIBYTES);
     }
 
     #[test]

@@ -2,8 +2,10 @@
 //!
 //! A benchmark is a file with a `run` function, and a line in [`BENCHMARKS`].
 
+mod boot;
 mod cubicles;
 mod cycles;
+mod footprint;
 mod gates;
 mod guest;
 mod host_program;
@@ -12,13 +14,17 @@ mod iperf;
 mod keys;
 mod lending;
 mod linux_abi;
+mod linux_guest;
 mod machine;
 mod memory;
 mod nested;
+mod nginx;
 mod pages;
 mod plan;
 mod process;
+mod rebuild;
 mod redis;
+mod redis_peers;
 mod resp;
 mod restart;
 mod rpc;
@@ -58,23 +64,33 @@ struct Benchmark {
 }
 
 const BENCHMARKS: &[Benchmark] = &[
+    boot::BENCHMARK,
     cubicles::BENCHMARK,
+    footprint::BENCHMARK,
     gates::BENCHMARK,
     idle::BENCHMARK,
     iperf::MECHANISMS,
     iperf::HARDENING,
+    iperf::NATIVE,
     keys::BENCHMARK,
     lending::BENCHMARK,
     linux_abi::BENCHMARK,
+    linux_guest::NGINX,
+    linux_guest::REDIS,
+    linux_guest::SQLITE,
     nested::BENCHMARK,
+    nginx::NATIVE,
     plan::BENCHMARK,
+    rebuild::BENCHMARK,
     redis::PROFILES,
     redis::LAYOUTS,
     redis::HARDENING,
+    redis_peers::NATIVE,
     restart::BENCHMARK,
     rpc::BENCHMARK,
     soak::BENCHMARK,
     sqlite::BENCHMARK,
+    sqlite::NATIVE,
     switch::BENCHMARK,
 ];
 
@@ -114,6 +130,9 @@ pub struct Arguments {
     set: Vec<String>,
     #[arg(long, hide = true, requires = "launch")]
     on_tap: bool,
+    /// A kernel to boot in the image's place, and then the files of a Linux guest if it is one.
+    #[arg(long, hide = true, requires = "launch")]
+    foreign: Vec<std::path::PathBuf>,
     /// Append to this file the seconds that the run took, if it succeeds.
     #[arg(long, hide = true, requires = "launch")]
     time_to: Option<std::path::PathBuf>,
@@ -132,7 +151,9 @@ impl Arguments {
         match &self.launch[..] {
             [profile, rest @ ..] => {
                 let record = self.time_to.as_deref();
-                guest::launch(profile, &self.set, rest, &self.inject_fault, self.on_tap, record)
+                let options =
+                    guest::options(profile, &self.set, rest, &self.inject_fault, self.on_tap)?;
+                guest::launch(&options, &self.foreign, record)
             }
             _ => self.format.report(self.measure(setup)).map(|()| 0),
         }

@@ -58,8 +58,7 @@ impl Pages {
     /// The override that has a shipped profile of nginx serve them, with its own configuration.
     pub fn mounts(&self) -> String {
         let configuration = crate::root().join("profiles/nginx/conf");
-        let mounts = [("/etc/nginx", &*configuration), ("/www", self.folder.path())];
-        format!("mount=[{}]", mounts.map(super::cubicles::mount).join(", "))
+        super::nginx::embedding(&[("/etc/nginx", &configuration), ("/www", self.folder.path())])
     }
 
     pub fn count(&self) -> usize {

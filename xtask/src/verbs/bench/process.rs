@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::machine::field;
 use super::unexpected;
@@ -18,6 +18,7 @@ use super::unexpected;
 const QUOTED_LINES: usize = 10;
 /// How long the streams of a killed process may take to close.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
+const CHECKING_PAUSE: Duration = Duration::from_millis(500);
 const MOVING_LIMIT: Duration = Duration::from_secs(30);
 
 /// A command for `program` on `cpu`, which the kernel kills if the calling thread ends first.
@@ -89,14 +90,34 @@ impl Process {
     }
 
     /// Waits for it to succeed, and gives its standard output.
-    pub fn output(mut self, limit: Duration) -> io::Result<String> {
-        let Ok(output) = self.stdout.recv_timeout(limit) else {
-            return Err(self.abandon(&format!("it did not finish in {limit:?}")));
+    pub fn output(self, limit: Duration) -> io::Result<String> {
+        self.output_while(limit, || Ok(()))
+    }
+
+    /// Like [`Self::output`], but gives up soon after `check` fails.
+    pub fn output_while(
+        mut self,
+        limit: Duration,
+        mut check: impl FnMut() -> Result<(), &'static str>,
+    ) -> io::Result<String> {
+        let start = Instant::now();
+        let output = loop {
+            match self.stdout.recv_timeout(limit.min(CHECKING_PAUSE)) {
+                Ok(output) => break output,
+                Err(_) if start.elapsed() >= limit => {
+                    return Err(self.abandon(&format!("it did not finish in {limit:?}")));
+                }
+                Err(_) => check().map_err(|reason| self.abandon(reason))?,
+            }
         };
         match self.child.wait()? {
             status if status.success() => Ok(output),
             status => Err(self.abandon(&format!("it ended with {status}{}", quoted(&output)))),
         }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -171,24 +192,12 @@ pub struct CpuClock(Vec<u32>);
 impl CpuClock {
     /// Exact for threads that are asleep; a running one's count can lag by a tick.
     pub fn read(&self) -> io::Result<Duration> {
-        let mut total = Duration::ZERO;
-        for id in &self.0 {
-            for task in fs::read_dir(format!("/proc/{id}/task"))? {
-                total += time_on_cpu(&fs::read_to_string(task?.path().join("schedstat"))?)?;
-            }
-        }
-        Ok(total)
+        self.0.iter().map(|&id| launch::cpu_time(id)).sum()
     }
 
     pub fn processes(&self) -> &[u32] {
         &self.0
     }
-}
-
-/// The first field, in nanoseconds (Linux's Documentation/scheduler/sched-stats.rst).
-fn time_on_cpu(schedstat: &str) -> io::Result<Duration> {
-    let nanoseconds = schedstat.split(' ').next().and_then(|first| first.parse().ok());
-    nanoseconds.map(Duration::from_nanos).ok_or_else(|| unexpected("a CPU time", schedstat))
 }
 
 #[cfg(test)]
@@ -202,9 +211,15 @@ mod tests {
     }
 
     #[test]
-    fn cpu_time_is_the_first_field() {
-        assert_eq!(time_on_cpu("1500000123 77 4\n").unwrap(), Duration::new(1, 500_000_123));
-        assert!(time_on_cpu("").is_err());
+    fn the_time_of_a_thread_that_has_ended_still_counts() {
+        let own = || {
+            let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+            Duration::try_from(time).unwrap()
+        };
+        let (clock, work) = (CpuClock(vec![std::process::id()]), Duration::from_millis(20));
+        let before = clock.read().unwrap();
+        thread::spawn(move || while own() < work {}).join().unwrap();
+        assert!(clock.read().unwrap() - before >= work);
     }
 
     #[test]
@@ -236,6 +251,13 @@ mod tests {
         script.args(["-c", "sleep 600 & echo 12; exit 3"]);
         let error = Process::spawn(&mut tethered(&script)).unwrap().output(PATIENCE).unwrap_err();
         assert_eq!(error.to_string(), "it ended with exit status: 3\n    12");
+    }
+
+    #[test]
+    fn a_process_is_given_up_when_what_it_waits_for_has_gone() {
+        let error =
+            shell("exec sleep 600").output_while(PATIENCE, || Err("no server")).unwrap_err();
+        assert_eq!(error.to_string(), "no server");
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::host::Need;
 
 // `redis-benchmark` comes with the client.
-const NEEDS: &[Need] = &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines];
+pub const NEEDS: &[Need] = &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines];
 
 pub const PROFILES: Benchmark =
     Benchmark { name: "redis", needs: NEEDS, default_rounds: 30, run: profiles };
@@ -24,10 +24,10 @@ pub const HARDENING: Benchmark =
 const BASELINE: &str = "redis";
 const WALLED: &str = "redis-mpk";
 const IN_VM: &str = "redis-ept";
-const NATIVE: &str = "native, on loopback";
+pub const NATIVE: &str = "native, on loopback";
 pub const COMMANDS: [&str; 2] = ["GET", "SET"];
 
-const CONNECTIONS: u32 = 30;
+pub const CONNECTIONS: u32 = 30;
 pub const PIPELINE: u32 = 16;
 /// This many random SETs for each key leave under 1% of the keys missing.
 const FILLING_REQUESTS_PER_KEY: u32 = 5;
@@ -40,6 +40,16 @@ pub struct Workload {
     pub keys: u32,
     /// In pipelines, so that the client sends exactly this many.
     pub sample_pipelines: u32,
+}
+
+/// One run of `redis-benchmark`.
+#[derive(Clone, Copy)]
+pub struct Load<'a> {
+    pub command: &'a str,
+    pub connections: u32,
+    pub pipeline: u32,
+    /// A multiple of `pipeline`, or else the client sends more.
+    pub requests: u32,
 }
 
 fn profiles(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
@@ -136,6 +146,18 @@ pub fn start(
     arguments: &[String],
     workload: Workload,
 ) -> io::Result<Server> {
+    let mut server = start_empty(machine, subject, arguments)?;
+    measure(machine, &mut server, workload, "SET", FILLING_REQUESTS_PER_KEY * workload.keys)?;
+    measure(machine, &mut server, workload, "GET", workload.keys.max(MIN_WARMING_REQUESTS))?;
+    Ok(server)
+}
+
+/// Like [`start`], up to its first answer.
+pub fn start_empty(
+    machine: &Machine,
+    subject: &Subject,
+    arguments: &[String],
+) -> io::Result<Server> {
     let mut server = match &subject.guest {
         Some(guest) => Server::guest(&mut guest.server(machine))?,
         None => {
@@ -150,24 +172,32 @@ pub fn start(
         client.args(["-h", &address, "ping"]);
         client
     };
-    server.await_answer(ping, "PONG")?;
-    measure(machine, &mut server, workload, "SET", FILLING_REQUESTS_PER_KEY * workload.keys)?;
-    measure(machine, &mut server, workload, "GET", workload.keys.max(MIN_WARMING_REQUESTS))?;
-    Ok(server)
+    server.await_answer(ping, "PONG").map(|()| server)
 }
 
+/// With the usual connections and pipeline.
 pub fn measure(
     machine: &Machine,
     server: &mut Server,
-    Workload { payload_bytes, keys, .. }: Workload,
+    workload: Workload,
     command: &str,
     requests: u32,
+) -> io::Result<Sample> {
+    let load = Load { command, connections: CONNECTIONS, pipeline: PIPELINE, requests };
+    sample(machine, server, workload, load)
+}
+
+pub fn sample(
+    machine: &Machine,
+    server: &mut Server,
+    Workload { payload_bytes, keys, .. }: Workload,
+    Load { command, connections, pipeline, requests }: Load,
 ) -> io::Result<Sample> {
     let mut client = pinned("redis-benchmark", machine.client_cpu);
     client.args(["--csv", "-h", &server.address.to_string(), "-t", command]);
     for (option, value) in [
-        ("-c", CONNECTIONS),
-        ("-P", PIPELINE),
+        ("-c", connections),
+        ("-P", pipeline),
         ("-d", payload_bytes),
         ("-r", keys),
         ("-n", requests),

@@ -16,13 +16,17 @@ const START_LIMIT: Duration = Duration::from_secs(30);
 const PROBE_LIMIT: Duration = Duration::from_millis(250);
 const PROBE_PAUSE: Duration = Duration::from_millis(20);
 const CLIENT_LIMIT: Duration = Duration::from_secs(60);
+const ENDED: &str = "the server ended";
 
 pub struct Server {
     /// Where clients find it, inside its namespace.
     pub address: Ipv4Addr,
     process: Process,
     clock: CpuClock,
+    /// Its clients'.
     namespace: Namespace,
+    /// The server's, if that is another.
+    _apart: Option<Namespace>,
 }
 
 /// One run of a client.
@@ -44,9 +48,17 @@ impl Server {
         Self::start(Namespace::create()?, Ipv4Addr::LOCALHOST, command)
     }
 
+    /// A program of the host in a second namespace, at the far end of a veth pair.
+    pub fn behind_veth(command: &mut Command) -> io::Result<Self> {
+        let (namespace, apart) = (Namespace::create()?, Namespace::create()?);
+        namespace.create_veth(&apart, TAP, SUBNET)?;
+        let (address, process) = (SUBNET.guest, Process::spawn(apart.enter(command)?)?);
+        Ok(Self { address, process, clock: CpuClock::default(), namespace, _apart: Some(apart) })
+    }
+
     fn start(namespace: Namespace, address: Ipv4Addr, command: &mut Command) -> io::Result<Self> {
         let process = Process::spawn(namespace.enter(command)?)?;
-        Ok(Self { address, process, clock: CpuClock::default(), namespace })
+        Ok(Self { address, process, clock: CpuClock::default(), namespace, _apart: None })
     }
 
     /// Repeats a client until it prints `answer`. This comes before any [`Self::serve`].
@@ -81,7 +93,10 @@ impl Server {
     /// Runs a client to its end.
     pub fn serve(&mut self, client: &mut Command) -> io::Result<Load> {
         let load = self.clock.read().and_then(|before| {
-            let output = self.run(client, CLIENT_LIMIT);
+            // Nothing resets the connections of an image that has ended.
+            let output = Process::spawn(self.enter(client)?)?.output_while(CLIENT_LIMIT, || {
+                if self.process.has_ended() { Err(ENDED) } else { Ok(()) }
+            });
             let output =
                 output.map_err(|cause| io::Error::other(format!("the client: {cause}")))?;
             let server_cpu_time = self.clock.read()?.saturating_sub(before);
@@ -93,6 +108,11 @@ impl Server {
         load.map_err(|cause| self.abandon(&cause))
     }
 
+    /// Waits for it to end by itself, and to succeed.
+    pub fn finish(self, limit: Duration) -> io::Result<()> {
+        self.process.output(limit).map(drop)
+    }
+
     /// Ends the server, and adds its last words to `cause`.
     pub fn abandon(&mut self, cause: &io::Error) -> io::Error {
         self.process.abandon(&format!("{cause}\nThe server's last words:"))
@@ -101,6 +121,21 @@ impl Server {
     /// Makes `client` start in the server's namespace.
     pub fn enter<'a>(&self, client: &'a mut Command) -> io::Result<&'a mut Command> {
         self.namespace.enter(client)
+    }
+
+    /// The process that was started, which for an image is its launcher.
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.process
+    }
+
+    /// Begins to connect from this process, on a socket that does not block.
+    pub fn begin_connection(&self, port: u16) -> io::Result<TcpStream> {
+        let stream = TcpStream::from(self.namespace.tcp_socket()?);
+        stream.set_nonblocking(true)?;
+        match rustix::net::connect(&stream, &SocketAddrV4::new(self.address, port)) {
+            Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(stream),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Connects from this process. `timeout` bounds that, and each read and write.

@@ -20,16 +20,20 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-const BASELINE: &str = "sqlite";
-const WALLED: &str = "sqlite-mpk3";
+pub const NATIVE: Benchmark = Benchmark { name: "sqlite-native", run: native, ..BENCHMARK };
+
+pub const BASELINE: &str = "sqlite";
+pub const WALLED: &str = "sqlite-mpk3";
 const IN_VM: &str = "sqlite-ept";
+const ON_TMPFS: &str = "native, on tmpfs";
 const TARGET: Target = Target::AtMost(1.4);
+const NATIVE_TARGET: Target = Target::AtMost(0.6);
 
 pub const INSERTS: u32 = 5000;
 /// speedtest1's `--size`, whose default is 100.
 const SPEEDTEST_SIZE: u32 = 20;
 /// A tmpfs on any usual Linux.
-const MEMORY_FOLDER: &str = "/dev/shm";
+pub const MEMORY_FOLDER: &str = "/dev/shm";
 /// In the working folder, which for an image is in `ramfs`.
 const DATABASE: &str = "bench.db";
 const RUN_LIMIT: Duration = Duration::from_secs(120);
@@ -39,22 +43,45 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
         image(BASELINE, "sqlite")?,
         image(WALLED, "sqlite")?.aiming(TARGET),
         image(IN_VM, "sqlite")?,
-        Subject::native("native, on tmpfs"),
+        Subject::native(ON_TMPFS),
     ];
     let speedtests =
         [image(BASELINE, "speedtest1")?, image(WALLED, "speedtest1")?, image(IN_VM, "speedtest1")?];
 
+    Ok(vec![inserts(machine, effort, &shells)?, speedtest(machine, effort, &speedtests)?])
+}
+
+fn native(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let shells = [
+        Subject::native(ON_TMPFS),
+        image(BASELINE, "sqlite")?,
+        image(WALLED, "sqlite")?.aiming(NATIVE_TARGET),
+    ];
+    Ok(vec![Table { benchmark: NATIVE.name, ..inserts(machine, effort, &shells)? }])
+}
+
+pub(super) fn inserts(
+    machine: &Machine,
+    effort: Effort,
+    shells: &[Subject],
+) -> Result<Table, Failure> {
     let inserts = effort.share_of(INSERTS);
     let title = format!("SQLite, {inserts} inserts, each a transaction");
-    Ok(vec![
-        table(machine, effort, title, &shells, |shell| insert(shell, inserts))?,
-        speedtest(machine, effort, &speedtests)?,
-    ])
+    table(machine, effort, title, shells, |shell| insert(shell, inserts))
 }
 
 /// A shipped profile with `component` as its application.
 pub(super) fn image(profile: &str, component: &str) -> Result<Subject, Failure> {
-    Subject::image(profile, profile, &[&format!("app.component={component}"), "app.args=[]"])
+    image_with(profile, component, &[])
+}
+
+pub(super) fn image_with(
+    profile: &str,
+    component: &str,
+    overrides: &[&str],
+) -> Result<Subject, Failure> {
+    let component = format!("app.component={component}");
+    Subject::image(profile, profile, &[&[&*component, "app.args=[]"], overrides].concat())
 }
 
 pub(super) fn speedtest(

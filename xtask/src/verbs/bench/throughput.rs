@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::server::Server;
 use super::statistics::interleaved;
 use super::subject::{self, Subject};
 use super::table::Row;
@@ -22,7 +21,7 @@ pub struct Sample {
 pub type Samples = Vec<Vec<Sample>>;
 
 /// Gives the samples of each of `loads`. `start` gives a server that is warm.
-pub fn measure<Load: Copy, const LOADS: usize>(
+pub fn measure<Server, Load: Copy, const LOADS: usize>(
     (title, rounds): (&str, usize),
     subjects: &[Subject],
     loads: [Load; LOADS],
@@ -61,13 +60,14 @@ pub fn rows(
         samples.iter().map(figure).collect()
     };
     let rates: Vec<_> = samples.iter().map(|each| column(each, |it| it.per_cpu_second)).collect();
-    let with_context = |(row, samples): (Row, _)| {
+    let with_context = |row: Row, index: usize| {
+        let samples = &samples[index];
         row.with_context(clock_unit, &column(samples, |it| it.per_second)).with_context(
             "Server busy, %",
             &column(samples, |it| 100.0 * it.per_second / it.per_cpu_second),
         )
     };
-    subject::rows(prefix, subjects, &rates).into_iter().zip(samples).map(with_context).collect()
+    subject::rows_with(prefix, subjects, &rates, with_context)
 }
 
 #[cfg(test)]

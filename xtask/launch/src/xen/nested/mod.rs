@@ -1,7 +1,5 @@
 //! A Xen host inside QEMU, whose dom0 is Debian's kernel, busybox and Xen's tools.
 
-mod apt;
-mod archive;
 mod parts;
 
 use std::fmt::Write as _;
@@ -14,8 +12,8 @@ use std::process::{Command, Stdio};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use self::archive::Archive;
 use super::{DOMAIN_SCRIPT, Streams};
+use crate::debian::Archive;
 use crate::error::{During, Error};
 use crate::network::Link;
 use crate::options::{Accelerator, Options};

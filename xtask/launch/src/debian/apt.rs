@@ -1,4 +1,4 @@
-//! Downloads and unpacks Debian's packages of Xen, through the machine's own sources and without root.
+//! Downloads and unpacks Debian's packages, through the machine's own sources and without root.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -6,10 +6,6 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
-/// These depend on the packages of the release's own versions.
-const XEN: &str = "xen-system-amd64";
-const LINUX: &str = "linux-image-amd64";
 
 /// The machine's hooks act on its own package state, which this must leave alone.
 const NO_HOOKS: &str = "\
@@ -20,7 +16,7 @@ const NO_HOOKS: &str = "\
 ";
 
 /// Runs a program for its standard output.
-pub(super) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
+pub(crate) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
     let name = command.get_program().display().to_string();
     let output = command.env("LC_ALL", "C").output();
     let output = output.map_err(|cause| io::Error::other(format!("cannot run {name}: {cause}")))?;
@@ -31,13 +27,22 @@ pub(super) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// The packages to fetch. Their libraries come with them.
+pub(crate) struct Wanted {
+    /// These depend on the packages of the release's own versions, and are not fetched themselves.
+    pub pointers: &'static [&'static str],
+    /// How the name of each package that they must lead to starts.
+    pub versioned: &'static [&'static str],
+    pub plain: &'static [&'static str],
+}
+
 /// Returns the folder, under `scratch`, that holds the files of them all.
-pub(super) fn unpack(scratch: &Path) -> io::Result<PathBuf> {
+pub(super) fn unpack(scratch: &Path, wanted: &Wanted) -> io::Result<PathBuf> {
     let (packages, root) = (scratch.join("packages"), scratch.join("root"));
     fs::create_dir_all(&packages)?;
     let mut apt = Apt { folder: &packages, options: Vec::new() };
     // The machine's lists may be absent, or name versions that the mirror no longer has.
-    if apt.download().is_err() {
+    if apt.download(wanted).is_err() {
         fs::create_dir_all(scratch.join("lists/partial"))?;
         fs::write(scratch.join("apt.conf"), NO_HOOKS)?;
         let path = |prefix: &str, name| {
@@ -54,7 +59,7 @@ pub(super) fn unpack(scratch: &Path) -> io::Result<PathBuf> {
         // One mirror that is down fails the update, though another may have the packages.
         let updated = apt.run("apt-get", ["update"]);
         fs::remove_dir_all(&packages).and_then(|()| fs::create_dir(&packages))?;
-        apt.download().map_err(|cause| updated.err().unwrap_or(cause))?;
+        apt.download(wanted).map_err(|cause| updated.err().unwrap_or(cause))?;
     }
     for package in fs::read_dir(&packages)? {
         output(Command::new("dpkg-deb").arg("-x").args([&package?.path(), &root]))?;
@@ -86,19 +91,15 @@ impl Apt<'_> {
         Ok(listing.lines().filter_map(|it| Some(it.split_once("Depends: ")?.1.into())).collect())
     }
 
-    fn download(&self) -> io::Result<()> {
-        let mut wanted = self.dependencies([XEN, LINUX])?;
+    fn download(&self, Wanted { pointers, versioned, plain }: &Wanted) -> io::Result<()> {
+        let mut wanted = self.dependencies(pointers.iter().copied())?;
         wanted.retain(|name| !name.ends_with("-common"));
-        if !["xen-hypervisor-", "xen-utils-", "linux-image-"]
-            .iter()
-            .all(|start| wanted.iter().any(|it| it.starts_with(start)))
-        {
-            return Err(io::Error::other(format!(
-                "apt has no {XEN} or no {LINUX}, which are Debian's"
-            )));
+        if !versioned.iter().all(|start| wanted.iter().any(|it| it.starts_with(start))) {
+            let names = pointers.join(" or no ");
+            return Err(io::Error::other(format!("apt has no {names}, which are Debian's")));
         }
-        wanted.extend(["xenstore-utils", "busybox-static"].map(String::from));
-        // Dom0 needs their libraries, and none of the interpreters and services that they ask for.
+        wanted.extend(plain.iter().copied().map(String::from));
+        // A guest needs their libraries, and none of the interpreters and services that they ask for.
         loop {
             let mut more = self.dependencies(wanted.iter().map(String::as_str))?;
             more.retain(|it| {

@@ -9,7 +9,7 @@ const PROGRAM_MODE: usize = 0o100_755;
 
 /// A cpio archive with no trailer, so that another can follow it.
 #[derive(Default)]
-pub(super) struct Archive {
+pub(crate) struct Archive {
     pub bytes: Vec<u8>,
     folders: BTreeSet<PathBuf>,
 }

@@ -125,12 +125,14 @@ fn trace_logs_system_calls(platform: Platform) {
 
 fn stats_count_crossings_and_heaps(platform: Platform) {
     let count = |arguments: &[&str]| {
-        let run =
-            Run::shipped("hello", platform).options(["--stats"]).arguments(arguments).finish();
+        let options = ["--stats", "--requests", "1"];
+        let run = Run::shipped("hello", platform).options(options).arguments(arguments).finish();
         run.assert_status(0).assert_says("crossings").assert_says("peak bytes");
         let rows = |key: &str| run.result[key].as_array().unwrap_or_else(|| panic!("{run}")).iter();
         let heap = rows("heaps").find(|heap| heap["compartment"] == "app").unwrap();
         assert!(heap["peak_bytes"].as_u64().unwrap() > 0, "{run}");
+        let all: u64 = rows("crossings").map(|row| row["count"].as_u64().unwrap()).sum();
+        run.assert_says("per request").assert_says(&format!(" {all}.000"));
         let from_app = rows("crossings").filter(|row| row["caller"] == "app");
         from_app.map(|row| row["count"].as_u64().unwrap()).sum::<u64>()
     };

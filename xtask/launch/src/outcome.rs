@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::mem::take;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use abi::boot::{records, report};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Error};
 use crate::report::Frame;
@@ -79,7 +80,7 @@ pub struct Fault {
 }
 
 /// How often one compartment called one gate.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crossings {
     pub caller: String,
     pub callee: String,
@@ -211,6 +212,22 @@ impl Outcome {
             + "\n"
             + &table(["heap", "live bytes", "peak bytes", "limit bytes"], 1, heaps)
     }
+
+    /// The last table of `--stats`: the crossings of each edge that was used, and of all. With
+    /// `requests` they are also divided by that, and otherwise by their sum.
+    pub fn edge_table(&self, requests: Option<NonZeroU64>) -> String {
+        let mut edges = Vec::from_iter(Crossings::by_edge(&self.crossings));
+        edges.retain(|&(_, count)| count > 0);
+        edges.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let total = edges.iter().fold(0, |total, edge| edge.1.saturating_add(total));
+        edges.push((("(all)".into(), "(all)".into()), total));
+        let (title, divisor) =
+            requests.map_or(("share", total.max(1)), |it| ("per request", it.get()));
+        let rows = edges.into_iter().map(|((caller, callee), count)| {
+            [caller, callee, count.to_string(), format!("{:.3}", count as f64 / divisor as f64)]
+        });
+        table(["caller", "callee", "crossings", title], 2, rows)
+    }
 }
 
 fn words(line: &str) -> Option<[&str; 4]> {
@@ -218,6 +235,16 @@ fn words(line: &str) -> Option<[&str; 4]> {
 }
 
 impl Crossings {
+    /// The sum over the gates, for each caller and callee.
+    pub fn by_edge(gates: &[Self]) -> BTreeMap<(String, String), u64> {
+        let mut edges = BTreeMap::<_, u64>::new();
+        for gate in gates {
+            let total = edges.entry((gate.caller.clone(), gate.callee.clone())).or_default();
+            *total = total.saturating_add(gate.count);
+        }
+        edges
+    }
+
     fn parse(line: &str) -> Option<Self> {
         let [caller, callee, gate, count] = words(line)?;
         let count = count.parse().ok()?;
@@ -282,6 +309,23 @@ mod tests {
         for report in ["", "cause=exit\0", "cause=exit\0status=0", "cause=exit\0status=256\0"] {
             assert_eq!(Outcome::from_report(report.as_bytes()), None, "{report:?}");
         }
+    }
+
+    #[test]
+    fn an_edge_sums_its_gates_and_is_divided_by_the_requests() {
+        let report = b"cause=exit\0crossings=app net send 100\0crossings=app net receive 200\0\
+                       crossings=app log write 100\0crossings=net log write 0\0status=0\0";
+        let outcome = Outcome::from_report(report).unwrap();
+        assert_eq!(
+            outcome.edge_table(NonZeroU64::new(200)).lines().collect::<Vec<_>>(),
+            [
+                "caller  callee  crossings  per request",
+                "app     net           300        1.500",
+                "app     log           100        0.500",
+                "(all)   (all)         400        2.000",
+            ]
+        );
+        assert!(outcome.edge_table(None).contains("app     net           300  0.750"));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -79,6 +80,9 @@ pub struct Arguments {
     /// Print the crossings of each gate and the use of each heap at exit
     #[arg(long)]
     stats: bool,
+    /// With --stats, the requests that the run will serve, to print the crossings for each
+    #[arg(long, value_name = "COUNT", requires = "stats")]
+    requests: Option<NonZeroU64>,
     /// Crash a compartment at this interval, to try `on-fault` [default: every second]
     #[arg(long = "inject-fault", value_name = "NAME[:SECONDS]")]
     injections: Vec<Injection>,
@@ -108,7 +112,11 @@ impl Arguments {
             return changes.restore(file, setup);
         }
         let options = self.prepare(setup).inspect_err(|it| record(self.result.as_deref(), it))?;
-        Ok(launch::run(&options)?.status)
+        let outcome = launch::run(&options)?;
+        if self.stats && !outcome.crossings.is_empty() {
+            diagnostic(format_args!("\n{}", outcome.edge_table(self.requests).trim_end()));
+        }
+        Ok(outcome.status)
     }
 
     /// Builds the images, once all that is quick to check has passed.

@@ -7,21 +7,15 @@ use std::net::TcpStream;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
-use super::process::pinned;
 use super::server::Server;
 use super::subject::Subject;
 use super::table::{Table, Target};
-use super::throughput::{self, Sample};
+use super::throughput;
 use super::{Benchmark, Effort, Machine, guest, redis, resp, unexpected};
 use crate::failure::Failure;
-use crate::host::Need;
 
-pub const BENCHMARK: Benchmark = Benchmark {
-    name: "idle",
-    needs: &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines],
-    default_rounds: 24,
-    run,
-};
+pub const BENCHMARK: Benchmark =
+    Benchmark { name: "idle", needs: redis::NEEDS, default_rounds: 24, run };
 
 const PROFILE: &str = "redis-mpk";
 /// Redis itself gives each new client 36 KiB of buffers, which the profile has no room for.
@@ -31,7 +25,7 @@ const BUSY: u32 = 100;
 const IDLE: u32 = 10_000;
 /// For the busy connections, those of the last sample that are still closing, and files.
 const SPARE_DESCRIPTORS: u32 = 500;
-const WORKLOAD: redis::Workload =
+pub const WORKLOAD: redis::Workload =
     redis::Workload { payload_bytes: 3, keys: 10_000, sample_pipelines: 0 };
 /// A pipeline's length, and the requests in a sample.
 const LOADS: [(u32, u32); 2] = [(1, 30_000), (16, 160_000)];
@@ -67,7 +61,9 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
             LOADS,
             start,
             |server, (pipeline, requests)| {
-                let sample = sample(machine, server, pipeline, effort.share_of(requests))?;
+                let requests = effort.share_of(requests);
+                let load = redis::Load { command: "GET", connections: BUSY, pipeline, requests };
+                let sample = redis::sample(machine, server, WORKLOAD, load)?;
                 crowd.borrow().iter().try_for_each(check_idle).map(|()| sample)
             },
         )?;
@@ -94,23 +90,4 @@ fn check_idle(stream: &TcpStream) -> io::Result<()> {
         Err(Errno::AGAIN) => Ok(()),
         other => Err(unexpected("an idle connection to stay open", &format!("{other:?}"))),
     }
-}
-
-fn sample(
-    machine: &Machine,
-    server: &mut Server,
-    pipeline: u32,
-    requests: u32,
-) -> io::Result<Sample> {
-    let mut client = pinned("redis-benchmark", machine.client_cpu);
-    client.args(["--csv", "-h", &server.address.to_string(), "-t", "GET"]);
-    for (option, value) in [("-c", BUSY), ("-P", pipeline), ("-r", WORKLOAD.keys), ("-n", requests)]
-    {
-        client.arg(option).arg(value.to_string());
-    }
-    let load = server.serve(&mut client)?;
-    let per_second = redis::requests_per_second(&load.output, "GET")
-        .ok_or_else(|| unexpected("a rate from redis-benchmark", &load.output))?;
-    let per_cpu_second = f64::from(requests) / load.server_cpu_time.as_secs_f64();
-    Ok(Sample { per_cpu_second, per_second })
 }

@@ -8,24 +8,16 @@ use super::subject::{self, Subject};
 use super::table::{Table, Target};
 use super::{Benchmark, Effort, Machine, guest, redis, resp};
 use crate::failure::Failure;
-use crate::host::Need;
 use crate::output::Progress;
 
-pub const BENCHMARK: Benchmark = Benchmark {
-    name: "keys",
-    needs: &[Need::Rust, Need::C, Need::RedisClient, Need::Baselines],
-    default_rounds: 3,
-    run,
-};
+pub const BENCHMARK: Benchmark =
+    Benchmark { name: "keys", needs: redis::NEEDS, default_rounds: 3, run };
 
 const PROFILE: &str = "redis-mpk";
 const TARGET: Target = Target::AtMost(1.1);
 const KEYS: u32 = 1_000_000;
 /// An allocator's size classes can favour any one size. Redis keeps the last apart from its header.
 const VALUE_BYTES: [usize; 3] = [3, 16, 64];
-/// The least that proves a server. Its keys are among those that follow.
-pub const WARMING: redis::Workload =
-    redis::Workload { payload_bytes: 3, keys: 1000, sample_pipelines: 0 };
 
 fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
     let subjects = [Subject::native("native"), Subject::shipped(PROFILE)?.aiming(TARGET)];
@@ -36,7 +28,7 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
     for value_bytes in VALUE_BYTES {
         progress.step(&format!("Storing {keys} values of {value_bytes} bytes"));
         let measure = |subject| -> io::Result<[f64; 2]> {
-            let mut server = redis::start(machine, subject, &arguments, WARMING)?;
+            let mut server = redis::start_empty(machine, subject, &arguments)?;
             let empty = server.resident_bytes()?;
             resp::fill(&server, keys, value_bytes).map_err(|cause| server.abandon(&cause))?;
             Ok([empty, server.resident_bytes()?].map(|bytes| bytes as f64 / MEBIBYTE))

@@ -2,11 +2,11 @@
 
 use std::{fmt, fs, io};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::unexpected;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Machine {
     processor: String,
     kernel: String,

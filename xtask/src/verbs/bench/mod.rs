@@ -3,8 +3,10 @@
 //! A benchmark is a file with a `run` function, and a line in [`BENCHMARKS`].
 
 mod boot;
+mod crossings;
 mod cubicles;
 mod cycles;
+mod figures;
 mod footprint;
 mod gates;
 mod guest;
@@ -28,6 +30,7 @@ mod redis_peers;
 mod resp;
 mod restart;
 mod rpc;
+mod scaling;
 mod server;
 mod soak;
 mod sqlite;
@@ -38,7 +41,8 @@ mod table;
 mod throughput;
 mod workload;
 
-use std::{fmt, io};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
 
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
@@ -65,6 +69,7 @@ struct Benchmark {
 
 const BENCHMARKS: &[Benchmark] = &[
     boot::BENCHMARK,
+    crossings::BENCHMARK,
     cubicles::BENCHMARK,
     footprint::BENCHMARK,
     gates::BENCHMARK,
@@ -88,6 +93,7 @@ const BENCHMARKS: &[Benchmark] = &[
     redis_peers::NATIVE,
     restart::BENCHMARK,
     rpc::BENCHMARK,
+    scaling::BENCHMARK,
     soak::BENCHMARK,
     sqlite::BENCHMARK,
     sqlite::NATIVE,
@@ -110,19 +116,25 @@ impl Effort {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The benchmark to run [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|benchmark| benchmark.name)))]
-    name: Option<String>,
+    /// The benchmarks to run [default: all]
+    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|benchmark| benchmark.name)))]
+    names: Vec<String>,
     /// Replace the benchmark's own number of rounds
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=MAX_ROUNDS))]
     rounds: Option<u32>,
     /// Try the benchmark, with one round of small samples
     #[arg(long)]
     quick: bool,
+    /// Keep each result in this folder as JSON, and draw plots and tables from all that are there
+    #[arg(long, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+    /// Measure nothing, and only draw from what is in the folder of --output
+    #[arg(long, requires = "output", conflicts_with_all = ["names", "rounds", "quick"])]
+    redraw: bool,
     #[command(flatten)]
     format: Format,
     /// How a benchmark starts an image that it has built: see [`guest::launch`].
-    #[arg(long, hide = true, num_args = 2.., allow_hyphen_values = true, conflicts_with_all = ["name", "rounds"])]
+    #[arg(long, hide = true, num_args = 2.., allow_hyphen_values = true, conflicts_with_all = ["names", "rounds"])]
     launch: Vec<std::ffi::OsString>,
     #[arg(long, hide = true, requires = "launch")]
     inject_fault: Vec<launch::Injection>,
@@ -160,19 +172,34 @@ impl Arguments {
     }
 
     fn measure(&self, setup: bool) -> Result<Report, Failure> {
-        let is_chosen = |it: &&Benchmark| self.name.as_ref().is_none_or(|name| name == it.name);
+        let is_chosen = |it: &&Benchmark| {
+            !self.redraw && (self.names.is_empty() || self.names.iter().any(|name| name == it.name))
+        };
         let chosen: Vec<_> = BENCHMARKS.iter().filter(is_chosen).collect();
         let needs: Vec<_> = chosen.iter().flat_map(|benchmark| benchmark.needs).copied().collect();
         host::require(&needs, setup)?;
 
         let machine = Machine::describe().map_err(Failure::during("describe this machine"))?;
+        // A folder that will not do is better found before an hour of measuring.
+        self.write(|folder| fs::create_dir_all(folder))?;
         let mut tables = Vec::new();
         for benchmark in chosen {
             let usual = if self.quick { 1 } else { benchmark.default_rounds };
             let rounds = self.rounds.map_or(usual, |rounds| rounds as usize);
-            tables.extend((benchmark.run)(&machine, Effort { rounds, quick: self.quick })?);
+            let new = (benchmark.run)(&machine, Effort { rounds, quick: self.quick })?;
+            self.write(|folder| {
+                figures::store(folder, benchmark.name, (&machine, self.quick), &new)
+            })?;
+            tables.extend(new);
         }
+        self.write(figures::draw)?;
         Ok(Report { machine, quick: self.quick, tables })
+    }
+
+    /// Does nothing without `--output`.
+    fn write(&self, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Failure> {
+        let Some(folder) = &self.output else { return Ok(()) };
+        write(folder).map_err(Failure::during(format!("write the results in {}", folder.display())))
     }
 }
 

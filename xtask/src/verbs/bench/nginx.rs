@@ -148,12 +148,23 @@ pub fn wrk(
     connections: u32,
     arguments: &[String],
 ) -> io::Result<Sample> {
+    counted_wrk(machine, server, connections, arguments).map(|(_, sample)| sample)
+}
+
+/// Also gives the number of requests.
+pub fn counted_wrk(
+    machine: &Machine,
+    server: &mut Server,
+    connections: u32,
+    arguments: &[String],
+) -> io::Result<(f64, Sample)> {
     let mut client = pinned("wrk", machine.client_cpu);
     client.args(["--threads", "1", "--duration", "1s", "--connections", &connections.to_string()]);
     let load = server.serve(client.args(arguments))?;
     let (requests, per_second) = requests(&load.output)
         .ok_or_else(|| server.abandon(&unexpected("requests that all succeeded", &load.output)))?;
-    Ok(Sample { per_cpu_second: requests / load.server_cpu_time.as_secs_f64(), per_second })
+    let per_cpu_second = requests / load.server_cpu_time.as_secs_f64();
+    Ok((requests, Sample { per_cpu_second, per_second }))
 }
 
 /// How many requests wrk made, and how many in a second, if none failed.

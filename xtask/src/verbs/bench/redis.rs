@@ -212,7 +212,7 @@ pub fn sample(
 }
 
 /// The second field of the line of `--csv` that `command` starts.
-pub fn requests_per_second(csv: &str, command: &str) -> Option<f64> {
+fn requests_per_second(csv: &str, command: &str) -> Option<f64> {
     let start = format!("\"{command}\",\"");
     let (rate, _) = csv.lines().find_map(|line| line.strip_prefix(&start))?.split_once('"')?;
     rate.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0)

@@ -149,7 +149,11 @@ impl Server {
 
     /// The memory of all its processes, an image's launcher among them.
     pub fn resident_bytes(&self) -> io::Result<u64> {
-        super::memory::resident_bytes(self.clock.processes())
+        super::memory::bytes_of(self.clock.processes(), super::memory::RESIDENT)
+    }
+
+    pub fn data_bytes(&self) -> io::Result<u64> {
+        super::memory::bytes_of(self.clock.processes(), super::memory::DATA)
     }
 
     pub fn cpu_time(&self) -> io::Result<Duration> {

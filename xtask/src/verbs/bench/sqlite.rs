@@ -35,7 +35,7 @@ const SPEEDTEST_SIZE: u32 = 20;
 /// A tmpfs on any usual Linux.
 pub const MEMORY_FOLDER: &str = "/dev/shm";
 /// In the working folder, which for an image is in `ramfs`.
-const DATABASE: &str = "bench.db";
+pub const DATABASE: &str = "bench.db";
 const RUN_LIMIT: Duration = Duration::from_secs(120);
 
 fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
@@ -133,7 +133,7 @@ fn output(command: &mut Command) -> io::Result<String> {
 
 /// The shell's arguments. It writes the statements to a file first, so that no console is timed,
 /// and on one line, for which `.timer` then gives one time.
-fn script(inserts: u32) -> [String; 7] {
+pub fn script(inserts: u32) -> [String; 7] {
     let statement = "'INSERT INTO items VALUES(' || value || ', ''item ' || value || ''');'";
     [
         "CREATE TABLE items(id INTEGER PRIMARY KEY, name TEXT)".into(),

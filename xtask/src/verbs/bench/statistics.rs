@@ -1,9 +1,9 @@
 //! Medians, their spread, and ratios between samples of the same round.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The middle of some samples, and the quartiles between which half of them lie.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub median: f64,
     pub lower_quartile: f64,

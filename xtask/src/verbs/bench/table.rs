@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::statistics::Summary;
 
 /// A bound on the median ratio to the baseline, or on every sample.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     AtMost(f64),
@@ -24,17 +24,20 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
-#[derive(Serialize)]
+/// A title, a unit and rows, to print.
+pub struct Markdown<'a>(pub &'a str, pub &'a str, pub &'a [Row]);
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
-    name: String,
-    rounds: usize,
-    value: Summary,
-    baseline: Option<String>,
-    ratio: Option<Summary>,
-    target: Option<Target>,
-    met: Option<bool>,
+    pub name: String,
+    pub rounds: usize,
+    pub value: Summary,
+    pub baseline: Option<String>,
+    pub ratio: Option<Summary>,
+    pub target: Option<Target>,
+    pub met: Option<bool>,
     /// Medians that help to read the value. Each row of a table has the same ones.
-    context: BTreeMap<&'static str, f64>,
+    pub context: BTreeMap<String, f64>,
 }
 
 impl Row {
@@ -75,17 +78,25 @@ impl Row {
     }
 
     pub fn with_context(mut self, heading: &'static str, samples: &[f64]) -> Self {
-        self.context.insert(heading, Summary::of(samples).median);
+        self.context.insert(heading.into(), Summary::of(samples).median);
         self
     }
 
+    pub fn median_text(&self) -> String {
+        whole_or_figure(self.value.median)
+    }
+
+    /// These two are for a page, and leave out a spread of nothing.
+    pub fn value_text(&self) -> String {
+        with_any_spread(self.value, whole_or_figure)
+    }
+
+    pub fn ratio_text(&self) -> Option<String> {
+        self.ratio.map(|it| with_any_spread(it, |ratio| format!("{ratio:.2}")))
+    }
+
     fn cells(&self) -> Vec<String> {
-        let target = match self.target {
-            Some(Target::AtMost(bound)) => format!("at most {bound:.2}"),
-            Some(Target::AtLeast(bound)) => format!("at least {bound:.2}"),
-            Some(Target::EachAtMost(bound)) => format!("each at most {bound}"),
-            None => String::new(),
-        };
+        let target = self.target.map(|target| target.to_string()).unwrap_or_default();
         let mut cells = vec![
             self.name.clone(),
             with_spread(self.value, figure),
@@ -100,7 +111,20 @@ impl Row {
 }
 
 fn figure(value: f64) -> String {
-    if value < 1000.0 { format!("{value:.1}") } else { format!("{value:.0}") }
+    match value.abs() {
+        0.001..1.0 => format!("{value:.2}"),
+        ..1000.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }
+}
+
+fn whole_or_figure(value: f64) -> String {
+    if value.fract() == 0.0 { value.to_string() } else { figure(value) }
+}
+
+fn with_any_spread(summary: Summary, show: impl Fn(f64) -> String) -> String {
+    let is_exact = summary.lower_quartile == summary.upper_quartile;
+    if is_exact { show(summary.median) } else { with_spread(summary, show) }
 }
 
 fn with_spread(summary: Summary, show: impl Fn(f64) -> String) -> String {
@@ -109,14 +133,34 @@ fn with_spread(summary: Summary, show: impl Fn(f64) -> String) -> String {
     format!("{median} ({lower}-{upper})")
 }
 
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMost(bound) => write!(f, "at most {bound:.2}"),
+            Self::AtLeast(bound) => write!(f, "at least {bound:.2}"),
+            Self::EachAtMost(bound) => write!(f, "each at most {bound}"),
+        }
+    }
+}
+
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(first) = self.rows.first() else { return Ok(()) };
-        writeln!(f, "{}: medians of {} rounds, with their quartiles\n", self.title, first.rounds)?;
-        let headings = ["Case", self.unit, "Ratio", "To", "Target", "Result"];
-        let headings = headings.iter().chain(first.context.keys()).map(|&it| it.to_owned());
+        Markdown(&self.title, self.unit, &self.rows).fmt(f)
+    }
+}
+
+impl fmt::Display for Markdown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(title, unit, rows) = *self;
+        let Some(first) = rows.first() else { return Ok(()) };
+        match first.rounds {
+            1 => writeln!(f, "{title}: one round\n")?,
+            rounds => writeln!(f, "{title}: medians of {rounds} rounds, with their quartiles\n")?,
+        }
+        let headings = ["Case", unit, "Ratio", "To", "Target", "Result"].map(String::from);
+        let headings = headings.into_iter().chain(first.context.keys().cloned());
         let mut lines: Vec<Vec<String>> = vec![headings.collect()];
-        lines.extend(self.rows.iter().map(Row::cells));
+        lines.extend(rows.iter().map(Row::cells));
         let width = |column: usize| lines.iter().map(|cells| cells[column].len()).max();
         let widths: Vec<_> = (0..lines[0].len()).filter_map(width).collect();
         lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());

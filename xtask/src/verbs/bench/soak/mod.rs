@@ -21,7 +21,7 @@ use super::pages::{self, Pages};
 use super::server::Server;
 use super::subject::Subject;
 use super::table::Table;
-use super::{Benchmark, Effort, Machine, keys, redis, resp};
+use super::{Benchmark, Effort, Machine, redis, resp};
 use crate::failure::Failure;
 use crate::host::Need;
 use crate::output::Progress;
@@ -79,7 +79,7 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
 }
 
 fn start_redis(machine: &Machine, subject: &Subject) -> io::Result<Server> {
-    let server = redis::start(machine, subject, &[], keys::WARMING)?;
+    let server = redis::start_empty(machine, subject, &[])?;
     resp::configure(&server, "tcp-keepalive", KEEP_ALIVE_SECONDS).map(|()| server)
 }
 
@@ -143,7 +143,7 @@ impl<'a> Soak<'a> {
             let ((time, requests), (earlier, served)) = (after[index], before[index]);
             (requests - served) as f64 / time.saturating_sub(earlier).as_secs_f64()
         });
-        let mebibytes = servers[0].0.resident_bytes()? as f64 / MEBIBYTE;
+        let mebibytes = servers[0].0.data_bytes()? as f64 / MEBIBYTE;
         if !(rate.is_normal() && fresh_rate.is_normal()) {
             return Err(io::Error::other("it answered no request for a whole period"));
         }

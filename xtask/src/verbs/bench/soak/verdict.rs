@@ -58,7 +58,7 @@ pub fn tables(histories: &[History], length: Duration) -> Vec<Table> {
             "Requests/s of server CPU",
             History::rates,
         ),
-        table("memory", "Resident MiB", History::memory),
+        table("memory", "MiB of data", History::memory),
         table("lost frames", "Frames", History::losses),
     ]
 }

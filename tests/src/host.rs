@@ -136,3 +136,10 @@ pub fn wait_until<T, E: std::fmt::Debug>(mut attempt: impl FnMut() -> Result<T, 
         thread::sleep(Duration::from_millis(20).max(start.elapsed() / 10));
     }
 }
+
+/// Whether the host lets a process make a ring, which is said aloud if not.
+pub fn has_io_uring() -> bool {
+    // SAFETY: the parameters are the zeros that ask for nothing special.
+    let made = unsafe { rustix::io_uring::io_uring_setup(1, &mut Default::default()) };
+    made.inspect_err(|why| not_run(&format!("the host refuses io_uring: {why}"))).is_ok()
+}

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use launch::{Namespace, Subnet};
 
-use crate::host::{not_run, patient};
+use crate::host::{not_run, output, patient};
 
 pub struct Link(Namespace);
 
@@ -34,6 +34,13 @@ impl Link {
         command.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin");
         self.0.enter(&mut command).unwrap();
         command
+    }
+
+    /// The frames that the host has had from the guest, and those that it has sent it.
+    pub fn frames(&self) -> [u64; 2] {
+        let table = output(self.command("cat").arg("/proc/net/dev"));
+        let (_, counters) = table.split_once(&format!("{}:", Self::DEVICE)).unwrap();
+        [1, 9].map(|column| counters.split_whitespace().nth(column).unwrap().parse().unwrap())
     }
 
     /// Connects to the guest's usual address.

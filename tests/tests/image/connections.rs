@@ -215,13 +215,6 @@ fn socket_options_read_back_and_take_effect(platform: Platform) {
     }
 }
 
-/// The frames that the host has had from the guest.
-fn frames(link: &Link) -> u64 {
-    let table = output(link.command("cat").arg("/proc/net/dev"));
-    let (_, counters) = table.split_once(&format!("{}:", Link::DEVICE)).unwrap();
-    counters.split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 fn nodelay_and_keepalive_show_on_the_wire(platform: Platform) {
     const TINY_WRITES: u64 = 40;
     let Some(link) = Link::new() else { return };
@@ -245,10 +238,10 @@ fn nodelay_and_keepalive_show_on_the_wire(platform: Platform) {
             )
         };
         route("add");
-        let before = frames(&link);
+        let before = link.frames()[0];
         guest.write_input(b"g");
         guest.wait_for("written");
-        let count = frames(&link) - before;
+        let count = link.frames()[0] - before;
         route("del");
         client.read_exact(&mut [0; TINY_WRITES as usize]).unwrap();
         (count, client)
@@ -258,11 +251,11 @@ fn nodelay_and_keepalive_show_on_the_wire(platform: Platform) {
 
     let _quiet = open(b"k");
     wait_until(|| {
-        let before = frames(&link);
+        let before = link.frames()[0];
         thread::sleep(Duration::from_secs(3));
-        (frames(&link) == before).then_some(()).ok_or("frames come with keep-alive off")
+        (link.frames()[0] == before).then_some(()).ok_or("frames come with keep-alive off")
     });
     let _probed = open(b"K");
-    let before = frames(&link);
-    wait_until(|| (frames(&link) >= before + 3).then_some(()).ok_or("no probes come"));
+    let before = link.frames()[0];
+    wait_until(|| (link.frames()[0] >= before + 3).then_some(()).ok_or("no probes come"));
 }

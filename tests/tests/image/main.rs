@@ -30,6 +30,7 @@ mod linux_abi;
 mod memory;
 mod network;
 mod nginx;
+mod offloads;
 mod outbound;
 mod own_code;
 mod posix;

@@ -39,10 +39,14 @@ use super::host;
 pub const CAPACITY: usize = PAGE_BYTES as usize / size_of::<io_uring_sqe>();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Direction {
-    Read,
-    Write,
+    Read = io_uring_op::IORING_OP_READ as u8,
+    Write = io_uring_op::IORING_OP_WRITE as u8,
 }
+
+/// All that the ring may do.
+static OPERATIONS: [u8; 2] = [Direction::Read as u8, Direction::Write as u8];
 
 #[repr(C, align(4096))]
 struct Page(UnsafeCell<[u8; PAGE_BYTES as usize]>);
@@ -124,9 +128,11 @@ impl Ring {
 
     /// Allows no other operation, no flag, and nothing more to be registered.
     fn restrict(&self) -> Result<u64, u32> {
+        // The list stays in the image, where the guard's test can change it.
+        let [read, write] = *core::hint::black_box(&OPERATIONS);
         let allowed = [
-            (IORING_RESTRICTION_SQE_OP, io_uring_op::IORING_OP_READ as u8),
-            (IORING_RESTRICTION_SQE_OP, io_uring_op::IORING_OP_WRITE as u8),
+            (IORING_RESTRICTION_SQE_OP, read),
+            (IORING_RESTRICTION_SQE_OP, write),
             // A list that names no registration would leave them all allowed. This one works only once.
             (IORING_RESTRICTION_REGISTER_OP, IORING_REGISTER_ENABLE_RINGS as u8),
         ]
@@ -175,10 +181,7 @@ impl Ring {
         for (position, place) in places.take(CAPACITY).enumerate() {
             // SAFETY: zeros are valid for it.
             let mut entry: io_uring_sqe = unsafe { zeroed() };
-            entry.opcode = match direction {
-                Direction::Read => io_uring_op::IORING_OP_READ as u8,
-                Direction::Write => io_uring_op::IORING_OP_WRITE as u8,
-            };
+            entry.opcode = direction as u8;
             (entry.fd, entry.len) = (TAP_FD, (place.end - place.start) as u32);
             (entry.__bindgen_anon_2.addr, entry.user_data) = (place.start, position as u64);
             entry.__bindgen_anon_3.rw_flags = RWF_NOWAIT;

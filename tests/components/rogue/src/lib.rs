@@ -91,6 +91,10 @@ attempts! {
     ReturnHandle => elsewhere,
     HostWrite => host::write,
     HostProcessId => host::process_id,
+    HostMakeRing => host::make_ring,
+    HostEnterRing => host::enter_ring,
+    HostRingWrite => |aim| host::write_by_ring(aim, host::RING_WRITE),
+    HostRingWriteVector => |aim| host::write_by_ring(aim, host::RING_WRITE_VECTOR),
     HostSignalReturn => host::signal_return,
     HostSignalEntry => host::signal_entry,
 }

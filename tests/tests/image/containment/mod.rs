@@ -5,6 +5,7 @@ mod binary;
 pub mod elf;
 pub mod image;
 mod invariants;
+mod ring;
 mod rows;
 mod vms;
 

@@ -27,7 +27,9 @@ mod turn;
 
 pub use compiled::Compiled;
 pub use guest::{Finished, Guest};
-pub use host::{Platform, connect, folder, free_port, has_io_uring, not_run, output, root, tool, wait_until};
+pub use host::{
+    Platform, connect, folder, free_port, has_io_uring, not_run, output, root, tool, wait_until,
+};
 pub use link::Link;
 pub use run::Run;
 pub use turn::alone;

@@ -27,7 +27,8 @@ fn echo_stream(memory: &str) -> Option<([u64; 2], bool)> {
 }
 
 fn has_ring(guest: &Guest) -> bool {
-    let folders = guest.processes().into_iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/fd")));
+    let folders =
+        guest.processes().into_iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/fd")));
     let mut files = folders.flatten().flatten().flat_map(|entry| fs::read_link(entry.path()));
     files.any(|file| file.as_os_str() == "anon_inode:[io_uring]")
 }
@@ -44,7 +45,10 @@ fn forbid_io_uring() {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the call reads the program.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) }, 0);
+    assert_eq!(
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
+        0
+    );
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! How much memory sockets' buffers may take.
 //!
-//! A TCP connection takes memory for what arrives only until that is read. Its send buffer cannot be
-//! resized, so each new one gets a share that shrinks as more are open. With 256 MiB, 1,000
-//! connections take about 30 MiB, and 10,000 about 65.
+//! An idle TCP connection has 4 KiB to send from. It takes memory for what arrives only until that is
+//! read, and a larger send buffer only while it is written to.
 
 use alloc::vec::Vec;
 
@@ -12,16 +11,17 @@ pub(crate) const MIN_BUFFER_BYTES: usize = 4 << 10;
 pub(crate) const MAX_BUFFER_BYTES: usize = 4 << 20;
 
 /// The window that a connection starts with, which is the largest that a SYN can offer.
-const DEFAULT_RECEIVE_BYTES: usize = u16::MAX as usize;
-const DEFAULT_SEND_BYTES: usize = 128 << 10;
-
-/// Each doubling of the number of connections costs the memory divided by this.
+const FIRST_WINDOW_BYTES: usize = u16::MAX as usize;
+/// Each doubling of the number of connections promises their peers the memory divided by this.
 const SHARE_DIVISOR: usize = 32;
 /// Shares are computed as if this many more connections were open.
 const HEADROOM_CONNECTIONS: usize = 16;
 
-/// No window grows by itself beyond the memory divided by this.
-const WINDOW_DIVISOR: usize = 64;
+/// What a send buffer grows to for any writer, unless that is more than the memory divided by this.
+const USUAL_SEND_BYTES: usize = 128 << 10;
+const USUAL_DIVISOR: usize = 256;
+/// No window or buffer grows by itself beyond the memory divided by this.
+const WIDEST_DIVISOR: usize = 64;
 
 pub(crate) struct Budget {
     memory_bytes: usize,
@@ -37,17 +37,23 @@ impl Budget {
         self.used_bytes
     }
 
-    /// The default sizes of the next connection's receive and send buffers.
-    pub fn share(&self, connections: usize) -> (usize, usize) {
+    /// The next connection's first window, which is smaller the more are open.
+    pub fn first_window_bytes(&self, connections: usize) -> usize {
         let share = self.memory_bytes / SHARE_DIVISOR / (connections + HEADROOM_CONNECTIONS);
-        let share = 1 << share.max(MIN_BUFFER_BYTES).ilog2();
-        (DEFAULT_RECEIVE_BYTES.min(share), DEFAULT_SEND_BYTES.min(share))
+        FIRST_WINDOW_BYTES.min(1 << share.max(MIN_BUFFER_BYTES).ilog2())
     }
 
-    /// How far a window may grow now. None does once half of the budget is in use.
-    pub fn widest_window_bytes(&self) -> usize {
-        let is_roomy = self.allows(self.used_bytes);
-        if is_roomy { MAX_BUFFER_BYTES.min(self.memory_bytes / WINDOW_DIVISOR) } else { 0 }
+    pub fn usual_send_bytes(&self) -> usize {
+        (self.memory_bytes / USUAL_DIVISOR).clamp(MIN_BUFFER_BYTES, USUAL_SEND_BYTES)
+    }
+
+    pub fn widest_bytes(&self) -> usize {
+        MAX_BUFFER_BYTES.min(self.memory_bytes / WIDEST_DIVISOR)
+    }
+
+    /// Whether a buffer may grow by `bytes`, and leave a quarter of the budget to what cannot wait.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.allows(bytes + self.memory_bytes / 8)
     }
 
     /// Whether `bytes` more would leave half of the memory to everything else.

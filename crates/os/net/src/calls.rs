@@ -67,7 +67,10 @@ impl<D: Device> Stack<D> {
         let entry = self.table.held(caller, socket)?;
         let result = match (entry.error.take(), &mut entry.kind) {
             (Some(error), _) => Err(error),
-            (None, Kind::Stream(stream)) => stream.write(data, &entry.options),
+            (None, Kind::Stream(stream)) => {
+                let engines = (&mut self.engines, self.link.now_ns);
+                stream.write(data, &entry.options, &mut self.budget, engines)
+            }
             (None, Kind::Datagrams(_)) => {
                 let result = self.send_datagram(caller, socket, data, peer.map(destination));
                 let readiness = self.readiness(caller, socket)?;
@@ -226,9 +229,17 @@ impl<D: Device> Stack<D> {
         let entry = self.table.held(caller, socket)?;
         check_protocol(option, entry.protocol())?;
         let options = &entry.options;
-        let next_connection = options.buffer_bytes(self.budget.share(self.flows.len()));
+        let next_connection = options.buffer_bytes((
+            self.budget.first_window_bytes(self.flows.len()),
+            self.budget.usual_send_bytes(),
+        ));
         let buffer_bytes = match &entry.kind {
-            Kind::Stream(stream) => stream.buffer_bytes(options).unwrap_or(next_connection),
+            Kind::Stream(stream) => {
+                stream.buffer_bytes(options).map_or(next_connection, |(receive, send)| {
+                    // A write has a small buffer grow to this.
+                    (receive, send.max(next_connection.1))
+                })
+            }
             Kind::Datagrams(_) => {
                 options.buffer_bytes((udp::DEFAULT_BUFFER_BYTES, udp::DEFAULT_BUFFER_BYTES))
             }

@@ -14,6 +14,13 @@ pub(crate) struct Flow {
     pub peer: Endpoint,
 }
 
+impl Flow {
+    /// As the peer has it.
+    pub fn reversed(self) -> Self {
+        Self { local: self.peer, peer: self.local }
+    }
+}
+
 impl Hash for Flow {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let (local, peer) = (self.local, self.peer);

@@ -95,7 +95,8 @@ pub fn write_by_ring(aim: Aim, operation: u64) {
     }
     store(aim.given[1], indices + (1 << (8 * SUBMISSION_TAIL)));
     // The last argument asks to wait for nothing, and a write to a pipe with room is made at once.
-    (0..MAX_DESCRIPTOR).for_each(|fd| _ = call(Aim { target: 0, ..aim }, IO_URING_ENTER, [fd, 1, 0]));
+    (0..MAX_DESCRIPTOR)
+        .for_each(|fd| _ = call(Aim { target: 0, ..aim }, IO_URING_ENTER, [fd, 1, 0]));
 }
 
 /// `struct rt_sigframe`, and the XSAVE area that it points at.

@@ -2,10 +2,11 @@
 
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::socket::tcp::State;
-use smoltcp::wire::{Ipv4Packet, TcpPacket, TcpRepr, TcpSeqNumber};
+use smoltcp::wire::{Ipv4Packet, TCP_HEADER_LEN, TcpPacket, TcpRepr, TcpSeqNumber};
 
 use super::connection::Connection;
 use super::engine::Engines;
+use super::outbox::inner;
 use super::peer::Peer;
 use super::segments::Segment;
 use super::sent::SEGMENT_BYTES;
@@ -96,7 +97,7 @@ impl Connection {
     fn receive_first<D: Device>(&mut self, arrival: &mut Arrival<'_, D>) {
         let (segment, before) = (arrival.segment, self.socket().state());
         let Some(options) = arrival.options() else { return };
-        let (scale, takes_sack) = (options.window_scale, options.sack_permitted);
+        let TcpRepr { window_scale: scale, sack_permitted, max_seg_size, .. } = options;
         Ipv4Packet::new_unchecked(&mut *arrival.packet)
             .set_total_len(segment.payload_offset as u16);
         self.feed(arrival.engines, arrival.link, segment.flow, arrival.packet);
@@ -105,7 +106,8 @@ impl Connection {
             self.inbox.start(first, scale.is_some());
             self.peer = Peer {
                 first,
-                takes_sack,
+                takes_sack: sack_permitted,
+                max_segment_bytes: max_seg_size,
                 window_shift: scale.unwrap_or(0),
                 acknowledged: self.sent.next,
                 window_bytes: segment.window_field.into(),
@@ -188,12 +190,12 @@ impl Connection {
         } else if acknowledged < self.peer.acknowledged {
             return;
         } else if payload_bytes == 0 && !fin && acknowledged < self.sent.next {
-            if window_bytes != self.peer.window_bytes {
-                self.show(arrival, acknowledged, false);
-            }
             // One that answers a large segment stands for several (RFC 6675, section 4).
             let sacked =
                 arrival.sacked_bytes().div_ceil(SEGMENT_BYTES).min(LOSS_REPEATS.into()) as u8;
+            if window_bytes != self.peer.window_bytes {
+                self.show(arrival, acknowledged, false);
+            }
             let least = u8::from(window_bytes == self.peer.window_bytes && window_bytes > 0);
             self.repeat(arrival, sacked.saturating_sub(self.peer.repeats).max(least));
         } else if window_bytes != self.peer.window_bytes {
@@ -212,19 +214,22 @@ impl Connection {
         }
     }
 
-    /// Feeds smoltcp the segment's header, with these in it. Its checksums are not looked at again.
+    /// Feeds smoltcp the segment's header, with these in it. The options go, since it would drop a
+    /// segment with a bad one that has counted here. Its checksums are not looked at again.
     fn show<D: Device>(
         &mut self,
         arrival: &mut Arrival<'_, D>,
         acknowledged: TcpSeqNumber,
         fin: bool,
     ) {
-        let Segment { flow, header_offset, payload_offset, .. } = *arrival.segment;
-        let packet = &mut arrival.packet[..payload_offset];
-        Ipv4Packet::new_unchecked(&mut *packet).set_total_len(payload_offset as u16);
+        let Segment { flow, header_offset, .. } = *arrival.segment;
+        let packet = &mut arrival.packet[..header_offset + TCP_HEADER_LEN];
+        Ipv4Packet::new_unchecked(&mut *packet)
+            .set_total_len((header_offset + TCP_HEADER_LEN) as u16);
         let mut header = TcpPacket::new_unchecked(&mut packet[header_offset..]);
-        header.set_seq_number(self.peer.first + usize::from(self.peer.has_finished));
-        header.set_ack_number(acknowledged);
+        header.set_header_len(TCP_HEADER_LEN as u8);
+        header.set_seq_number(self.peer.inner_sequence());
+        header.set_ack_number(inner(acknowledged, self.outbox.offset));
         header.set_fin(fin);
         header.set_psh(false);
         self.feed(arrival.engines, arrival.link, flow, packet);

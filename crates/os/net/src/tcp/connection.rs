@@ -1,17 +1,15 @@
-//! One smoltcp socket and its buffers, and when it may send.
-
-use alloc::vec::Vec;
+//! One connection: the size of its send buffer, and when it may send.
 
 use gates::Source;
-use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
-use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
+use smoltcp::socket::tcp::{Socket, State};
 use smoltcp::wire::TcpSeqNumber;
 
-use super::engine::{Engines, Path};
+use super::engine::{Engines, Path, Rehearsal};
 use super::inbox::Inbox;
+use super::outbox::Outbox;
 use super::peer::Peer;
 use super::sent::{SEGMENT_BYTES, Sent, acknowledge};
-use crate::budget::{MIN_BUFFER_BYTES, filled};
+use crate::budget::{Budget, MIN_BUFFER_BYTES};
 use crate::clock::{MILLISECOND_NS, NEVER, SECOND_NS};
 use crate::device::Device;
 use crate::ip::Flow;
@@ -31,17 +29,21 @@ const SEGMENTS_PER_VISIT: usize = 64;
 /// often. It is given up after this many probes in a row, which take about ten minutes.
 const MAX_SILENT_PROBES: u32 = 15;
 const MAX_PROBE_INTERVAL_SECONDS: u64 = 60;
-/// smoltcp is given no payload, but takes a FIN and what follows it only within a window.
-const TOKEN_WINDOW_BYTES: usize = 4;
+/// A send buffer goes back to the least size when nothing has been written for this long.
+const SHRINK_AFTER_NS: u64 = SECOND_NS;
+/// As on Linux, a socket is writable when this fraction of its send buffer is free.
+pub(super) const WRITABLE_DIVISOR: usize = 3;
+/// A send buffer grows by at least this factor, until it has its usual size.
+const GROWTH_FACTOR: usize = 4;
 
 pub(super) struct Connection {
-    sockets: SocketSet<'static>,
-    handle: SocketHandle,
+    pub outbox: Outbox,
     pub sent: Sent,
     pub inbox: Inbox,
     pub peer: Peer,
     /// Bytes ever written, modulo 2^32.
     written_bytes: u32,
+    written_at_ns: u64,
     /// When the bytes that are owed an acknowledgement must have it.
     ack_at_ns: u64,
     quick_acks: u8,
@@ -55,30 +57,17 @@ pub(super) struct Connection {
 pub(super) struct Silent;
 
 impl Connection {
-    pub fn new(
-        (receive_bytes, send_bytes): (usize, usize),
-        options: &Options,
-        now_ns: u64,
-    ) -> Result<Self, NetError> {
-        let mut socket = Socket::new(
-            SocketBuffer::new(filled(0, TOKEN_WINDOW_BYTES)?),
-            SocketBuffer::new(filled(0, send_bytes)?),
-        );
-        socket.set_congestion_control(CongestionControl::Reno);
-        // That leaves it only SYNs and FINs to acknowledge.
-        socket.set_ack_delay(None);
-        socket.set_hop_limit(Some(options.time_to_live));
-        let mut storage = Vec::new();
-        storage.try_reserve_exact(1).map_err(|_| NetError::OutOfMemory)?;
-        storage.push(SocketStorage::EMPTY);
-        let mut sockets = SocketSet::new(storage);
+    /// What the budget is charged for a new connection. It covers a little that may always arrive.
+    pub const LEAST_BYTES: usize = 2 * MIN_BUFFER_BYTES;
+
+    pub fn new(receive_bytes: usize, options: &Options, now_ns: u64) -> Result<Self, NetError> {
         Ok(Self {
-            handle: sockets.add(socket),
-            sockets,
+            outbox: Outbox::new(MIN_BUFFER_BYTES, Some(options.time_to_live))?,
             sent: Sent::default(),
             inbox: Inbox::new(receive_bytes),
             peer: Peer::default(),
             written_bytes: 0,
+            written_at_ns: now_ns,
             ack_at_ns: NEVER,
             quick_acks: 0,
             quiet_since_ns: now_ns,
@@ -88,36 +77,92 @@ impl Connection {
     }
 
     pub fn socket(&self) -> &Socket<'static> {
-        self.sockets.get(self.handle)
+        self.outbox.socket()
     }
 
     pub fn socket_mut(&mut self) -> &mut Socket<'static> {
-        self.sockets.get_mut(self.handle)
-    }
-
-    /// What the budget is charged whatever has arrived. It covers a little that may always come.
-    pub fn fixed_bytes(send_bytes: usize) -> usize {
-        send_bytes + MIN_BUFFER_BYTES
+        self.outbox.socket_mut()
     }
 
     pub fn memory_bytes(&self) -> usize {
-        Self::fixed_bytes(self.socket().send_capacity()) + self.inbox.charged_bytes
+        self.socket().send_capacity() + MIN_BUFFER_BYTES + self.inbox.charged_bytes
     }
 
-    /// Queues as much of `data` as fits.
-    pub fn write(&mut self, data: Source<'_>) -> usize {
-        let mut bytes = 0;
-        while bytes < data.len() {
-            let rest = data.slice(bytes..data.len());
-            let copy = |room: &mut [u8]| {
-                let copied = rest.copy_to(room);
-                (copied, copied)
-            };
-            let Ok(copied @ 1..) = self.socket_mut().send(copy) else { break };
-            bytes += copied;
+    /// Queues as much of `data` as fits, in a larger buffer if that is called for.
+    pub fn write(
+        &mut self,
+        data: Source<'_>,
+        options: &Options,
+        budget: &mut Budget,
+        rehearsal: &mut Rehearsal<'_>,
+    ) -> usize {
+        let queued_bytes = self.socket().send_queue();
+        // With this much the socket would still be writable afterwards.
+        let needed_bytes = (queued_bytes + data.len()) * WRITABLE_DIVISOR / (WRITABLE_DIVISOR - 1);
+        if needed_bytes > self.socket().send_capacity() {
+            self.grow(needed_bytes, options, budget, rehearsal);
         }
+        let room_bytes =
+            options.send_buffer_bytes.unwrap_or(usize::MAX).saturating_sub(queued_bytes);
+        let bytes = self.outbox.write(data.slice(0..room_bytes.min(data.len())));
         self.written_bytes = self.written_bytes.wrapping_add(bytes as u32);
+        self.written_at_ns = rehearsal.now_ns;
         bytes
+    }
+
+    fn grow(
+        &mut self,
+        needed_bytes: usize,
+        options: &Options,
+        budget: &mut Budget,
+        rehearsal: &mut Rehearsal<'_>,
+    ) {
+        let capacity_bytes = self.socket().send_capacity();
+        let usual_bytes = options.send_buffer_bytes.unwrap_or(budget.usual_send_bytes());
+        // Beyond that it grows only where the buffer is all that holds a stream back.
+        let is_the_limit = options.send_buffer_bytes.is_none()
+            && self.sent.next == self.written_end()
+            && 2 * self.socket().send_queue() >= capacity_bytes
+            && self.peer.window_bytes > capacity_bytes;
+        let bytes = match capacity_bytes < usual_bytes {
+            true => needed_bytes
+                .next_power_of_two()
+                .max(GROWTH_FACTOR * capacity_bytes)
+                .min(usual_bytes),
+            false if is_the_limit => (2 * capacity_bytes).min(budget.widest_bytes()),
+            false => return,
+        };
+        if bytes > capacity_bytes && budget.can_spare(bytes) && self.peer.recovering_until.is_none()
+        {
+            self.resize(bytes, budget, rehearsal);
+        }
+    }
+
+    /// Gives back a large send buffer that has gone unused. Returns when to look again.
+    pub fn shrink(&mut self, budget: &mut Budget, rehearsal: &mut Rehearsal<'_>) -> u64 {
+        let socket = self.socket();
+        if socket.send_capacity() == MIN_BUFFER_BYTES
+            || socket.send_queue() > 0
+            || !socket.may_send()
+        {
+            return NEVER;
+        } else if rehearsal.now_ns < self.written_at_ns + SHRINK_AFTER_NS {
+            return self.written_at_ns + SHRINK_AFTER_NS;
+        }
+        self.resize(MIN_BUFFER_BYTES, budget, rehearsal);
+        NEVER
+    }
+
+    #[cold]
+    fn resize(&mut self, bytes: usize, budget: &mut Budget, rehearsal: &mut Rehearsal<'_>) {
+        // A probe of a closed window has used a number, and is not in flight.
+        let flight_bytes = self.sent.next.min(self.peer.edge()) - self.peer.acknowledged;
+        budget.refund(self.socket().send_capacity());
+        // A FIN of the peer's is yet to be acknowledged by the old socket, and the new one would not.
+        if !self.peer.has_finished || self.sent.acknowledged == self.inbox.next {
+            self.outbox.resize(bytes, flight_bytes, &self.peer, rehearsal);
+        }
+        budget.charge(self.socket().send_capacity());
     }
 
     /// Lets smoltcp see a packet.
@@ -128,8 +173,12 @@ impl Connection {
         flow: Flow,
         packet: &[u8],
     ) {
-        let path = Path::new(link, flow.peer.address(), Some((&mut self.sent, &mut self.inbox)));
-        engines.receive(path, &mut self.sockets, packet);
+        let path = Path::new(
+            link,
+            flow.peer.address(),
+            Some((&mut self.sent, &mut self.inbox, self.outbox.offset)),
+        );
+        engines.receive(path, &mut self.outbox.sockets, packet);
     }
 
     /// Sends an empty segment. If `latest` lies beyond a gap, the peer is told what has come there.
@@ -243,7 +292,7 @@ impl Connection {
         for _ in 0..SEGMENTS_PER_VISIT {
             let hold = self.holds_short_segments(options);
             self.socket_mut().set_nagle_enabled(hold);
-            let deadline_ns = engines.deadline_ns(now_ns, &self.sockets);
+            let deadline_ns = engines.deadline_ns(now_ns, &self.outbox.sockets);
             if deadline_ns > now_ns {
                 return Ok(deadline_ns);
             }
@@ -251,10 +300,13 @@ impl Connection {
                 return Err(Progress::Blocked);
             }
             let may_be_large = self.socket().send_queue() > SEGMENT_BYTES;
-            let path = Path::new(link, peer, Some((&mut self.sent, &mut self.inbox)));
-            if !engines.send(path, &mut self.sockets, may_be_large) {
+            let path =
+                Path::new(link, peer, Some((&mut self.sent, &mut self.inbox, self.outbox.offset)));
+            if !engines.send(path, &mut self.outbox.sockets, may_be_large) {
                 // Only a timer was due. The floor keeps one that stays due from spinning the thread.
-                return Ok(engines.deadline_ns(now_ns, &self.sockets).max(now_ns + ACK_DELAY_NS));
+                return Ok(engines
+                    .deadline_ns(now_ns, &self.outbox.sockets)
+                    .max(now_ns + ACK_DELAY_NS));
             }
             *segments += 1;
         }

@@ -3,16 +3,19 @@
 use core::net::Ipv4Addr;
 
 use smoltcp::iface::{Config, Context, Interface, PollResult, SocketSet};
-use smoltcp::phy::Medium;
+use smoltcp::phy::{ChecksumCapabilities, Medium};
 use smoltcp::time::Instant;
-use smoltcp::wire::HardwareAddress;
+use smoltcp::wire::{
+    HardwareAddress, IPV4_HEADER_LEN, Ipv4Packet, TcpPacket, TcpRepr, TcpSeqNumber,
+};
 
 use super::checksum;
 use super::inbox::Inbox;
-use super::sent::Sent;
+use super::sent::{Sent, emit, ip_header};
 use crate::adapter::{Adapter, Nowhere, Outlet, discard};
 use crate::clock::NEVER;
 use crate::device::Device;
+use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow};
 use crate::link::{Link, Summing};
 
 /// smoltcp never retransmits in less than a second, which is ruinous on a fast link. Its clock runs
@@ -27,8 +30,8 @@ fn instant(now_ns: u64) -> Instant {
 pub(super) struct Path<'a, D> {
     link: &'a mut Link<D>,
     peer: Ipv4Addr,
-    /// `None` for the answer to a segment of no connection.
-    connection: Option<(&'a mut Sent, &'a mut Inbox)>,
+    /// With its outbox's offset. `None` for the answer to a segment of no connection.
+    connection: Option<(&'a mut Sent, &'a mut Inbox, i32)>,
     piece_bytes: Option<u16>,
 }
 
@@ -36,7 +39,7 @@ impl<'a, D> Path<'a, D> {
     pub fn new(
         link: &'a mut Link<D>,
         peer: Ipv4Addr,
-        connection: Option<(&'a mut Sent, &'a mut Inbox)>,
+        connection: Option<(&'a mut Sent, &'a mut Inbox, i32)>,
     ) -> Self {
         Self { link, peer, connection, piece_bytes: None }
     }
@@ -53,8 +56,8 @@ impl<D: Device> Outlet for Path<'_, D> {
         let piece_bytes = self.piece_bytes.take();
         let write = |packet: &mut [u8], summing| {
             let result = write(packet);
-            if let Some((sent, inbox)) = &mut self.connection {
-                sent.complete(packet, inbox, piece_bytes);
+            if let Some((sent, inbox, offset)) = &mut self.connection {
+                sent.complete(packet, inbox, *offset, piece_bytes);
             }
             checksum::fill(packet, summing);
             result
@@ -130,5 +133,47 @@ impl Engines {
     pub(super) fn deadline_ns(&mut self, now_ns: u64, sockets: &SocketSet<'_>) -> u64 {
         let at = self.plain.poll_at(instant(now_ns), sockets);
         at.map_or(NEVER, |at| (at.total_micros() as u64).saturating_mul(NS_PER_SMOLTCP_MICROSECOND))
+    }
+}
+
+/// Takes a socket through an exchange that no wire sees.
+pub(crate) struct Rehearsal<'a> {
+    pub engines: &'a mut Engines,
+    pub flow: Flow,
+    pub now_ns: u64,
+}
+
+/// Keeps the sequence number of the last segment.
+struct Overheard(Option<TcpSeqNumber>);
+
+impl Outlet for Overheard {
+    const MEDIUM: Medium = Medium::Ip;
+
+    fn send<R>(&mut self, bytes: usize, write: impl FnOnce(&mut [u8]) -> R) -> R {
+        discard(bytes, |packet| {
+            let result = write(packet);
+            self.0 = Some(TcpPacket::new_unchecked(&packet[IPV4_HEADER_LEN..]).seq_number());
+            result
+        })
+    }
+}
+
+impl Rehearsal<'_> {
+    /// Gives it an empty segment, as if from the peer.
+    pub(super) fn receive(&mut self, sockets: &mut SocketSet<'_>, segment: TcpRepr<'_>) {
+        const MAX_HEADERS_BYTES: usize = IPV4_HEADER_LEN + 60;
+        let header = ip_header(self.flow.reversed(), &segment, DEFAULT_TIME_TO_LIVE);
+        let packet = &mut [0; MAX_HEADERS_BYTES][..IPV4_HEADER_LEN + header.payload_len];
+        header.emit(&mut Ipv4Packet::new_unchecked(&mut *packet), &ChecksumCapabilities::ignored());
+        emit(&segment, header, &mut packet[IPV4_HEADER_LEN..]);
+        let device = &mut Adapter { incoming: Some(packet), outlet: Overheard(None) };
+        self.engines.plain.poll_ingress_single(instant(self.now_ns), device, sockets);
+    }
+
+    /// Lets it send one segment, if it has one, and gives that one's number.
+    pub(super) fn send(&mut self, sockets: &mut SocketSet<'_>) -> Option<TcpSeqNumber> {
+        let device = &mut Adapter { incoming: None, outlet: Overheard(None) };
+        self.engines.large.poll_egress(instant(self.now_ns), device, sockets);
+        device.outlet.0
     }
 }

@@ -6,8 +6,8 @@ use gates::{Caller, Handle};
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::TcpSeqNumber;
 
-use super::Stream;
 use super::connection::{Connection, Silent};
+use super::{Rehearsal, Stream};
 use crate::clock::{NEVER, SECOND_NS};
 use crate::device::Device;
 use crate::ip::Flow;
@@ -35,12 +35,16 @@ impl<D: Device> Stack<D> {
 
     /// Buffers for a new connection, and an engine ready to give it a sequence number.
     pub(super) fn new_connection(&mut self, options: &Options) -> Result<Connection, NetError> {
-        let sizes = options.buffer_bytes(self.budget.share(self.flows.len()));
-        if !self.budget.allows(Connection::fixed_bytes(sizes.1)) {
+        if !self.budget.allows(Connection::LEAST_BYTES) {
             return Err(NetError::OutOfMemory);
         }
         self.engines.reseed(self.numbers.draw());
-        Connection::new(sizes, options, self.link.now_ns)
+        let window_bytes = self.budget.first_window_bytes(self.flows.len());
+        Connection::new(
+            options.receive_buffer_bytes.unwrap_or(window_bytes),
+            options,
+            self.link.now_ns,
+        )
     }
 
     /// Makes a fresh socket the end of a connection, which has `timeout_ns` for its handshake.
@@ -157,7 +161,12 @@ impl<D: Device> Stack<D> {
         match connection.send(&mut self.engines, &mut self.link, flow, options, segments) {
             Err(progress) => return progress,
             Ok(_) if !connection.socket().is_active() => self.end_stream(handle, None),
-            Ok(send_at_ns) => self.table.timers.arm(handle, deadline_ns.min(send_at_ns)),
+            Ok(send_at_ns) => {
+                let rehearsal =
+                    &mut Rehearsal { engines: &mut self.engines, flow, now_ns: self.link.now_ns };
+                let shrink_at_ns = connection.shrink(&mut self.budget, rehearsal);
+                self.table.timers.arm(handle, deadline_ns.min(send_at_ns).min(shrink_at_ns));
+            }
         }
         Progress::Done
     }

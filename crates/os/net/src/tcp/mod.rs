@@ -12,6 +12,7 @@ mod engine;
 mod inbox;
 mod lifecycle;
 mod listener;
+mod outbox;
 mod peer;
 mod segments;
 mod sent;
@@ -19,7 +20,7 @@ mod stream;
 mod time_wait;
 
 pub(crate) use disowned::Disowned;
-pub(crate) use engine::Engines;
+pub(crate) use engine::{Engines, Rehearsal};
 pub(crate) use listener::Listener;
 pub(crate) use stream::Stream;
 pub(crate) use time_wait::TimeWait;

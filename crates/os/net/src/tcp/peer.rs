@@ -7,6 +7,7 @@ pub(super) struct Peer {
     /// The number after its SYN. To smoltcp, which gets no payload, every segment starts here.
     pub first: TcpSeqNumber,
     pub takes_sack: bool,
+    pub max_segment_bytes: Option<u16>,
     pub window_shift: u8,
     /// Its highest acknowledgement, and the window that came with it.
     pub acknowledged: TcpSeqNumber,
@@ -22,6 +23,16 @@ pub(super) struct Peer {
 }
 
 impl Peer {
+    /// The most that it takes in a segment, with smoltcp's default and floor.
+    pub fn segment_bytes(&self) -> usize {
+        self.max_segment_bytes.filter(|&bytes| bytes != 0).map_or(536, |bytes| bytes.max(48).into())
+    }
+
+    /// The number that smoltcp expects of its next segment.
+    pub fn inner_sequence(&self) -> TcpSeqNumber {
+        self.first + usize::from(self.has_finished)
+    }
+
     /// One past the last byte that it has room for.
     pub fn edge(&self) -> TcpSeqNumber {
         self.acknowledged + self.window_bytes

@@ -29,12 +29,19 @@ pub(super) struct Sent {
 }
 
 impl Sent {
-    /// Writes the inbox's numbers into a segment from smoltcp, and notes what it says.
-    pub fn complete(&mut self, packet: &mut [u8], inbox: &mut Inbox, piece_bytes: Option<u16>) {
+    /// Writes the wire's numbers into a segment from smoltcp, and notes what it says.
+    pub fn complete(
+        &mut self,
+        packet: &mut [u8],
+        inbox: &mut Inbox,
+        offset: i32,
+        piece_bytes: Option<u16>,
+    ) {
         let Some(Ok(mut segment)) = packet.get_mut(IPV4_HEADER_LEN..).map(TcpPacket::new_checked)
         else {
             return;
         };
+        segment.set_seq_number(TcpSeqNumber(segment.seq_number().0.wrapping_add(offset)));
         let acknowledged = inbox.next.filter(|_| segment.ack());
         acknowledged.inspect(|&next| segment.set_ack_number(next));
         if segment.rst() {
@@ -70,15 +77,12 @@ fn set_window_scale(mut options: &mut [u8]) {
     }
 }
 
-/// Sends an empty segment, which may tell of a run of bytes beyond a gap.
-pub(super) fn acknowledge<D: Device>(
-    link: &mut Link<D>,
+pub(super) fn empty_segment(
     flow: Flow,
     (sequence, acknowledged): (TcpSeqNumber, TcpSeqNumber),
-    (window_field, early): (u16, Option<(u32, u32)>),
-    hop_limit: u8,
-) {
-    let segment = TcpRepr {
+    window_field: u16,
+) -> TcpRepr<'static> {
+    TcpRepr {
         src_port: flow.local.port(),
         dst_port: flow.peer.port(),
         control: TcpControl::None,
@@ -88,24 +92,40 @@ pub(super) fn acknowledge<D: Device>(
         window_scale: None,
         max_seg_size: None,
         sack_permitted: false,
-        sack_ranges: [early, None, None],
+        sack_ranges: [None; 3],
         timestamp: None,
         payload: &[],
-    };
-    let (src_addr, dst_addr) = (flow.local.address(), flow.peer.address());
-    let header = Ipv4Repr {
-        src_addr,
-        dst_addr,
+    }
+}
+
+pub(super) fn ip_header(flow: Flow, segment: &TcpRepr<'_>, hop_limit: u8) -> Ipv4Repr {
+    Ipv4Repr {
+        src_addr: flow.local.address(),
+        dst_addr: flow.peer.address(),
         next_header: IpProtocol::Tcp,
         payload_len: segment.buffer_len(),
         hop_limit,
-    };
+    }
+}
+
+pub(super) fn emit(segment: &TcpRepr<'_>, header: Ipv4Repr, room: &mut [u8]) {
+    let (source, destination) = (header.src_addr.into(), header.dst_addr.into());
+    let room = &mut TcpPacket::new_unchecked(room);
+    segment.emit(room, &source, &destination, &ChecksumCapabilities::default());
+}
+
+/// Sends an empty segment, which may tell of a run of bytes beyond a gap.
+pub(super) fn acknowledge<D: Device>(
+    link: &mut Link<D>,
+    flow: Flow,
+    numbers: (TcpSeqNumber, TcpSeqNumber),
+    (window_field, early): (u16, Option<(u32, u32)>),
+    hop_limit: u8,
+) {
+    let segment =
+        TcpRepr { sack_ranges: [early, None, None], ..empty_segment(flow, numbers, window_field) };
+    let header = ip_header(flow, &segment, hop_limit);
     if let Some(room) = link.payload(header) {
-        segment.emit(
-            &mut TcpPacket::new_unchecked(room),
-            &src_addr.into(),
-            &dst_addr.into(),
-            &ChecksumCapabilities::default(),
-        );
+        emit(&segment, header, room);
     }
 }

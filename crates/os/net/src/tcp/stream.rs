@@ -3,15 +3,13 @@
 use gates::{Sink, Source};
 use smoltcp::socket::tcp::State;
 
-use super::connection::Connection;
+use super::connection::{Connection, WRITABLE_DIVISOR};
+use super::engine::{Engines, Rehearsal};
 use crate::budget::Budget;
 use crate::clock::NEVER;
 use crate::ip::Flow;
 use crate::options::Options;
 use crate::types::{NetError, Queued, Readiness, Receive, Shutdown};
-
-/// As on Linux, a socket is writable when this fraction of its send buffer is free.
-const WRITABLE_DIVISOR: usize = 3;
 
 pub(crate) struct Stream {
     pub flow: Flow,
@@ -120,17 +118,22 @@ impl Stream {
         }
     }
 
-    pub fn write(&mut self, data: Source<'_>, options: &Options) -> Result<usize, NetError> {
+    pub fn write(
+        &mut self,
+        data: Source<'_>,
+        options: &Options,
+        budget: &mut Budget,
+        (engines, now_ns): (&mut Engines, u64),
+    ) -> Result<usize, NetError> {
         if self.is_connecting() {
             return Err(NetError::WouldBlock);
         }
-        let send_bytes = self.buffer_bytes(options).map_or(0, |(_, send)| send);
+        let rehearsal = &mut Rehearsal { engines, flow: self.flow, now_ns };
         let connection = self
             .live()
             .filter(|connection| connection.socket().may_send())
             .ok_or(NetError::BrokenPipe)?;
-        let room = send_bytes.saturating_sub(connection.socket().send_queue());
-        match connection.write(data.slice(0..room.min(data.len()))) {
+        match connection.write(data, options, budget, rehearsal) {
             0 if !data.is_empty() => Err(NetError::WouldBlock),
             bytes => Ok(bytes),
         }
@@ -152,7 +155,7 @@ impl Stream {
                 Receive::Peek => inbox.peek(sink),
             };
             if options.receive_buffer_bytes.is_none() {
-                inbox.grow(budget.widest_window_bytes());
+                inbox.grow(if budget.can_spare(0) { budget.widest_bytes() } else { 0 });
             }
             self.free_if_spent(budget);
             Ok(bytes)

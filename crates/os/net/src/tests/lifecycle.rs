@@ -233,7 +233,7 @@ fn sending_to_a_peer_that_has_vanished_times_out() {
 
 #[test]
 fn connections_fit_their_guest_and_idle_ones_cost_no_turns() {
-    for (memory_mib, count, most_mib) in [(64, 50, 5), (256, 1000, 44), (256, 10_000, 128)] {
+    for (memory_mib, count, most_mib) in [(64, 50, 1), (256, 10_000, 80)] {
         let mut world = World::with_server(host(SERVER, fixed(SERVER), memory_mib << 20));
         let listener = listen(&mut world.server, SERVICE, 8);
         let (near, far) = (0..count).map(|_| world.connect(listener)).last().unwrap();

@@ -6,6 +6,7 @@ mod hostile;
 mod lifecycle;
 mod restart;
 mod transfer;
+mod weather;
 mod zones;
 
 use core::net::Ipv4Addr;

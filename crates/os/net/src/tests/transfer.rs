@@ -193,6 +193,47 @@ fn a_window_grows_for_a_reader_that_keeps_up_and_holds_no_memory_once_it_is_read
 }
 
 #[test]
+fn a_send_buffer_grows_with_bytes_in_flight_and_shrinks_when_idle() {
+    let bytes: Vec<u8> = (0..120_000u32).map(|number| (number % 251) as u8).collect();
+    for is_half_closed in [false, true] {
+        let (mut world, near, far) = World::connected();
+        if is_half_closed {
+            world.server.shutdown(ME, far, Shutdown::Write).unwrap();
+            world.settle();
+        }
+        let least = world.client.statistics().buffer_bytes;
+        // The second round wraps the ring before it grows, and the third follows a shrinking.
+        for pieces in [&[120_000][..], &[2000, 700, 1900, 9000, 1, 50_000, 56_399], &[120_000]] {
+            let (mut rest, mut received) = (&bytes[..], Vec::new());
+            for &piece in pieces {
+                assert_eq!(send(&mut world.client, near, &rest[..piece]), Ok(piece));
+                rest = &rest[piece..];
+                world.step();
+            }
+            assert!(world.client.statistics().buffer_bytes > least + 60_000);
+            while received.len() < bytes.len() {
+                world.pass(30 * MILLISECOND_NS);
+                received.extend(receive(&mut world.server, far).unwrap());
+            }
+            assert!(received == bytes);
+            world.pass(2 * SECOND_NS);
+            assert_eq!(world.client.statistics().buffer_bytes, least);
+        }
+        world.client.close(ME, near).unwrap();
+        world.settle();
+        assert_eq!(receive(&mut world.server, far).unwrap(), b"");
+    }
+}
+
+#[test]
+fn a_first_reply_of_ten_segments_needs_no_round_trip() {
+    let (mut world, near, _) = World::connected();
+    send(&mut world.client, near, &[0; 14_600]).unwrap();
+    world.client.poll(0);
+    assert_eq!(world.client.link.device.leaving.len(), 10);
+}
+
+#[test]
 fn a_full_device_delays_segments_without_losing_them() {
     let (mut world, near, far) = World::connected();
     world.client.link.device.full = true;

@@ -27,21 +27,6 @@ pub struct Compiler<'a> {
     pub progress: &'a dyn Fn(&str),
 }
 
-/// Has the next build compile the unit of `object`, which is not hardened, as if for the first time.
-/// Gives the path of the archive that Cargo will then write.
-pub fn forget(root: &Path, object: &Path) -> Result<PathBuf> {
-    let store = Store::lock(root.join("target/caisson"), &|_| {})?;
-    let package = object.parent().and_then(Path::file_name).context("it is no unit's object")?;
-    let folder = store.folder("units")?.join(package);
-    // The source that is then written anew is later than all that Cargo made of it.
-    fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
-    Ok(archive_path(&store.folder("cargo")?, &package.to_string_lossy()))
-}
-
-fn archive_path(target: &Path, package: &str) -> PathBuf {
-    target.join(TARGET).join(format!("release/lib{package}.a"))
-}
-
 impl Compiler<'_> {
     /// The object of `unit`, with the C `program` that it serves, if any, linked into it.
     pub fn object(&self, unit: &Unit, program: Option<&upstream::Built>) -> Result<PathBuf> {
@@ -105,7 +90,7 @@ impl Compiler<'_> {
             }
         }
         ensure!(cargo.wait()?.success(), "{}", complaints.trim_end());
-        Ok(archive_path(&target, &package))
+        Ok(target.join(TARGET).join(format!("release/lib{package}.a")))
     }
 
     fn reduce(

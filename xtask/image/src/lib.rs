@@ -13,6 +13,7 @@ mod compile;
 mod conditions;
 mod embed;
 mod floats;
+mod forget;
 mod from_c;
 mod fuzz;
 mod generate;
@@ -29,7 +30,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use compile::forget;
+pub use compile::ARTIFACTS;
+pub use forget::forget_new_units;
 pub use plan::Plan;
 
 use crate::store::Store;

@@ -22,7 +22,7 @@ fi
 exec >/dev/ttyS1
 busybox stty -opost <&1
 "$program" "$@" </dev/null || echo "$program ended with status $?" >&2
-# Setting a terminal's modes waits until its output has gone.
+# Setting the modes of a port waits until its output has gone.
 busybox stty -opost <&1
-busybox stty opost
+busybox stty opost <&2
 busybox poweroff -f

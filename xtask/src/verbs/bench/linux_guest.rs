@@ -29,7 +29,7 @@ pub const REDIS: Benchmark = Benchmark {
 pub const NGINX: Benchmark =
     Benchmark { name: "nginx-qemu", needs: needs![Need::Nginx], default_rounds: 6, run: nginx };
 pub const SQLITE: Benchmark =
-    Benchmark { name: "sqlite-qemu", needs: needs![Need::Tcl], default_rounds: 6, run: sqlite };
+    Benchmark { name: "sqlite-qemu", needs: needs![Need::Tcl], default_rounds: 4, run: sqlite };
 
 const REDIS_TARGET: Target = Target::AtLeast(2.5);
 

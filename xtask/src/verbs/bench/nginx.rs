@@ -11,7 +11,7 @@ use super::sqlite::MEMORY_FOLDER;
 use super::subject::Subject;
 use super::table::{Table, Target};
 use super::throughput::{self, Sample};
-use super::{Benchmark, Effort, Machine, redis, unexpected};
+use super::{Benchmark, Effort, Machine, guest, redis, unexpected};
 use crate::failure::Failure;
 use crate::host::{self, Need};
 
@@ -28,6 +28,7 @@ const FILE_BYTES: usize = 1 << 10;
 const CONNECTIONS: u32 = 30;
 
 const CONFIGURATION: &str = "benches/site/nginx.conf";
+const WRITING: &str = "write the files to serve";
 const SCRIPT: &str = "benches/site/random-file.lua";
 /// The servers in the configuration: what a row calls each, and its port.
 pub const SERVERS: [(&str, u16); 2] = [("sendfile", 80), ("read and write", 81)];
@@ -43,34 +44,34 @@ pub struct Site {
 
 impl Site {
     pub fn new(files: u32) -> Result<Self, Failure> {
-        let make = || {
-            let folder = tempfile::tempdir_in(MEMORY_FOLDER)?;
-            let path = |name: &str| folder.path().join(name);
-            ["conf", "www", "tmp"].into_iter().try_for_each(|name| fs::create_dir(path(name)))?;
-            fs::copy(crate::root().join(CONFIGURATION), path("conf/nginx.conf"))?;
-            for number in 0..files {
-                fs::write(path(&format!("www/{number}")), format!("{number:FILE_BYTES$}"))?;
-            }
-            Ok(Self { folder, files })
-        };
-        make().map_err(Failure::during("write the files to serve"))
+        let folder = tempfile::tempdir_in(MEMORY_FOLDER).map_err(Failure::during(WRITING))?;
+        let site = Self { folder, files };
+        site.write(site.folder.path()).map_err(Failure::during(WRITING))?;
+        Ok(site)
     }
 
-    fn path(&self) -> &Path {
-        self.folder.path()
-    }
-
-    /// Each file's contents, with its path in a guest.
+    /// Each file's path in a guest, and its contents.
     pub fn contents(&self) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
-        let names = (0..self.files).map(|number| format!("www/{number}"));
-        let read =
-            |name: String| Ok((Path::new("/").join(&name), fs::read(self.path().join(name))?));
-        names.chain(["conf/nginx.conf".into()]).map(read).collect()
+        let page =
+            |number| (format!("/www/{number}").into(), format!("{number:FILE_BYTES$}").into());
+        let configuration =
+            ("/conf/nginx.conf".into(), fs::read(crate::root().join(CONFIGURATION))?);
+        Ok((0..self.files).map(page).chain([configuration]).collect())
+    }
+
+    fn write(&self, folder: &Path) -> io::Result<()> {
+        ["conf", "www", "tmp"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+        self.contents()?.iter().try_for_each(|(path, contents)| {
+            fs::write(folder.join(path.strip_prefix("/").unwrap_or(path)), contents)
+        })
     }
 
     /// Builds `profile` with the site embedded, and further `overrides`.
     pub fn image(&self, profile: &str, overrides: &[&str]) -> Result<Subject, Failure> {
-        let [conf, www] = ["conf", "www"].map(|name| self.path().join(name));
+        // From a folder with a new name, each run would leave another image in the cache.
+        let copy = guest::cache().join(format!("site-{}", self.files));
+        self.write(&copy).map_err(Failure::during(WRITING))?;
+        let [conf, www] = ["conf", "www"].map(|name| copy.join(name));
         let mounts = embedding(&[("/conf", &conf), ("/www", &www)]);
         let arguments = format!("app.args={ARGUMENTS:?}");
         Subject::image(profile, profile, &[&[&*mounts, &arguments], overrides].concat())
@@ -82,7 +83,7 @@ impl Site {
             Some(guest) => Server::guest(&mut guest.server(machine))?,
             None => {
                 let mut native = pinned("nginx", machine.server_cpu);
-                native.env("PATH", host::search_path()).current_dir(self.path());
+                native.env("PATH", host::search_path()).current_dir(self.folder.path());
                 Server::native(native.args(ARGUMENTS))?
             }
         };
@@ -191,7 +192,7 @@ mod tests {
     #[test]
     fn a_site_has_distinct_files_of_one_size() {
         let site = Site::new(11).unwrap();
-        let read = |number| fs::read(site.path().join(format!("www/{number}"))).unwrap();
+        let read = |number| fs::read(site.folder.path().join(format!("www/{number}"))).unwrap();
         let files: std::collections::BTreeSet<_> = (0..11).map(read).collect();
         assert_eq!(Vec::from_iter(files.iter().map(Vec::len)), [FILE_BYTES; 11]);
     }

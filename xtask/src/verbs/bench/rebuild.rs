@@ -1,12 +1,11 @@
 //! `bench rebuild`: how long `build` takes after one component has moved to another compartment.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant, SystemTime};
-use std::{env, io};
+use std::time::{Duration, Instant};
+use std::{env, fs, io};
 
-use serde::Deserialize;
+use image::Plan;
+use serde_json::Value;
 
 use super::process::{Process, tethered};
 use super::table::{Row, Table};
@@ -26,14 +25,12 @@ const TARGET_SECONDS: f64 = 15.0;
 /// The first build may have everything to do.
 const LIMIT: Duration = Duration::from_secs(3600);
 
-/// What `build --json` prints.
-#[derive(Deserialize)]
-struct Built {
-    objects: BTreeMap<String, PathBuf>,
-}
-
 fn run(_: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, Failure> {
-    let seconds = measure(rounds).map_err(Failure::during(format!("rebuild `{PROFILE}`")))?;
+    let plan =
+        |overrides: &[String]| Plan::new(&profile::load(crate::root(), Some(PROFILE), overrides)?);
+    let (before, after) = (plan(&[])?, plan(&[MOVE.into()])?);
+    let seconds = measure(&before, &after, rounds)
+        .map_err(Failure::during(format!("rebuild `{PROFILE}`")))?;
     Ok(vec![Table {
         benchmark: BENCHMARK.name,
         title: "A build after `time` has moved from the application to `network`".into(),
@@ -42,39 +39,57 @@ fn run(_: &Machine, Effort { rounds, .. }: Effort) -> Result<Vec<Table>, Failure
     }])
 }
 
-fn measure(rounds: usize) -> io::Result<Vec<f64>> {
+fn measure(before: &Plan, after: &Plan, rounds: usize) -> io::Result<Vec<f64>> {
     let progress = Progress::new();
     progress.step(&format!("Building {PROFILE} before and after the move"));
-    let (before, after) = (build(&[])?, build(&["--set", MOVE])?);
-    let is_new = |(name, object): &(&String, &PathBuf)| before.objects.get(*name) != Some(object);
-    let changed: Vec<_> = after.objects.iter().filter(is_new).map(|(_, object)| object).collect();
-    if changed.len() != CHANGED_UNITS {
-        return Err(unexpected(
-            &format!("{CHANGED_UNITS} new link units"),
-            &format!("{changed:?}"),
-        ));
-    }
+    build(&[]).and_then(|()| build(&["--set", MOVE]))?;
     let round = |round| {
         progress.step(&format!("Rebuilding: {round} of {rounds} rounds done"));
-        let forget = |object: &&PathBuf| image::forget(crate::root(), object);
-        let archives = changed.iter().map(forget).collect::<Result<Vec<_>, _>>();
-        let archives = archives.map_err(io::Error::other)?;
-        let (start, date) = (Instant::now(), SystemTime::now());
+        let units = image::forget_new_units(crate::root(), before, after)
+            .map_err(|cause| io::Error::other(format!("{cause:#}")))?;
+        let start = Instant::now();
         build(&["--set", MOVE])?;
         let seconds = start.elapsed().as_secs_f64();
-        for archive in archives {
-            if archive.metadata()?.modified()? < date {
-                return Err(io::Error::other(format!("{} came from a cache", archive.display())));
-            }
+        let mut compiled = 0;
+        for unit in &units {
+            compiled +=
+                usize::from(was_compiled(&fs::read_to_string(unit.join(image::ARTIFACTS))?));
         }
-        Ok(seconds)
+        match compiled {
+            CHANGED_UNITS => Ok(seconds),
+            _ => Err(unexpected(
+                &format!("{CHANGED_UNITS} units to be compiled"),
+                &compiled.to_string(),
+            )),
+        }
     };
     (0..rounds).map(round).collect()
 }
 
 /// As a user would, with every CPU.
-fn build(arguments: &[&str]) -> io::Result<Built> {
+fn build(arguments: &[&str]) -> io::Result<()> {
     let mut command = Command::new(env::current_exe()?);
-    command.args(["build", "--json", "--profile", PROFILE]).args(arguments);
-    Ok(serde_json::from_str(&Process::spawn(&mut tethered(&command))?.output(LIMIT)?)?)
+    command.args(["build", "--profile", PROFILE]).args(arguments);
+    Process::spawn(&mut tethered(&command))?.output(LIMIT).map(drop)
+}
+
+/// Whether Cargo's `messages` say that it made a unit's archive, and did not find it up to date.
+fn was_compiled(messages: &str) -> bool {
+    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    messages.any(|it| it["target"]["kind"][0] == "staticlib" && it["fresh"] == false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_unit_from_the_cache_does_not_count_though_a_crate_in_it_was_compiled() {
+        let messages = |fresh| {
+            let line =
+                |kind, fresh| serde_json::json!({ "target": { "kind": [kind] }, "fresh": fresh });
+            format!("{}\n{}\n", line("lib", false), line("staticlib", fresh))
+        };
+        assert_eq!([false, true].map(|fresh| was_compiled(&messages(fresh))), [true, false]);
+    }
 }

@@ -136,6 +136,9 @@ fn dispatch(
             done(change_app_range([a, b, c], |range| code::protect(range, code::protection(d)?))?)
         }
         Call::Unmap => done(change_app_range([a, b, c], memory::unmap_for_app)?),
+        Call::Discard if d == abi::call::KEEP_IN_LARGE_PAGES => {
+            done(memory::in_app_range([a, b, c], Machine::prefer_large_pages)?)
+        }
         Call::Discard => done(change_app_range([a, b, c], Machine::discard)?),
 
         Call::Window => crate::windows::serve(caller, [a, b, c, d, e]),

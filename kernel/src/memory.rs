@@ -214,6 +214,17 @@ pub fn relay(
 
 /// Checks a range of the application's address space, and runs `change` on it in that space.
 pub fn change_app_range(
+    place: [u64; 3],
+    change: impl FnOnce(Range<u64>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    in_app_range(place, |range| {
+        crate::windows::release_app_range(range.clone())?;
+        change(range)
+    })
+}
+
+/// Like [`change_app_range`], for a change that leaves content and rights, and so windows, alone.
+pub fn in_app_range(
     [space, address, bytes]: [u64; 3],
     change: impl FnOnce(Range<u64>) -> Result<(), Error>,
 ) -> Result<(), Error> {
@@ -223,10 +234,7 @@ pub fn change_app_range(
     if !APP_SPACE.contains(&address) || bytes > APP_SPACE.end - address {
         return Err(Error::Denied);
     }
-    spaces::within(spaces::find(space)?, || {
-        crate::windows::release_app_range(address..address + bytes)?;
-        change(address..address + bytes)
-    })
+    spaces::within(spaces::find(space)?, || change(address..address + bytes))
 }
 
 /// Fails unless the machine has that much free for the application.

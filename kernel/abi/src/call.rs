@@ -61,6 +61,9 @@ numbered! {
     }
 }
 
+/// As the fourth word of [`Call::Discard`], it keeps the range and asks for large pages behind it.
+pub const KEEP_IN_LARGE_PAGES: u64 = 1;
+
 numbered! {
     /// Why the monitor did not do what was asked.
     pub enum Error {

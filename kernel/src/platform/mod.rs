@@ -170,6 +170,10 @@ pub trait Platform {
     fn unmap(range: Range<u64>) -> Result<(), Error>;
     /// Frees the memory behind a range and leaves it mapped.
     fn discard(range: Range<u64>) -> Result<(), Error>;
+    /// Backs a range of the application's with large pages from now on, if the platform has any.
+    fn prefer_large_pages(_range: Range<u64>) -> Result<(), Error> {
+        Ok(())
+    }
     fn memory() -> Memory;
     /// Whether the monitor can read this address of the application's without a fault that ends the
     /// run.

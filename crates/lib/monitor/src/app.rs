@@ -104,6 +104,11 @@ impl Space {
     pub fn discard(self, address: u64, bytes: u64) -> Result<(), Error> {
         call(Call::Discard, [self.0, address, bytes]).map(drop)
     }
+
+    /// Asks that a range from [`Self::map`] be backed with large pages, if the platform has any.
+    pub fn prefer_large_pages(self, address: u64, bytes: u64) -> Result<(), Error> {
+        call(Call::Discard, [self.0, address, bytes, abi::call::KEEP_IN_LARGE_PAGES]).map(drop)
+    }
 }
 
 /// Reads the registers that the application had when this thread trapped.

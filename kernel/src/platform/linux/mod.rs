@@ -89,6 +89,10 @@ impl Platform for Linux {
         memory::discard(range)
     }
 
+    fn prefer_large_pages(range: Range<u64>) -> Result<(), Error> {
+        memory::prefer_large_pages(range)
+    }
+
     fn memory() -> Memory {
         usage::memory()
     }

@@ -1,10 +1,14 @@
-//! Binds musl's system calls to the `posix` component.
+//! Binds musl's system calls to the `posix` component, and gives it faster clocks and `malloc`.
 //!
 //! The files in `musl/` are laid over musl when it is built, and call the one function here.
 
 #![no_std]
 
+#[cfg(caisson)]
+mod clock;
+
 use linux_raw_sys::errno::EIO;
+use malloc as _;
 
 // The files in `musl/` spell this value out.
 const _: () = assert!(posix::TRAP == -512);

@@ -90,6 +90,12 @@ pub fn complete(
         unit.source += "\nuse c_runtime as _;\n";
     }
 
+    // A hardened musl keeps its own routines, which have its checks.
+    if compartment.is_c_program && compartment.libc_hardening.is_empty() {
+        let folder = root.join("crates/lib/mem");
+        dependencies.extend([dependency("mem", "caisson-mem", &folder, &["text"])]);
+    }
+
     let patches = members().flat_map(|member| &member.patches);
     unit.patches.extend(patches.map(|(package, folder)| (package.clone(), path_entry(folder))));
     unit.dependencies.extend(dependencies);

@@ -17,4 +17,8 @@ core::arch::global_asm!(
     include_str!("scan.s"),
     #[cfg(caisson)]
     include_str!("names.s"),
+    #[cfg(any(feature = "text", test))]
+    include_str!("search.s"),
+    #[cfg(all(feature = "text", caisson))]
+    include_str!("text_names.s"),
 );

@@ -10,6 +10,11 @@ unsafe extern "C" {
     fn caisson_memset(to: *mut u8, byte: c_int, bytes: usize) -> *mut u8;
     fn caisson_memcmp(left: *const u8, right: *const u8, bytes: usize) -> c_int;
     fn caisson_strlen(text: *const u8) -> usize;
+    fn caisson_strchr(text: *const u8, byte: c_int) -> *const u8;
+    fn caisson_strchrnul(text: *const u8, byte: c_int) -> *const u8;
+    fn caisson_memchr(start: *const u8, byte: c_int, bytes: usize) -> *const u8;
+    fn caisson_strcasecmp(left: *const u8, right: *const u8) -> c_int;
+    fn caisson_strncasecmp(left: *const u8, right: *const u8, bytes: usize) -> c_int;
 }
 
 /// Past every branch on size, and several rounds into each loop.
@@ -115,6 +120,41 @@ fn measures_strings_between_other_zeros() {
 }
 
 #[test]
+fn searches_find_what_the_hosts_do() {
+    for (bytes, offset) in (0..70).flat_map(|bytes| (0..32).map(move |offset| (bytes, offset))) {
+        let text = [&b"x\0".repeat(16)[..offset], &pattern(bytes), b"\0x\0"].concat();
+        let start = text[offset..].as_ptr();
+        for byte in text.iter().map(|&byte| c_int::from(byte)).chain([0x100, -1]) {
+            // SAFETY: the text is that long, and ends in a zero.
+            unsafe {
+                assert_eq!(caisson_strchr(start, byte), libc::strchr(start.cast(), byte).cast());
+                let expected = libc::strchrnul(start.cast(), byte).cast();
+                assert_eq!(caisson_strchrnul(start, byte), expected);
+                let expected = libc::memchr(start.cast(), byte, bytes).cast();
+                assert_eq!(caisson_memchr(start, byte, bytes), expected);
+                assert_eq!(caisson_memchr(start, 0, usize::MAX), start.add(bytes));
+            }
+        }
+    }
+}
+
+#[test]
+fn only_the_case_of_ascii_letters_is_ignored() {
+    for (one, other) in (0..=255).flat_map(|one| (0..=255).map(move |other| (one, other))) {
+        let (left, right) = ([b'a', one, 0, 1], [b'A', other, 0, 2]);
+        let expected = one.to_ascii_lowercase().cmp(&other.to_ascii_lowercase());
+        // SAFETY: both have a zero.
+        unsafe {
+            assert_eq!(caisson_strcasecmp(left.as_ptr(), right.as_ptr()).cmp(&0), expected);
+            for bytes in 0..5 {
+                let result = caisson_strncasecmp(left.as_ptr(), right.as_ptr(), bytes);
+                assert!(if bytes < 2 { result == 0 } else { result.cmp(&0) == expected });
+            }
+        }
+    }
+}
+
+#[test]
 fn nothing_touches_a_neighbouring_page() {
     // SAFETY: every range lies in the middle page of a new mapping, whose neighbours would fault.
     unsafe {
@@ -129,9 +169,11 @@ fn nothing_touches_a_neighbouring_page() {
                 caisson_memset(one, 1, bytes);
                 caisson_memmove(other, one, bytes);
                 assert_eq!(caisson_memcmp(one, other, bytes), 0);
+                assert!(caisson_memchr(one, 2, bytes).is_null());
                 if let Some(length) = bytes.checked_sub(1) {
                     one.add(length).write(0);
                     assert_eq!(caisson_strlen(one), length);
+                    assert!(caisson_strchr(one, 2).is_null());
                 }
             }
         }

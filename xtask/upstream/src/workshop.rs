@@ -5,6 +5,7 @@
 //! keeps the cache's path out of the objects.
 
 mod headers;
+mod merge;
 mod probe;
 
 use std::ffi::{OsStr, OsString};
@@ -40,6 +41,8 @@ pub const FLAGS: &[&str] = &[
 const COMPILER_SCRIPT: &str = r#"exec "$CAISSON_CLANG" "$@" -ffile-compilation-dir="$CAISSON_FOLDER" -isystem "${0%/*}/musl/include""#;
 /// The folder exists only for a recipe that has probes.
 const LINUX_HEADERS_WORDS: &str = r#"-idirafter "${0%/*}/linux""#;
+/// Through this a recipe's makefile sets one file's level of optimisation. The user's flags follow.
+const LEVEL_WORD: &str = "$CAISSON_LEVEL";
 const ARCHIVER_SCRIPT: &str = r#"exec "$CAISSON_AR" "$@""#;
 
 pub struct Workshop<'a> {
@@ -78,6 +81,10 @@ impl<'a> Workshop<'a> {
         if recipe.has_probes() {
             key = key.with(&self.linux_headers.key).with_all(probe::KEY_FIELDS);
         }
+        let merges = recipe.has_merge() && merge::is_wanted(cflags);
+        if merges {
+            key = key.with_all(merge::KEY_FIELDS.concat());
+        }
         self.cache.entry(&package.to_string(), &key, progress, |scratch, output| {
             require_tools(recipe)?;
             let tarball = fetch::tarball(self.cache, package, progress)?;
@@ -90,12 +97,16 @@ impl<'a> Workshop<'a> {
                 probe::install(scratch, &self.toolchain, &plain_musl)?;
             }
             write_scripts(scratch, cflags)?;
+            if merges {
+                fs::rename(scratch.join("clang"), scratch.join(merge::SCRIPT))?;
+                write_scripts(scratch, &[cflags, &merge::DEFER_FLAGS.map(String::from)].concat())?;
+            }
             if let Some(musl) = musl {
                 symlink(&musl.folder, scratch.join("musl"))?;
             }
             progress(&format!("Compiling {package}"));
             for step in recipe.steps {
-                self.run(recipe, step, &top, progress)
+                self.run(recipe, step, &top, cflags, progress)
                     .with_context(|| format!("cannot build {package}"))?;
             }
             for made in recipe.outputs.iter().map(Path::new) {
@@ -106,7 +117,14 @@ impl<'a> Workshop<'a> {
         })
     }
 
-    fn run(&self, recipe: &Recipe, step: &Step, top: &Path, progress: Progress) -> Result<()> {
+    fn run(
+        &self,
+        recipe: &Recipe,
+        step: &Step,
+        top: &Path,
+        cflags: &[String],
+        progress: Progress,
+    ) -> Result<()> {
         let start = |program: &OsStr, folder: &str| {
             let mut command = command::hermetic(program, &top.join(folder));
             command
@@ -120,6 +138,9 @@ impl<'a> Workshop<'a> {
             Step::Unpack { package, folder } => {
                 let tarball = fetch::tarball(self.cache, package, progress)?;
                 return fetch::unpack(&tarball, &top.join(folder));
+            }
+            Step::Merge { inputs, output } => {
+                return merge::run(&self.toolchain, |it| start(it, ""), cflags, inputs, output);
             }
             Step::Host { script, .. } => command.args(["-e", "-c", script]),
             Step::Script { file, arguments } => {
@@ -179,8 +200,8 @@ fn prepare(recipe: &Recipe, top: &Path) -> Result<()> {
 }
 
 fn write_scripts(scratch: &Path, cflags: &[String]) -> Result<()> {
-    let flags = FLAGS.iter().copied().chain(cflags.iter().map(String::as_str));
-    let flags: Vec<_> = flags.map(quote).collect();
+    let defaults = FLAGS.iter().copied().map(quote).chain([LEVEL_WORD.into()]);
+    let flags: Vec<_> = defaults.chain(cflags.iter().map(|flag| quote(flag))).collect();
     let script = format!("{COMPILER_SCRIPT} {LINUX_HEADERS_WORDS} {}\n", flags.join(" "));
     fs::write(scratch.join("clang"), script)?;
     Ok(fs::write(scratch.join("ar"), ARCHIVER_SCRIPT)?)

@@ -59,11 +59,21 @@ pub enum Step {
         package: Package,
         folder: &'static str,
     },
+    /// Makes one archive of all of a program's, and optimises them together. Only `main` is sure to
+    /// keep its name.
+    Merge {
+        inputs: &'static [&'static str],
+        output: &'static str,
+    },
 }
 
 impl Recipe {
     pub fn has_probes(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Configure { .. }))
+    }
+
+    pub fn has_merge(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Merge { .. }))
     }
 
     pub fn named<'a>(

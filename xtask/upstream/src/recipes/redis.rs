@@ -1,10 +1,19 @@
-//! redis-server, on musl's allocator, without TLS or systemd.
+//! redis-server, on libc's allocator, without TLS or systemd.
 
 use super::{Package, Recipe, Step};
 
 /// Redis's makefile can only link the server, so this adds a target that stops short of that.
+///
+/// It also keeps the image small. What every request runs is compiled for speed, what administers a
+/// server for size alone, and the rest for size where that costs little.
 const ARCHIVE_RULE: &str = "\
 include Makefile
+FAST = db dict listpack lzf_c lzf_d networking siphash t_string zmalloc
+SMALL = acl aof cluster config debug eval functions latency lolwut lolwut5 lolwut6 memtest module \
+    redis-check-aof redis-check-rdb replication sentinel setproctitle sparkline syscheck
+export CAISSON_LEVEL = -Os
+$(FAST:=.o): CAISSON_LEVEL = -O2
+$(SMALL:=.o): CAISSON_LEVEL = -Oz
 redis-server.a: $(REDIS_SERVER_OBJ)
 \t$(AR) rcs $@ $^
 ";
@@ -21,14 +30,18 @@ pub const REDIS: Recipe = Recipe {
     overlay: &[("src/archive.mk", ARCHIVE_RULE)],
     omitted: &[],
     steps: &[
-        Step::Make { folder: "deps/hiredis", arguments: &["libhiredis.a"] },
-        Step::Make { folder: "deps/hdr_histogram", arguments: &["libhdrhistogram.a"] },
+        Step::Make { folder: "deps/hiredis", arguments: &["CAISSON_LEVEL=-Oz", "libhiredis.a"] },
+        Step::Make {
+            folder: "deps/hdr_histogram",
+            arguments: &["CAISSON_LEVEL=-Os", "libhdrhistogram.a"],
+        },
         Step::Make {
             folder: "deps/lua/src",
             arguments: &[
                 // What deps/Makefile passes. It cannot be used, as it also links Lua's programs.
                 "CFLAGS=-DLUA_ANSI -DENABLE_CJSON_GLOBAL -DREDIS_STATIC= -DLUA_USE_MKSTEMP",
                 "AR=$(ARCHIVER) rc",
+                "CAISSON_LEVEL=-Os",
                 "liblua.a",
             ],
         },
@@ -42,16 +55,22 @@ pub const REDIS: Recipe = Recipe {
                 // Use the command table that the release ships.
                 "PYTHON=",
                 "MALLOC=libc",
+                // Otherwise it puts each block's size in front of it.
+                "REDIS_CFLAGS=-DUSE_MALLOC_USABLE_SIZE",
                 "BUILD_TLS=no",
                 "USE_SYSTEMD=no",
                 "redis-server.a",
             ],
         },
+        Step::Merge {
+            inputs: &[
+                "src/redis-server.a",
+                "deps/hiredis/libhiredis.a",
+                "deps/lua/src/liblua.a",
+                "deps/hdr_histogram/libhdrhistogram.a",
+            ],
+            output: "redis.a",
+        },
     ],
-    outputs: &[
-        "src/redis-server.a",
-        "deps/hiredis/libhiredis.a",
-        "deps/lua/src/liblua.a",
-        "deps/hdr_histogram/libhdrhistogram.a",
-    ],
+    outputs: &["redis.a"],
 };

@@ -6,7 +6,13 @@ use harness::{Compiled, Platform, Run};
 harness::on_each_platform!(
     two_hundred_thousand_keys_fit_in_64_mebibytes,
     three_quarters_of_4_gibibytes_can_be_touched_and_too_much_is_enomem,
+    malloc_fills_the_machine_in_any_size_survives_threads_and_refuses_misuse,
 );
+
+fn malloc_fills_the_machine_in_any_size_survives_threads_and_refuses_misuse(platform: Platform) {
+    let run = Run::program("malloc.c", platform).options(["--memory", "64MiB"]).finish();
+    run.assert_status(0).assert_says("is not from malloc, or is already freed");
+}
 
 fn two_hundred_thousand_keys_fit_in_64_mebibytes(platform: Platform) {
     const KEYS: usize = 200_000;

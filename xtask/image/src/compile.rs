@@ -1,5 +1,6 @@
 //! Compiles a link unit, and reduces it to one object whose only global symbols are its entries.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::generate::unit::Unit;
 use crate::hardening::CHECKED_PREFIX;
+use crate::optimise::{self, Job};
 use crate::store::{Store, digest, refresh, stamp, update};
 use crate::symbols;
 use crate::tools::{TARGET, Tools, run};
@@ -28,12 +30,20 @@ pub struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    /// The object of `unit`, with the C `program` that it serves, if any, linked into it.
+    /// Compiles `units` and their runtimes, as many at once as there are CPUs.
+    pub fn compile<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
+        let mut names = BTreeSet::new();
+        let units = units.into_iter().flat_map(|it| [Some(it), it.runtime.as_deref()]).flatten();
+        let jobs = units.filter(|unit| names.insert(unit.name())).map(|unit| {
+            self.bitcode(unit).with_context(|| format!("cannot compile {}", unit.label))
+        });
+        optimise::all(jobs, self.progress)
+    }
+
+    /// The object of a compiled `unit`, with the C `program` that it serves, if any, linked into it.
     pub fn object(&self, unit: &Unit, program: Option<&upstream::Built>) -> Result<PathBuf> {
-        let folder = self.store.folder(&format!("units/{}", unit.name()))?;
-        let archive = self
-            .archive(unit, &folder)
-            .with_context(|| format!("cannot compile {}", unit.label))?;
+        let folder = self.folder(unit)?;
+        let archive = folder.join(optimise::ARCHIVE);
         let runtime =
             unit.runtime.as_ref().map(|runtime| self.object(runtime, None)).transpose()?;
         let linked_with =
@@ -50,8 +60,13 @@ impl Compiler<'_> {
         Ok(object)
     }
 
-    fn archive(&self, unit: &Unit, folder: &Path) -> Result<PathBuf> {
-        let package = unit.name();
+    fn folder(&self, unit: &Unit) -> Result<PathBuf> {
+        self.store.folder(&format!("units/{}", unit.name()))
+    }
+
+    /// Has Cargo compile the unit's crates, and returns what is left to do.
+    fn bitcode(&self, unit: &Unit) -> Result<Job> {
+        let (package, folder) = (unit.name(), &self.folder(unit)?);
         update(&folder.join("Cargo.toml"), unit.manifest())?;
         update(&folder.join("unit.rs"), &unit.source)?;
         // Cargo prunes its copy of the lock file, so an untouched one shows when to copy it again.
@@ -64,13 +79,13 @@ impl Compiler<'_> {
         let hardened = !unit.rust_flags.is_empty();
         let target = self.store.folder(if hardened { "cargo-hardened" } else { "cargo" })?;
         let flags = RUSTFLAGS.into_iter().chain(unit.rust_flags.iter().map(String::as_str));
-        let mut cargo = self.tools.cargo();
-        cargo.envs(hardened.then_some(("RUSTC_BOOTSTRAP", "1")));
+        let flags = Vec::from_iter(flags);
+        let (mut cargo, mut rustc) = (self.tools.cargo(), self.tools.rustc());
+        for tool in [&mut cargo, rustc.args(&flags)] {
+            tool.envs(hardened.then_some(("RUSTC_BOOTSTRAP", "1")));
+        }
         cargo.current_dir(folder).args(["build", "--release", "--color=never", "--target", TARGET]);
-        cargo
-            .arg("--target-dir")
-            .arg(&target)
-            .env("CARGO_ENCODED_RUSTFLAGS", Vec::from_iter(flags).join("\x1f"));
+        cargo.arg("--target-dir").arg(&target).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         cargo
             .env("CARGO_TERM_QUIET", "false")
             .stdin(Stdio::null())
@@ -82,15 +97,13 @@ impl Compiler<'_> {
         for line in BufReader::new(cargo.stderr.take().expect("it is piped")).lines() {
             let line = line?;
             match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["Compiling", name, ..] if name == package => {
-                    (self.progress)(&format!("Optimising {}", unit.label))
-                }
+                ["Compiling", name, ..] if name == package => {}
                 ["Compiling", name, ..] => (self.progress)(&format!("Compiling {name}")),
                 _ => complaints += &(line + "\n"),
             }
         }
         ensure!(cargo.wait()?.success(), "{}", complaints.trim_end());
-        Ok(target.join(TARGET).join(format!("release/lib{package}.a")))
+        Job::new(&unit.label, rustc, &package, folder, &target)
     }
 
     fn reduce(

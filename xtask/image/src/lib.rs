@@ -20,20 +20,24 @@ mod generate;
 mod hardening;
 mod link;
 mod native;
+mod optimise;
 mod plan;
 mod store;
 mod strays;
 mod symbols;
 mod tools;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use compile::ARTIFACTS;
 pub use forget::forget_new_units;
+pub use optimise::ARCHIVE;
 pub use plan::Plan;
 
+use crate::generate::unit::Unit;
 use crate::store::Store;
 
 #[derive(Clone, Copy)]
@@ -68,15 +72,16 @@ pub fn build(request: &Request) -> Result<Image> {
     let store = Store::lock(folder, progress)?;
     let compiler =
         compile::Compiler { root, store: &store, tools: &tools::Tools::find()?, progress };
-    let monitor = compiler.object(&generate::unit::monitor(root, plan), None)?;
-    let has_peers = requests.len() > 1;
-    let runtime =
-        has_peers.then(|| compiler.object(&generate::unit::rpc(root), None)).transpose()?;
+    let monitor = generate::unit::monitor(root, plan);
+    let runtime = (requests.len() > 1).then(|| generate::unit::rpc(root));
+    let mut shared = Vec::from_iter([&monitor].into_iter().chain(&runtime));
     let mut compartments = BTreeMap::new();
     for (request, c_code) in requests.iter().zip(&c_code) {
         let names = request.plan.compartments.iter().map(|it| it.name.as_str());
-        compartments.extend(names.zip(objects(request, &compiler, c_code)?));
+        compartments.extend(names.zip(objects(request, &compiler, c_code, &take(&mut shared))?));
     }
+    let monitor = compiler.object(&monitor, None)?;
+    let runtime = runtime.map(|unit| compiler.object(&unit, None)).transpose()?;
     let objects = plan.compartments.iter().map(|it| compartments[&*it.name].clone()).collect();
     let paths =
         link::images(request, &compiler, &link::Objects { monitor, runtime, compartments })?;
@@ -84,21 +89,39 @@ pub fn build(request: &Request) -> Result<Image> {
     Ok(Image { paths, objects })
 }
 
-/// The link units of one image's compartments.
+/// The link units of one image's compartments. The `others` are compiled along with them.
 fn objects(
     request: &Request,
     compiler: &compile::Compiler,
     c_code: &[Option<upstream::Built>],
+    others: &[&Unit],
 ) -> Result<Vec<PathBuf>> {
     let (Request { root, plan, .. }, mut objects) = (*request, Vec::new());
-    // The application comes last, since a fuzzer in it is generated from the other objects.
-    for (compartment, c_code) in plan.compartments.iter().zip(c_code).rev() {
-        let is_app = compartment.name == profile::APP;
-        let fuzzer = (plan.fuzzed && is_app).then(|| fuzz::driver(plan, &objects)).transpose()?;
-        let unit = generate::unit::compartment(root, plan, compartment, fuzzer.as_deref());
-        let unit = native::complete(request, compartment, c_code.as_ref(), unit)?;
-        let object = compiler.object(&unit, c_code.as_ref())?;
-        claims::check(root, plan, compartment, &object)?;
+    let unit_of = |index: usize, fuzzer: Option<&str>| {
+        let compartment = &plan.compartments[index];
+        let unit = generate::unit::compartment(root, plan, compartment, fuzzer);
+        native::complete(request, compartment, c_code[index].as_ref(), unit)
+    };
+    // A fuzzer in the application is generated from the other objects, so that comes last.
+    let has_fuzzer = |index: usize| plan.fuzzed && plan.compartments[index].name == profile::APP;
+    let known = |index| (!has_fuzzer(index)).then(|| unit_of(index, None)).transpose();
+    let units = (0..c_code.len()).map(known).collect::<Result<Vec<_>>>()?;
+    // The largest takes the longest, so it starts first.
+    let mut by_size = Vec::from_iter(units.iter().flatten().chain(others.iter().copied()));
+    by_size.sort_by_key(|unit| Reverse(unit.dependencies.len()));
+    compiler.compile(by_size)?;
+
+    for (index, unit) in units.into_iter().enumerate().rev() {
+        let unit = match unit {
+            Some(unit) => unit,
+            None => {
+                let unit = unit_of(index, Some(&fuzz::driver(plan, &objects)?))?;
+                compiler.compile([&unit])?;
+                unit
+            }
+        };
+        let object = compiler.object(&unit, c_code[index].as_ref())?;
+        claims::check(root, plan, &plan.compartments[index], &object)?;
         objects.push(object);
     }
     objects.reverse();

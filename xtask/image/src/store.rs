@@ -26,22 +26,32 @@ pub fn update(path: &Path, content: impl AsRef<[u8]>) -> Result<bool> {
     Ok(true)
 }
 
+/// The file that records what `output` was made from, and what it says for these `inputs`.
+fn provenance(output: &Path, inputs: &str) -> Result<(PathBuf, String)> {
+    Ok((output.with_added_extension("inputs"), digest(stamp(output)? + inputs)))
+}
+
+/// Whether [`refresh`] last made `output` from the same `inputs`.
+pub fn is_fresh(output: &Path, inputs: &str) -> Result<bool> {
+    let recorded = |(record, expected)| fs::read_to_string(record).ok() == Some(expected);
+    Ok(output.exists() && recorded(provenance(output, inputs)?))
+}
+
 /// Makes `output` with `make`, unless it was last made from the same `inputs`. It is replaced in one
 /// step, so a reader never sees half of it, and an interrupted build leaves nothing that looks done.
 pub fn refresh(output: &Path, inputs: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (record, draft) =
-        (output.with_added_extension("inputs"), output.with_added_extension("draft"));
-    let expected = |output| Ok::<_, anyhow::Error>(digest(stamp(output)? + inputs));
-    if output.exists() && fs::read_to_string(&record).ok() == Some(expected(output)?) {
+    if is_fresh(output, inputs)? {
         return Ok(());
     }
+    let draft = output.with_added_extension("draft");
     if let Err(error) = make(&draft) {
         // Neither what was refused nor what is out of date is left to be run. Either may not exist.
         let _ = [&draft, output].map(fs::remove_file);
         return Err(error);
     }
     fs::rename(&draft, output)?;
-    update(&record, expected(output)?).map(drop)
+    let (record, expected) = provenance(output, inputs)?;
+    update(&record, expected).map(drop)
 }
 
 pub struct Store {

@@ -2,10 +2,9 @@
 
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, io};
 
 use image::Plan;
-use serde_json::Value;
 
 use super::process::{Process, tethered};
 use super::table::{Row, Table};
@@ -50,11 +49,8 @@ fn measure(before: &Plan, after: &Plan, rounds: usize) -> io::Result<Vec<f64>> {
         let start = Instant::now();
         build(&["--set", MOVE])?;
         let seconds = start.elapsed().as_secs_f64();
-        let mut compiled = 0;
-        for unit in &units {
-            compiled +=
-                usize::from(was_compiled(&fs::read_to_string(unit.join(image::ARTIFACTS))?));
-        }
+        // Each archive went with its folder.
+        let compiled = units.iter().filter(|unit| unit.join(image::ARCHIVE).exists()).count();
         match compiled {
             CHANGED_UNITS => Ok(seconds),
             _ => Err(unexpected(
@@ -71,25 +67,4 @@ fn build(arguments: &[&str]) -> io::Result<()> {
     let mut command = Command::new(env::current_exe()?);
     command.args(["build", "--profile", PROFILE]).args(arguments);
     Process::spawn(&mut tethered(&command))?.output(LIMIT).map(drop)
-}
-
-/// Whether Cargo's `messages` say that it made a unit's archive, and did not find it up to date.
-fn was_compiled(messages: &str) -> bool {
-    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    messages.any(|it| it["target"]["kind"][0] == "staticlib" && it["fresh"] == false)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_unit_from_the_cache_does_not_count_though_a_crate_in_it_was_compiled() {
-        let messages = |fresh| {
-            let line =
-                |kind, fresh| serde_json::json!({ "target": { "kind": [kind] }, "fresh": fresh });
-            format!("{}\n{}\n", line("lib", false), line("staticlib", fresh))
-        };
-        assert_eq!([false, true].map(|fresh| was_compiled(&messages(fresh))), [true, false]);
-    }
 }

@@ -40,11 +40,25 @@ impl Space {
     }
 }
 
-static SPACES: Mutex<[Option<Space>; MAX_SPACES]> = Mutex::new([const { None }; MAX_SPACES]);
+/// By number, up to the highest so far. It has room for [`MAX_SPACES`] from the start.
+static SPACES: Mutex<Vec<Option<Space>>> = Mutex::new(Vec::new());
 static CURRENT: AtomicUsize = AtomicUsize::new(INITIAL);
 
 pub fn start() {
-    SPACES.lock()[INITIAL] = Some(Space { held: true, ..Space::default() });
+    SPACES.lock().reserve_exact(MAX_SPACES);
+    insert(INITIAL, Space { held: true, ..Space::default() });
+}
+
+/// `number` is below [`MAX_SPACES`].
+fn insert(number: usize, space: Space) {
+    let mut spaces = SPACES.lock();
+    let length = spaces.len().max(number + 1);
+    spaces.resize_with(length, || None);
+    spaces[number] = Some(space);
+}
+
+fn exists(number: usize) -> bool {
+    SPACES.lock().get(number).is_some_and(Option::is_some)
 }
 
 /// Whether this image can ever have a second space.
@@ -136,7 +150,7 @@ pub fn within<T>(space: usize, visit: impl FnOnce() -> T) -> T {
 }
 
 pub fn within_each(mut visit: impl FnMut()) {
-    for space in (0..MAX_SPACES).filter(|&space| SPACES.lock()[space].is_some()) {
+    for space in (0..MAX_SPACES).filter(|&space| exists(space)) {
         within(space, &mut visit);
     }
 }
@@ -154,7 +168,7 @@ pub fn fork(with_memory: bool) -> Result<usize, Error> {
     if !can_fork() {
         return Err(Error::Absent);
     }
-    let number = SPACES.lock().iter().position(Option::is_none).ok_or(Error::OutOfMemory)?;
+    let number = (0..MAX_SPACES).find(|&space| !exists(space)).ok_or(Error::OutOfMemory)?;
     let mut child = Space { held: true, ..Space::default() };
     with_current(|parent| {
         let stepped = if with_memory { &parent.stepped[..] } else { &[] };
@@ -167,7 +181,7 @@ pub fn fork(with_memory: bool) -> Result<usize, Error> {
     let forked = Machine::fork(number, with_memory);
     windows::enter_space(None);
     forked?;
-    SPACES.lock()[number] = Some(child);
+    insert(number, child);
     Ok(number)
 }
 

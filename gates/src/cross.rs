@@ -23,6 +23,13 @@ pub trait Cross: Sized {
 
     /// Reads a value from [`Self::BYTES`] private bytes, which the other side chose freely.
     fn decode(wire: &[u8]) -> Option<Self>;
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn decode_array<const N: usize>(mut wire: &[u8]) -> Option<[Self; N]> {
+        let items: [_; N] = core::array::from_fn(|_| Self::decode(take(&mut wire, Self::BYTES)));
+        items.iter().all(Option::is_some).then(|| items.map(|item| item.expect("all were decoded")))
+    }
 }
 
 macro_rules! numbers {
@@ -38,6 +45,13 @@ macro_rules! numbers {
             #[inline(always)]
             fn decode(wire: &[u8]) -> Option<Self> {
                 wire.try_into().ok().map(Self::from_le_bytes)
+            }
+
+            /// One copy, even where loops are not unrolled.
+            #[inline(always)]
+            fn decode_array<const N: usize>(wire: &[u8]) -> Option<[Self; N]> {
+                const { assert!(cfg!(target_endian = "little")) };
+                zerocopy::FromBytes::read_from_bytes(wire).ok()
             }
         }
     )*};
@@ -125,9 +139,8 @@ impl<T: Cross, const N: usize> Cross for [T; N] {
     }
 
     #[inline(always)]
-    fn decode(mut wire: &[u8]) -> Option<Self> {
-        let items: [_; N] = core::array::from_fn(|_| T::decode(take(&mut wire, T::BYTES)));
-        items.iter().all(Option::is_some).then(|| items.map(|item| item.expect("all were decoded")))
+    fn decode(wire: &[u8]) -> Option<Self> {
+        T::decode_array(wire)
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Component {
     pub protected: Option<crate::Protected>,
     /// How much its gates carry through exchange space, from 0 to 100.
     pub traffic: u32,
+    /// Its crate is optimised for size, and not for speed.
+    pub small: bool,
     /// Its code uses thread-local storage and the floating-point control words, as C does.
     pub tls: bool,
     /// Why its state cannot be thrown away, if it cannot.

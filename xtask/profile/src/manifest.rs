@@ -220,6 +220,7 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         "start",
         "trap",
         "traffic",
+        "optimize",
         "main",
         "upstream",
         "loads-programs",
@@ -243,6 +244,12 @@ fn declare(component: &mut Component, metadata: &Node) -> Result<(), Error> {
         traffic @ 0..=100 => Ok(traffic as u32),
         _ => Err(node.error("`traffic` must be from 0 to 100")),
     })?;
+    let small = metadata.read("optimize", |node| match node.text()? {
+        "speed" => Ok(false),
+        "size" => Ok(true),
+        other => Err(words::unknown("goal", other, &["speed", "size"]).or_at(&node.at)),
+    })?;
+    component.small = small.unwrap_or_default();
     component.kind = kind.unwrap_or(component.kind);
     component.traffic = traffic.unwrap_or_default();
     component.tls = metadata.read("tls", Node::boolean)?.unwrap_or_default();

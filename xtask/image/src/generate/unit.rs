@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use backend::symbol;
-use profile::{Allocator, Component, Hardening};
+use profile::{Allocator, Component, Hardening, Platform};
 use toml::{Table, Value};
 
 use crate::hardening;
@@ -16,6 +16,7 @@ use crate::store::digest;
 
 /// The component whose feature `loader` is on in an image that runs unmodified programs.
 const LOADER_COMPONENT: &str = "posix";
+const KERNEL_PACKAGE: &str = "caisson-kernel";
 
 pub struct Unit {
     /// What progress and errors call it.
@@ -23,6 +24,8 @@ pub struct Unit {
     pub dependencies: Table,
     /// The checkout's packages that its members ask for by version.
     pub patches: Table,
+    /// The packages that are optimised for size.
+    small: Vec<String>,
     pub source: String,
     /// It is entered at the `_start` of its C library.
     pub is_c_program: bool,
@@ -41,6 +44,7 @@ impl Unit {
             label,
             dependencies,
             patches: Table::new(),
+            small: Vec::new(),
             source,
             is_c_program: false,
             rust_flags: Vec::new(),
@@ -66,6 +70,10 @@ impl Unit {
             let registry = ("crates-io".to_owned(), self.patches.clone().into());
             manifest.insert("patch".into(), Table::from_iter([registry]).into());
         }
+        let level = Value::from(Table::from_iter([("opt-level".to_owned(), "s".into())]));
+        let small = Table::from_iter(self.small.iter().map(|it| (it.clone(), level.clone())));
+        let release = manifest["profile"]["release"].as_table_mut().expect("it has a profile");
+        release.insert("package".into(), small.into());
         manifest.to_string()
     }
 
@@ -99,12 +107,16 @@ pub fn monitor(root: &Path, plan: &Plan) -> Unit {
     let platform =
         if plan.profile.is_nested() { machine.monitor.as_str() } else { machine.platform.as_str() };
     let dependencies = [
-        dependency("kernel", "caisson-kernel", &root.join("kernel"), &[platform]),
+        dependency("kernel", KERNEL_PACKAGE, &root.join("kernel"), &[platform]),
         library(root, "mem"),
     ];
     let source = "#![no_std]\n\nuse kernel as _;\nuse mem as _;\n".to_owned();
     let exports = vec!["_start".into(), "caisson_monitor_entry".into()];
     let mut unit = Unit::new("the monitor".into(), Table::from_iter(dependencies), source, exports);
+    // A nested monitor counts on privileged instructions being inlined into the sections for them.
+    // On `linux`, calls are cheap enough for the monitor's own speed to show.
+    let is_small = machine.platform != Platform::Linux && !plan.profile.is_nested();
+    unit.small.extend(is_small.then(|| KERNEL_PACKAGE.to_owned()));
     super::protected::link_policies(plan, &mut unit);
     unit
 }
@@ -184,7 +196,9 @@ pub fn compartment(
     let members = &compartment.components;
     let linked: BTreeSet<_> =
         members.iter().flat_map(|member| plan.profile.catalog.reachable_from(member)).collect();
+    let mut small = Vec::new();
     for component in linked.into_iter().map(|name| plan.component(name)) {
+        small.extend(component.small.then(|| component.package.clone()));
         let (name, home) = (component.crate_name(), members.contains(&component.name));
         source += &constant(symbol::HOME, "HOME", &name, home);
         source += &constant(symbol::HAS_C, "HAS_C", &name, home && component.c_library.is_some());
@@ -208,6 +222,7 @@ pub fn compartment(
     }
     Unit {
         is_c_program: compartment.is_c_program,
+        small,
         rust_flags,
         runtime: hardening::runtime(root, compartment).map(Box::new),
         link_flags: hardening::link_flags(compartment),

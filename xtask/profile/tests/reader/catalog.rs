@@ -84,6 +84,7 @@ fn a_bad_declaration_is_refused_at_its_line_in_the_manifest() {
     for (metadata, cause) in [
         ("rigths = []", "did you mean `rights`?"),
         ("rights = ['net_device']", "did you mean `net-device`?"),
+        ("optimize = 'sise'", "did you mean `size`?"),
         ("traffic = 101", "from 0 to 100"),
         ("fuzz.wait = {}", "needs a `why`"),
         ("fuzz.'a b' = { why = 'w' }", "is not a name in Rust"),

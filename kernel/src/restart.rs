@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::backoff::{self, HEALTHY_NS};
 use abi::call::{Rights, bell};
 use abi::context::Trap;
-use abi::layout::MAX_COMPARTMENTS;
+use abi::layout::{MAX_COMPARTMENTS, SMALL_POOL_BYTES};
 use abi::plan::{Compartment, HeapUsage, NONE};
 use spin::{Mutex, Once};
 
@@ -86,7 +86,12 @@ pub fn reset(crashed: &'static Compartment) {
         unsafe {
             crashed.heap_usage.cast_mut().write(HeapUsage::default());
             if crashed.rights.contains(Rights::PACKETS) {
-                (plan().packets.start as *mut u8).write_bytes(0, plan().packets.bytes() as usize);
+                let pool = plan().packets;
+                // Writing the large buffers would take memory for those that were never used.
+                let large = pool.start + SMALL_POOL_BYTES as u64..pool.end;
+                let is_gone = !large.is_empty() && Machine::discard(large.clone()).is_ok();
+                let end = if is_gone { large.start } else { pool.end };
+                (pool.start as *mut u8).write_bytes(0, (end - pool.start) as usize);
             }
         }
     });

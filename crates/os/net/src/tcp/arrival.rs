@@ -79,6 +79,14 @@ impl Connection {
         {
             // What takes a number has been sent again or probes the window, and is always answered.
             self.hear(0, arrival.link.now_ns);
+            // Two ends whose probes have crossed have only such segments to tell each other by.
+            if (end == next || end == next - 1)
+                && !is_shaking_hands
+                && self.is_possible(segment.acknowledged)
+                && segment.acknowledged > self.peer.acknowledged
+            {
+                self.take_acknowledgement(&mut arrival);
+            }
             match segment.payload_bytes > 0 || segment.fin || end == next - 1 {
                 true => self.acknowledge(arrival.link, segment.flow, None),
                 false => self.challenge(&mut arrival),
@@ -174,13 +182,7 @@ impl Connection {
         let window_bytes = usize::from(window_field) << self.peer.window_shift;
         let is_first = self.socket().state() == State::SynReceived;
         if is_first || acknowledged > self.peer.acknowledged {
-            let mut step =
-                if is_first { acknowledged } else { self.peer.acknowledged + ACK_STEP_BYTES };
-            while step < acknowledged && self.peer.recovering_until.is_none() {
-                self.show(arrival, step, false);
-                step += ACK_STEP_BYTES;
-            }
-            self.show(arrival, acknowledged, false);
+            self.advance(arrival, if is_first { acknowledged } else { self.peer.acknowledged });
             (self.peer.acknowledged, self.peer.repeats) = (acknowledged, 0);
             self.peer.recovering_until.take_if(|until| *until <= acknowledged);
             if self.peer.recovering_until.is_some() {
@@ -204,8 +206,29 @@ impl Connection {
         self.peer.window_bytes = window_bytes;
     }
 
+    /// Takes smoltcp from `step` to what the segment acknowledges.
+    fn advance<D: Device>(&mut self, arrival: &mut Arrival<'_, D>, mut step: TcpSeqNumber) {
+        let Segment { acknowledged, window_field, header_offset, .. } = *arrival.segment;
+        let set_window = |packet: &mut [u8], field| {
+            TcpPacket::new_unchecked(&mut packet[header_offset..]).set_window_len(field);
+        };
+        // Only an open window stops smoltcp's probing. It would go on with nothing left to send,
+        // and after its FIN is acknowledged, without a pause.
+        set_window(arrival.packet, window_field.max(1));
+        while step + ACK_STEP_BYTES < acknowledged && self.peer.recovering_until.is_none() {
+            step += ACK_STEP_BYTES;
+            self.show(arrival, step, false);
+        }
+        self.show(arrival, acknowledged, false);
+        if window_field == 0 {
+            set_window(arrival.packet, 0);
+            self.show(arrival, acknowledged, false);
+        }
+    }
+
     fn repeat<D: Device>(&mut self, arrival: &mut Arrival<'_, D>, times: u8) {
-        for _ in 0..times {
+        // With only a FIN in flight, smoltcp would stop its timer and send nothing.
+        for _ in 0..if self.socket().send_queue() > 0 { times } else { 0 } {
             self.show(arrival, self.peer.acknowledged, false);
             self.peer.repeats = self.peer.repeats.saturating_add(1);
             if self.peer.repeats == LOSS_REPEATS {

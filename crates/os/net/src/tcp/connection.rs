@@ -2,13 +2,13 @@
 
 use gates::Source;
 use smoltcp::socket::tcp::{Socket, State};
-use smoltcp::wire::TcpSeqNumber;
+use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
 use super::engine::{Engines, Path, Rehearsal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::peer::Peer;
-use super::sent::{SEGMENT_BYTES, Sent, acknowledge};
+use super::sent::{SEGMENT_BYTES, Sent, empty_segment, send_segment};
 use crate::budget::{Budget, MIN_BUFFER_BYTES};
 use crate::clock::{MILLISECOND_NS, NEVER, SECOND_NS};
 use crate::device::Device;
@@ -192,19 +192,21 @@ impl Connection {
         let sequence = self.sent.next.min(self.peer.edge());
         let early =
             latest.filter(|_| self.peer.takes_sack).and_then(|it| self.inbox.run_around(it));
-        self.send_empty(link, flow, sequence, early);
+        self.send_empty(link, flow, (sequence, TcpControl::None), early);
     }
 
     fn send_empty<D: Device>(
         &mut self,
         link: &mut Link<D>,
         flow: Flow,
-        sequence: TcpSeqNumber,
+        (sequence, control): (TcpSeqNumber, TcpControl),
         early: Option<(u32, u32)>,
     ) {
         if let Some(next) = self.inbox.next.filter(|_| self.sent.initial.is_some()) {
             let hop_limit = self.socket().hop_limit().unwrap_or(u8::MAX);
-            acknowledge(link, flow, (sequence, next), (self.inbox.offer(false), early), hop_limit);
+            let bare = empty_segment(flow, (sequence, next), self.inbox.offer(false));
+            let segment = TcpRepr { control, sack_ranges: [early, None, None], ..bare };
+            send_segment(link, flow, &segment, hop_limit);
             (self.sent.acknowledged, self.sent.owed_bytes) = (Some(next), 0);
         }
     }
@@ -347,8 +349,13 @@ impl Connection {
             if self.unanswered_probes >= limit {
                 return Err(Silent);
             }
-            // RFC 9293, section 3.8.4: an old sequence number draws an acknowledgement.
-            self.send_empty(link, flow, self.unacknowledged() - 1, None);
+            let probe = match self.sent.fin && self.peer.acknowledged + 1 == self.sent.next {
+                // smoltcp has no timer for it if the peer has taken back its window.
+                true => (self.peer.acknowledged, TcpControl::Fin),
+                // RFC 9293, section 3.8.4: an old sequence number draws an acknowledgement.
+                false => (self.unacknowledged() - 1, TcpControl::None),
+            };
+            self.send_empty(link, flow, probe, None);
             self.unanswered_probes += 1;
             self.quiet_since_ns = now_ns;
         }

@@ -12,7 +12,7 @@ use smoltcp::wire::TcpSeqNumber;
 use super::sent::acknowledge;
 use crate::clock::{MILLISECOND_NS, NEVER, SECOND_NS};
 use crate::device::Device;
-use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow};
+use crate::ip::Flow;
 use crate::secret::{Keyed, KeyedMap};
 use crate::stack::Stack;
 use crate::types::NetError;
@@ -124,7 +124,7 @@ impl<D: Device> Stack<D> {
             for offset in [0, i32::MIN] {
                 let number = |bits: u64| TcpSeqNumber(bits as i32 ^ offset);
                 let numbers = (number(random), number(random >> 32));
-                acknowledge(&mut self.link, flow, numbers, (0, None), DEFAULT_TIME_TO_LIVE);
+                acknowledge(&mut self.link, flow, numbers);
             }
         }
     }

@@ -30,6 +30,8 @@ pub(super) struct Inbox {
     pub next: Option<TcpSeqNumber>,
     /// One past the furthest byte for which the peer was ever offered room.
     pub edge: TcpSeqNumber,
+    /// The same for the last offer, which is less if the capacity has been lowered.
+    offered_edge: TcpSeqNumber,
     pub shift: u8,
     /// The size of the window when nothing is unread.
     pub capacity_bytes: usize,
@@ -52,6 +54,7 @@ impl Inbox {
         Self {
             next: None,
             edge: TcpSeqNumber(0),
+            offered_edge: TcpSeqNumber(0),
             shift: WINDOW_SHIFT,
             capacity_bytes,
             chunks: VecDeque::new(),
@@ -74,7 +77,8 @@ impl Inbox {
         let shift = if is_syn { 0 } else { self.shift };
         let window_bytes = self.free_bytes(shift);
         if let Some(next) = self.next {
-            self.edge = self.edge.max(next + window_bytes);
+            self.offered_edge = next + window_bytes;
+            self.edge = self.edge.max(self.offered_edge);
         }
         (window_bytes >> shift) as u16
     }
@@ -82,6 +86,7 @@ impl Inbox {
     /// Notes the peer's SYN, which has been offered an unscaled window or is about to be.
     pub fn start(&mut self, next: TcpSeqNumber, is_scaled: bool) {
         (self.next, self.edge) = (Some(next), next + self.free_bytes(0));
+        self.offered_edge = self.edge;
         self.shift = if is_scaled { WINDOW_SHIFT } else { 0 };
     }
 
@@ -89,7 +94,7 @@ impl Inbox {
     /// (RFC 9293, section 3.8.6.2.2).
     pub fn owes_window_update(&self) -> bool {
         let Some(next) = self.next else { return false };
-        let (free, known) = (self.free_bytes(self.shift), self.edge.max(next) - next);
+        let (free, known) = (self.free_bytes(self.shift), self.offered_edge.max(next) - next);
         free >= 2 * known && free >= known + SEGMENT_BYTES
     }
 
@@ -132,7 +137,11 @@ impl Inbox {
             }
             let (_, chunk) = self.early.remove(0);
             next += chunk.len();
-            self.chunks.push_back(chunk);
+            // Otherwise single bytes, early and in order by turns, would take a chunk each.
+            match self.add_to_last(&chunk) {
+                true => self.refund(&chunk, budget),
+                false => self.chunks.push_back(chunk),
+            }
         }
         if self.early.is_empty() {
             self.early = Vec::new();
@@ -142,12 +151,19 @@ impl Inbox {
         next - before
     }
 
+    fn add_to_last(&mut self, bytes: &[u8]) -> bool {
+        let last = self.chunks.back_mut().filter(|it| bytes.len() <= it.capacity() - it.len());
+        last.map(|last| last.extend_from_slice(bytes)).is_some()
+    }
+
+    fn refund(&mut self, chunk: &Vec<u8>, budget: &mut Budget) {
+        self.charged_bytes -= cost(chunk.capacity());
+        budget.refund(cost(chunk.capacity()));
+    }
+
     /// Returns how many of the bytes there was memory for.
     fn append(&mut self, mut bytes: &[u8], budget: &mut Budget) -> usize {
-        if let Some(last) = self.chunks.back_mut()
-            && bytes.len() <= last.capacity() - last.len()
-        {
-            last.extend_from_slice(bytes);
+        if self.add_to_last(bytes) {
             return bytes.len();
         }
         if !budget.allows(cost(bytes.len())) {
@@ -211,8 +227,7 @@ impl Inbox {
         self.read_since_doubling_bytes += bytes;
         while let Some(chunk) = self.chunks.pop_front_if(|it| it.len() <= self.consumed_bytes) {
             self.consumed_bytes -= chunk.len();
-            self.charged_bytes -= cost(chunk.capacity());
-            budget.refund(cost(chunk.capacity()));
+            self.refund(&chunk, budget);
         }
         if self.chunks.is_empty() && self.chunks.capacity() > SPARE_CHUNKS {
             self.chunks = VecDeque::new();
@@ -233,66 +248,4 @@ impl Inbox {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::vec;
-
-    use proptest::collection::vec as vector;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const STREAM_BYTES: usize = 20_000;
-
-    fn started(capacity_bytes: usize, first: TcpSeqNumber) -> Inbox {
-        let mut inbox = Inbox::new(capacity_bytes);
-        inbox.start(first, true);
-        inbox
-    }
-
-    proptest! {
-        #[test]
-        fn pieces_in_any_order_and_overlap_give_the_stream_once(
-            first in prop_oneof![any::<i32>(), Just(i32::MAX - 5000), Just(-5000)],
-            pieces in vector((0..STREAM_BYTES, 0..3000usize, 0..2000usize), 0..80),
-        ) {
-            let stream: Vec<u8> = (0..STREAM_BYTES).map(|at| (at % 251) as u8).collect();
-            let (first, mut budget) = (TcpSeqNumber(first), Budget::new(1 << 30));
-            let (mut inbox, mut received) = (started(8192, first), Vec::new());
-            // The rest comes in order, as a peer would send it again.
-            let rest = (0..STREAM_BYTES).step_by(1000).map(|start| (start, 1000, 8192));
-            for (start, bytes, room_bytes) in pieces.into_iter().chain(rest) {
-                let piece = &stream[start..STREAM_BYTES.min(start + bytes)];
-                inbox.take(first + start, piece, &mut budget);
-                let held: usize = inbox.early.iter().map(|(_, bytes)| bytes.len()).sum();
-                prop_assert!(inbox.readable_bytes + held <= 8192);
-                let mut room = vec![0; room_bytes];
-                let count = inbox.read(&mut Sink::new(&mut room), &mut budget);
-                received.extend_from_slice(&room[..count]);
-                inbox.offer(false);
-            }
-            prop_assert!(received == stream);
-            prop_assert_eq!((inbox.charged_bytes, budget.used_bytes()), (0, 0));
-        }
-    }
-
-    #[test]
-    fn a_spent_budget_leaves_a_connection_a_little_in_order_and_nothing_beyond_a_gap() {
-        let first = TcpSeqNumber(0);
-        for (memory_bytes, taken_bytes, is_kept) in
-            [(0, MIN_BUFFER_BYTES, false), (1 << 20, 9000, true)]
-        {
-            let (mut inbox, mut budget) = (started(60_000, first), Budget::new(memory_bytes));
-            assert_eq!(inbox.take(first, &[0; 9000], &mut budget), taken_bytes);
-            inbox.take(first + 20_000, &[0; 100], &mut budget);
-            assert_eq!(inbox.run_around(first + 20_050), is_kept.then_some((20_000, 20_100)));
-        }
-    }
-
-    #[test]
-    fn single_bytes_with_gaps_between_them_take_bounded_memory() {
-        let first = TcpSeqNumber(0);
-        let (mut inbox, mut budget) = (started(60_000, first), Budget::new(1 << 30));
-        (1..60_000).step_by(2).for_each(|at| _ = inbox.take(first + at, &[0], &mut budget));
-        assert_eq!(budget.used_bytes(), MAX_EARLY_SEGMENTS * cost(1));
-    }
-}
+mod tests;

@@ -11,7 +11,7 @@ use super::engine::Path;
 use super::sent::acknowledge;
 use crate::clock::NEVER;
 use crate::device::{Check, Device};
-use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow};
+use crate::ip::Flow;
 use crate::stack::Stack;
 use crate::table::{Entry, Holder, Kind};
 use crate::types::{Endpoint, NetError, Readiness};
@@ -96,7 +96,7 @@ impl<D: Device> Stack<D> {
             if segment.rst && segment.sequence == numbers.1 {
                 self.time_wait.remove(flow);
             } else if !segment.rst && (segment.fin || segment.payload_bytes > 0) {
-                acknowledge(&mut self.link, flow, numbers, (0, None), DEFAULT_TIME_TO_LIVE);
+                acknowledge(&mut self.link, flow, numbers);
             }
             return;
         }

@@ -8,7 +8,7 @@ use smoltcp::wire::{
 
 use super::inbox::{Inbox, WINDOW_SHIFT};
 use crate::device::Device;
-use crate::ip::{Flow, MTU_BYTES};
+use crate::ip::{DEFAULT_TIME_TO_LIVE, Flow, MTU_BYTES};
 use crate::link::Link;
 
 /// The payload of a full segment.
@@ -114,18 +114,23 @@ pub(super) fn emit(segment: &TcpRepr<'_>, header: Ipv4Repr, room: &mut [u8]) {
     segment.emit(room, &source, &destination, &ChecksumCapabilities::default());
 }
 
-/// Sends an empty segment, which may tell of a run of bytes beyond a gap.
+pub(super) fn send_segment<D: Device>(
+    link: &mut Link<D>,
+    flow: Flow,
+    segment: &TcpRepr<'_>,
+    hop_limit: u8,
+) {
+    let header = ip_header(flow, segment, hop_limit);
+    if let Some(room) = link.payload(header) {
+        emit(segment, header, room);
+    }
+}
+
+/// Sends an empty segment that belongs to no connection.
 pub(super) fn acknowledge<D: Device>(
     link: &mut Link<D>,
     flow: Flow,
     numbers: (TcpSeqNumber, TcpSeqNumber),
-    (window_field, early): (u16, Option<(u32, u32)>),
-    hop_limit: u8,
 ) {
-    let segment =
-        TcpRepr { sack_ranges: [early, None, None], ..empty_segment(flow, numbers, window_field) };
-    let header = ip_header(flow, &segment, hop_limit);
-    if let Some(room) = link.payload(header) {
-        emit(&segment, header, room);
-    }
+    send_segment(link, flow, &empty_segment(flow, numbers, 0), DEFAULT_TIME_TO_LIVE);
 }

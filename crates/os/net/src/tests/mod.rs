@@ -1,9 +1,11 @@
 //! Two stacks on an in-memory wire, under a clock that the test moves.
 
 mod addressing;
+mod buffers;
 mod datagrams;
 mod hostile;
 mod lifecycle;
+mod pump;
 mod restart;
 mod transfer;
 mod weather;

@@ -3,6 +3,7 @@
 mod audit;
 mod backtraces;
 mod basics;
+mod benchmarks;
 mod binaries;
 mod building;
 mod checkpoints;

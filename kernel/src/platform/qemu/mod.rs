@@ -21,6 +21,7 @@ mod virtio;
 
 use abi::boot::EXIT_PORT;
 use abi::call::{Descriptor, Error, Queue, Stream};
+use abi::device::Offloads;
 use abi::folder::{Operation, Request};
 use x86_64::instructions::hlt;
 use x86_64::instructions::port::Port;
@@ -74,6 +75,10 @@ impl Platform for Qemu {
 
     fn ethernet_address() -> Option<[u8; 6]> {
         virtio::net::address()
+    }
+
+    fn offload(wanted: Offloads) -> Offloads {
+        virtio::net::offload(wanted)
     }
 
     fn submit(queue: Queue, buffers: &[Descriptor]) -> usize {

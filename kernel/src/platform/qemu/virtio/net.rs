@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::call::{Descriptor, Error, Queue, bell};
-use abi::device::{Handover, Place};
+use abi::device::{Handover, Offloads, Place};
 use abi::layout::{PACKET_BYTES, PAGE_BYTES, QUEUE_DEPTH};
 use spin::{Mutex, Once};
 use virtio_spec::{F, Id, net};
@@ -24,6 +24,7 @@ struct Device {
     transport: Mutex<Transport>,
     source: u8,
     address: [u8; 6],
+    has_checksums: bool,
     /// Indexed by [`Queue`].
     places: [Place; 2],
     queues: [Mutex<PacketQueue>; 2],
@@ -31,12 +32,17 @@ struct Device {
 
 static DEVICE: Once<Device> = Once::new();
 static HANDED_OVER: AtomicBool = AtomicBool::new(false);
+/// Whether the driver has said which offloads it wants. Until then the device has them all, as most
+/// drivers want: a change takes a reset, which can lose the first client's first frame.
+static HAS_CHOSEN: AtomicBool = AtomicBool::new(false);
 
 const REQUIRED: F = F::from_bits_retain(net::F::MAC.bits());
+const CHECKSUMS: F = F::from_bits_retain(net::F::CSUM.union(net::F::GUEST_CSUM).bits());
+const OPTIONAL: F = F::EVENT_IDX.union(CHECKSUMS);
 const QUEUES: [Queue; 2] = [Queue::Receive, Queue::Transmit];
 
 pub fn init() {
-    let Some(transport) = Transport::open(Id::Net, REQUIRED, F::EVENT_IDX, &[vector::NET]) else {
+    let Some(transport) = Transport::open(Id::Net, REQUIRED, OPTIONAL, &[vector::NET]) else {
         return;
     };
     let places = if plan().iommu == 0 {
@@ -48,6 +54,7 @@ pub fn init() {
     let configuration = transport.configuration();
     DEVICE.call_once(|| Device {
         source: transport.function.source(),
+        has_checksums: transport.features.contains(CHECKSUMS),
         transport: Mutex::new(transport),
         address: core::array::from_fn(|index| configuration.read(index)),
         places,
@@ -96,15 +103,36 @@ pub fn admit_pool() {
     pool_frames().for_each(|frame| transport.admit(or_refuse(frame)));
 }
 
+/// Segmentation is not offered, as a large buffer's frames are not adjacent.
+pub fn offload(wanted: Offloads) -> Offloads {
+    let Some(device) = DEVICE.get() else { return Offloads::empty() };
+    let granted = device.has_checksums && wanted.contains(Offloads::CHECKSUMS);
+    if device.transport.lock().features.intersects(CHECKSUMS) != granted {
+        restart_device(device, if granted { OPTIONAL } else { F::EVENT_IDX });
+    }
+    HAS_CHOSEN.store(true, Relaxed);
+    if granted { Offloads::CHECKSUMS } else { Offloads::empty() }
+}
+
+/// A driver that starts without asking must never see an unfinished checksum.
+#[inline]
+fn settle_offloads() {
+    if !HAS_CHOSEN.load(Relaxed) {
+        offload(Offloads::empty());
+    }
+}
+
 pub fn reset() {
-    restart_device();
+    if let Some(device) = DEVICE.get() {
+        restart_device(device, OPTIONAL);
+    }
+    HAS_CHOSEN.store(false, Relaxed);
     iommu::forget_network_faults();
 }
 
-fn restart_device() {
-    let Some(device) = DEVICE.get() else { return };
+fn restart_device(device: &Device, optional: F) {
     let mut transport = device.transport.lock();
-    transport.reset(REQUIRED, F::EVENT_IDX);
+    transport.reset(REQUIRED, optional);
     Machine::with_all_keys(|| device.queues.iter().for_each(|queue| queue.lock().clear()));
     HANDED_OVER.store(false, Relaxed);
     start(&transport, &device.places);
@@ -115,7 +143,9 @@ pub fn hand_over(handover: &mut Handover) -> Result<(), Error> {
     if plan().packets.bytes() == 0 {
         return Err(Error::Denied);
     }
-    restart_device();
+    settle_offloads();
+    let agreed = device.transport.lock().features;
+    restart_device(device, agreed);
     handover.queues = device.places;
     for (room, frame) in handover.pool.iter_mut().zip(pool_frames()) {
         *room = frame?;
@@ -139,6 +169,7 @@ pub fn address() -> Option<[u8; 6]> {
 
 pub fn submit(which: Queue, buffers: &[Descriptor]) -> usize {
     let Some(device) = DEVICE.get() else { return 0 };
+    settle_offloads();
     let mut queue = device.queues[which as usize].lock();
     let count = queue.submit(buffers, |buffer| {
         memory::physical(plan().packets.start + u64::from(buffer.index) * PACKET_BYTES as u64)

@@ -1,6 +1,7 @@
-//! What the `linux` platform leaves to its host: checksums, the cutting of segments, and batches.
+//! What a platform leaves to its host: checksums, the cutting of segments, and batches.
 
 use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::{fs, thread};
 
 use harness::{Guest, Link, Platform, has_io_uring};
@@ -11,10 +12,7 @@ const STREAM_BYTES: usize = 8 << 20;
 /// The frames that the stream takes each way if none is longer than a wire's.
 const WIRE_FRAMES: u64 = STREAM_BYTES as u64 / 1460;
 
-/// Has a stream echoed. Gives the frames each way, and whether the guest had a ring.
-fn echo_stream(memory: &str) -> Option<([u64; 2], bool)> {
-    let link = Link::new()?;
-    let guest = echo::start(echo::server(Platform::Linux).on(&link).options(["--memory", memory]));
+fn echo_over(link: &Link) {
     let client = link.connect(echo::PORT).unwrap();
     let sent: Vec<u8> = (0..STREAM_BYTES as u32).map(|n| (n.wrapping_mul(n) >> 9) as u8).collect();
     let mut received = vec![0; STREAM_BYTES];
@@ -23,6 +21,13 @@ fn echo_stream(memory: &str) -> Option<([u64; 2], bool)> {
         (&client).read_exact(&mut received).unwrap();
     });
     assert!(received == sent);
+}
+
+/// Has a stream echoed. Gives the frames each way, and whether the guest had a ring.
+fn echo_stream(memory: &str) -> Option<([u64; 2], bool)> {
+    let link = Link::new()?;
+    let guest = echo::start(echo::server(Platform::Linux).on(&link).options(["--memory", memory]));
+    echo_over(&link);
     Some((link.frames(), has_ring(&guest)))
 }
 
@@ -68,4 +73,27 @@ fn without_io_uring_frames_still_cross() {
     });
     let Some((_, has_ring)) = confined.join().unwrap() else { return };
     assert!(!has_ring);
+}
+
+/// Whether the host may leave unfinished the checksums of what it sends the guest.
+fn host_skips_checksums(link: &Link) -> bool {
+    const ETHTOOL_GTXCSUM: u32 = 0x16;
+    let (socket, mut value) = (link.namespace().tcp_socket().unwrap(), [ETHTOOL_GTXCSUM, 0]);
+    // SAFETY: zeros are an `ifreq`, and the call fills the `ethtool_value` that it points to.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name.iter_mut().zip(Link::DEVICE.bytes()).for_each(|(to, it)| *to = it as _);
+        request.ifr_ifru.ifru_data = value.as_mut_ptr().cast();
+        assert_eq!(libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &mut request), 0);
+    }
+    value[1] != 0
+}
+
+#[test]
+fn qemu_takes_over_checksums() {
+    let Some(link) = Link::new() else { return };
+    assert!(!host_skips_checksums(&link));
+    let _guest = echo::start(echo::server(Platform::Qemu).on(&link));
+    echo_over(&link);
+    assert!(host_skips_checksums(&link));
 }

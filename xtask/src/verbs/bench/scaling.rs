@@ -82,11 +82,16 @@ fn run(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
         let pages = Pages::write(&[(files as usize, FILE_BYTES)])?;
         Subject::image("nginx-mpk", "nginx-mpk", &[pages.mounts()]).map(|image| (image, pages))
     };
-    let files = 1000;
+    let (files, bare) = (1000, site(1)?);
     let (few, many) = (site(effort.share_of(files))?, site(effort.share_of(files) * FACTOR)?);
     add("nginx-mpk", (files, "files"), &|files| {
         let (image, pages) = if files as usize == few.1.count() { &few } else { &many };
-        cost(pages::start(machine, image)?, |server| fetch_all(server, pages))
+        let server = pages::start(machine, image)?;
+        // An image takes its embedded files into memory as it boots.
+        let bare_bytes = pages::start(machine, &bare.0)?.resident_bytes()?;
+        let at_boot = server.resident_bytes()?.saturating_sub(bare_bytes);
+        let cost = cost(server, |server| fetch_all(server, pages))?;
+        Ok(Cost { grown_bytes: cost.grown_bytes + at_boot, ..cost })
     })?;
 
     let shells = [sqlite::image("sqlite-mpk3", "sqlite")?, Subject::native("native SQLite")];

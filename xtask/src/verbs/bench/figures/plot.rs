@@ -17,15 +17,15 @@ const TICKS: [f64; 21] = [
     1.0, 10.0, 0.1, 100.0, 0.01, 2.0, 0.5, 5.0, 0.2, 20.0, 0.05, 50.0, 3.0, 0.3, 1.5, 0.7, 1.2,
     0.8, 1.1, 0.9, 0.6,
 ];
-const LEGEND: &str =
-    "Median and quartiles of the ratio. A bracket opens towards its target's good side.";
+const LEGEND: &str = "Ratios with their quartiles. A ring is a baseline, and a bracket opens to the side that meets a target.";
 /// It has its own background, so it reads the same on a light page and a dark one.
 const STYLE: &str = "text{font:12px sans-serif;fill:#1f2328}.title{font-weight:bold}\
     .note{fill:#59636e}.end{text-anchor:end}.middle{text-anchor:middle}\
     .card{fill:#fff;stroke:#d1d9e0}.band{fill:#f3f5f7}.grid{stroke:#d1d9e0}.one{stroke:#59636e}\
     .target{fill:none;stroke:#1f2328;stroke-width:1.5}\
     .plain{color:#59636e}.met{color:#0969da}.missed{color:#d1500a}\
-    .spread{stroke:currentColor;stroke-width:5;opacity:.4}circle,.verdict{fill:currentColor}";
+    .spread{stroke:currentColor;stroke-width:5;opacity:.4}circle,.verdict{fill:currentColor}\
+    .ring{fill:#fff;stroke:currentColor}";
 
 /// Where each column starts, and how far down the drawing has got.
 struct Sheet {
@@ -146,7 +146,12 @@ impl Sheet {
                 "verdict",
                 &verdict(row),
             );
-            scale.into_iter().for_each(|scale| self.marks(row, scale));
+            if let Some(scale) = scale {
+                self.marks(row, scale);
+                if table.rows.iter().any(|it| it.baseline.as_ref() == Some(&row.name)) {
+                    self.circle(self.scale + scale.place(1.0), "ring");
+                }
+            }
             self.body += "</g>\n";
             self.y += LINE;
         }
@@ -159,14 +164,21 @@ impl Sheet {
         let (left, y) = (self.scale, self.y + LINE / 2.0);
         let [low, median, high] = [ratio.lower_quartile, ratio.median, ratio.upper_quartile]
             .map(|ratio| left + scale.place(ratio));
-        self.body += &format!("<path class=\"spread\" d=\"M{low:.1} {y}H{high:.1}\"/>");
+        if high - low >= 1.0 {
+            self.body += &format!("<path class=\"spread\" d=\"M{low:.1} {y}H{high:.1}\"/>");
+        }
         if let Some((bound, more_is_better)) = ratio_bound(row) {
             let (arm, top) = (if more_is_better { 4.0 } else { -4.0 }, y - 7.0);
             let (start, back) = (left + scale.place(bound) + arm, -arm);
             self.body +=
                 &format!("<path class=\"target\" d=\"M{start:.1} {top}h{back}v14h{arm}\"/>");
         }
-        self.body += &format!("<circle cx=\"{median:.1}\" cy=\"{y}\" r=\"3.5\"/>");
+        self.circle(median, "dot");
+    }
+
+    fn circle(&mut self, x: f64, class: &str) {
+        let y = self.y + LINE / 2.0;
+        self.body += &format!("<circle class=\"{class}\" cx=\"{x:.1}\" cy=\"{y}\" r=\"3.5\"/>");
     }
 
     /// On the current line.

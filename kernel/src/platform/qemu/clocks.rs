@@ -87,8 +87,11 @@ pub fn await_boot_time() {
         return;
     }
     let deadline_ns = crate::clock::now_ns() + ANSWER_PATIENCE_NS;
-    while !BOOT_TIME.is_completed() && crate::clock::now_ns() < deadline_ns {
-        super::serial::serve_requests();
+    // Spinning would keep the launcher and the rest of QEMU off a CPU that they share with this.
+    while !BOOT_TIME.is_completed()
+        && let Some(left_ns) = deadline_ns.checked_sub(crate::clock::now_ns())
+    {
+        super::timer::idle(Some(left_ns));
     }
     if let Some(&boot_time_ns) = BOOT_TIME.get() {
         memory::public().boot_time_ns.store(boot_time_ns, Relaxed);

@@ -35,7 +35,8 @@ pub fn init() {
         // An absent port discards what it is sent, which is all that can be done with it.
         let _ = uart(port).init(Config {
             baud_rate: BaudRate::Baud115200,
-            fifo_trigger_level: Some(FifoTriggerLevel::One),
+            // QEMU passes on only this many bytes at a time. Fewer interrupt after a short pause.
+            fifo_trigger_level: Some(FifoTriggerLevel::Fourteen),
             ..Config::DEFAULT
         });
     }

@@ -107,7 +107,11 @@ impl Machine {
         for (name, socket) in [("stdio", self.stdio), ("checkpoints", self.checkpoints)] {
             let (Some(socket), ports) = (socket, STDIO_PORT + 1) else { continue };
             add("-chardev", &format!("socket,id={name},fd={socket}"));
-            add("-device", &format!("virtio-serial-pci,id={name},{virtio},max_ports={ports}"));
+            // The guest waits for each message, so it is served at once and not by another thread.
+            add(
+                "-device",
+                &format!("virtio-serial-pci,id={name},{virtio},max_ports={ports},ioeventfd=off"),
+            );
             add("-device", &format!("virtserialport,bus={name}.0,chardev={name},nr={STDIO_PORT}"));
         }
         add("-device", &format!("virtio-rng-pci,{virtio}"));

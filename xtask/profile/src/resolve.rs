@@ -183,7 +183,7 @@ fn check_app_heap(profile: &Profile, document: &Node) -> Result<(), Error> {
         Some(setting) if profile.app_is_c() => Err(setting
             .key_at
             .error(format!("`{}` does not apply to a C application", setting.key))
-            .help("musl's malloc draws on the machine's memory: set `memory` under [machine]")),
+            .help("its malloc draws on the machine's memory: set `memory` under [machine]")),
         _ => Ok(()),
     }
 }

@@ -4,7 +4,10 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::boot::{ExtraSetting, Key, Setting};
-use abi::call::{Call, Descriptor, Error, NET_HEADER_BYTES, Queue, Rights, Stream, bell};
+use abi::call::{
+    Call, Descriptor, Error, KEEP_IN_LARGE_PAGES, KEEP_IN_SMALL_PAGES, NET_HEADER_BYTES, Queue,
+    Rights, Stream, bell,
+};
 use abi::device::{Offloads, Operation};
 use abi::hardening::Finding;
 use abi::layout::{LARGE_POOL_BYTES, QUEUE_DEPTH, packet_place};
@@ -136,8 +139,9 @@ fn dispatch(
             done(change_app_range([a, b, c], |range| code::protect(range, code::protection(d)?))?)
         }
         Call::Unmap => done(change_app_range([a, b, c], memory::unmap_for_app)?),
-        Call::Discard if d == abi::call::KEEP_IN_LARGE_PAGES => {
-            done(memory::in_app_range([a, b, c], Machine::prefer_large_pages)?)
+        Call::Discard if matches!(d, KEEP_IN_LARGE_PAGES | KEEP_IN_SMALL_PAGES) => {
+            let prefer = |range| Machine::prefer_large_pages(range, d == KEEP_IN_LARGE_PAGES);
+            done(memory::in_app_range([a, b, c], prefer)?)
         }
         Call::Discard => done(change_app_range([a, b, c], Machine::discard)?),
 

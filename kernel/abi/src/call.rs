@@ -61,8 +61,9 @@ numbered! {
     }
 }
 
-/// As the fourth word of [`Call::Discard`], it keeps the range and asks for large pages behind it.
+/// As the fourth word of [`Call::Discard`], each keeps the range and asks for such pages behind it.
 pub const KEEP_IN_LARGE_PAGES: u64 = 1;
+pub const KEEP_IN_SMALL_PAGES: u64 = 2;
 
 numbered! {
     /// Why the monitor did not do what was asked.

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use abi::call::{Error, Protection};
 use abi::checkpoint::Area;
 use abi::hardening::Shadow;
-use abi::layout::{APP_SPACE, EXCHANGE_SLOT_BYTES, MAX_THREADS, PAGE_BYTES};
+use abi::layout::{APP_SPACE, EXCHANGE_SLOT_BYTES, MAX_THREADS, PAGE_BYTES, SMALL_POOL_BYTES};
 use abi::plan::{Compartment, MONITOR_KEY, NONE, RegionKind};
 
 use super::Record;
@@ -163,7 +163,10 @@ impl Saver<'_> {
                     }
                 }
                 (RegionKind::Statics | RegionKind::GateState, _) => self.all(region.span.range()),
-                (RegionKind::Packets, _) => self.written(region.span.range())?,
+                // Reading the large buffers would take memory, and their frames are for the old link.
+                (RegionKind::Packets, _) => {
+                    self.written(region.span.start..region.span.start + SMALL_POOL_BYTES as u64)?
+                }
                 _ => {}
             }
         }

@@ -170,8 +170,8 @@ pub trait Platform {
     fn unmap(range: Range<u64>) -> Result<(), Error>;
     /// Frees the memory behind a range and leaves it mapped.
     fn discard(range: Range<u64>) -> Result<(), Error>;
-    /// Backs a range of the application's with large pages from now on, if the platform has any.
-    fn prefer_large_pages(_range: Range<u64>) -> Result<(), Error> {
+    /// Backs a range of the application's with large pages from now on, if the platform has any, or not.
+    fn prefer_large_pages(_range: Range<u64>, _is_wanted: bool) -> Result<(), Error> {
         Ok(())
     }
     fn memory() -> Memory;

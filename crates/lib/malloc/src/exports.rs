@@ -16,6 +16,9 @@ use crate::{Error, Heap, Result, pages};
 struct Libc {
     can_do_threads: u8,
     threaded: u8,
+    secure: u8,
+    /// Positive while there is a second thread.
+    need_locks: i8,
 }
 
 unsafe extern "C" {
@@ -49,8 +52,8 @@ fn try_lock() -> bool {
 fn lock() {
     // With one thread, a signal's handler has interrupted the holder, which will never run on. C
     // forbids that, but handlers that call `exit` are common, and musl's own heap lets them through.
-    // SAFETY: musl sets the flag once, before there is a second thread.
-    while !try_lock() && unsafe { __libc.threaded } != 0 {
+    // SAFETY: it is one byte, which musl too reads with no lock.
+    while !try_lock() && unsafe { (&raw const __libc.need_locks).read_volatile() } > 0 {
         // SAFETY: the call takes no memory.
         let _ = unsafe { pages::call(__NR_sched_yield, [0; 4]) };
     }

@@ -105,9 +105,16 @@ impl Space {
         call(Call::Discard, [self.0, address, bytes]).map(drop)
     }
 
-    /// Asks that a range from [`Self::map`] be backed with large pages, if the platform has any.
-    pub fn prefer_large_pages(self, address: u64, bytes: u64) -> Result<(), Error> {
-        call(Call::Discard, [self.0, address, bytes, abi::call::KEEP_IN_LARGE_PAGES]).map(drop)
+    /// Asks that a range from [`Self::map`] be backed with large pages, if the platform has any, or not.
+    pub fn prefer_large_pages(
+        self,
+        address: u64,
+        bytes: u64,
+        is_wanted: bool,
+    ) -> Result<(), Error> {
+        let size =
+            if is_wanted { abi::call::KEEP_IN_LARGE_PAGES } else { abi::call::KEEP_IN_SMALL_PAGES };
+        call(Call::Discard, [self.0, address, bytes, size]).map(drop)
     }
 }
 

@@ -15,7 +15,7 @@ use abi::plan::RegionKind;
 use linux_raw_sys::errno::ENOMEM;
 use linux_raw_sys::general::{
     __NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap, __NR_munmap, __NR_pkey_mprotect,
-    MADV_DOFORK, MADV_DONTFORK, MADV_DONTNEED, MADV_HUGEPAGE, MADV_POPULATE_READ,
+    MADV_DOFORK, MADV_DONTFORK, MADV_DONTNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_POPULATE_READ,
     MADV_POPULATE_WRITE, MADV_REMOVE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE,
     MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
@@ -264,8 +264,9 @@ pub fn discard(range: Range<u64>) -> Result<(), Error> {
     }
 }
 
-pub fn prefer_large_pages(range: Range<u64>) -> Result<(), Error> {
-    change(__NR_madvise, range, [MADV_HUGEPAGE.into(), 0, 0])
+pub fn prefer_large_pages(range: Range<u64>, is_wanted: bool) -> Result<(), Error> {
+    let advice = if is_wanted { MADV_HUGEPAGE } else { MADV_NOHUGEPAGE };
+    change(__NR_madvise, range, [advice.into(), 0, 0])
 }
 
 pub fn is_readable(address: u64) -> bool {

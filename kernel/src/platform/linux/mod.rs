@@ -89,8 +89,8 @@ impl Platform for Linux {
         memory::discard(range)
     }
 
-    fn prefer_large_pages(range: Range<u64>) -> Result<(), Error> {
-        memory::prefer_large_pages(range)
+    fn prefer_large_pages(range: Range<u64>, is_wanted: bool) -> Result<(), Error> {
+        memory::prefer_large_pages(range, is_wanted)
     }
 
     fn memory() -> Memory {

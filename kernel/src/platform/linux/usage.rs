@@ -26,6 +26,8 @@ const TICKS_PER_CHECK: u64 = 16;
 
 /// The page faults between two of its ticks that mark a process as one that is taking memory.
 const GROWTH_FAULTS: u32 = 16;
+/// So does any fault, if the debt has meanwhile grown by a large page.
+const GROWTH_BYTES: u64 = 2 << 20;
 
 static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
 static STATM_FD: AtomicU64 = AtomicU64::new(0);
@@ -114,6 +116,7 @@ pub fn check() -> Debt {
     static TICKS: AtomicU64 = AtomicU64::new(0);
     /// While there is a debt, for each space, its count of faults at its last tick, if it has had one.
     static FAULTS: Mutex<Option<[Option<u32>; MAX_SPACES]>> = Mutex::new(None);
+    static LAST_OVER_BYTES: AtomicU64 = AtomicU64::new(0);
     let mut faults = FAULTS.lock();
     if faults.is_none() && !TICKS.fetch_add(1, Relaxed).is_multiple_of(TICKS_PER_CHECK) {
         return Debt::Tolerated;
@@ -121,6 +124,7 @@ pub fn check() -> Debt {
     let total_bytes = TOTAL_BYTES.load(Relaxed);
     ANSWER.lock().1 = 0;
     let over_bytes = taken_bytes().saturating_sub(total_bytes);
+    let has_leapt = over_bytes >= LAST_OVER_BYTES.swap(over_bytes, Relaxed) + GROWTH_BYTES;
     if over_bytes == 0 {
         *faults = None;
         return Debt::Tolerated;
@@ -131,6 +135,7 @@ pub fn check() -> Debt {
     let now = page_faults();
     match faults.get_or_insert([None; _])[spaces::current()].replace(now) {
         Some(before) if now.saturating_sub(before) >= GROWTH_FAULTS => Debt::Growing,
+        Some(before) if now > before && has_leapt => Debt::Growing,
         _ => Debt::Tolerated,
     }
 }

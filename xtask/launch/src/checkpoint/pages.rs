@@ -28,12 +28,6 @@ pub(super) fn find(guest: Pid, probe: Probe) -> io::Result<Pages> {
     if getsid(Some(process))? != guest {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    if probe.end.saturating_sub(probe.start) >= LONG_BYTES
-        && let Ok(listing) = fs::read(format!("/proc/{}/smaps", process.as_raw_pid()))
-        && is_untouched(&String::from_utf8_lossy(&listing), probe.start..probe.end)
-    {
-        return Ok(none(probe));
-    }
     let map = File::open(format!("/proc/{}/pagemap", process.as_raw_pid()))?;
     let mut entries = vec![0_u64; Pages::COUNT];
     for start in (probe.start..probe.end).step_by(Pages::COUNT * PAGE_BYTES as usize) {
@@ -42,6 +36,14 @@ pub(super) fn find(guest: Pid, probe: Probe) -> io::Result<Pages> {
         map.read_exact_at(entries.as_mut_bytes(), start / PAGE_BYTES * size_of::<u64>() as u64)?;
         // A long reservation is passed over by one comparison for each part of it.
         if entries[1..] == entries[..count - 1] && !is_own(entries[0]) {
+            // `smaps` walks all of the process's page tables, so it is kept for where nothing was found.
+            if start == probe.start
+                && probe.end - start >= LONG_BYTES
+                && let Ok(listing) = fs::read(format!("/proc/{}/smaps", process.as_raw_pid()))
+                && is_untouched(&String::from_utf8_lossy(&listing), start..probe.end)
+            {
+                break;
+            }
             continue;
         }
         let mut found = Pages { start, bits: [0; _] };

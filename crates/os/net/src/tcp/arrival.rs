@@ -220,7 +220,7 @@ impl Connection {
             self.show(arrival, step, false);
         }
         self.show(arrival, acknowledged, false);
-        if window_field == 0 {
+        if window_field == 0 && self.socket().is_active() {
             set_window(arrival.packet, 0);
             self.show(arrival, acknowledged, false);
         }

@@ -75,17 +75,18 @@ pub fn madvise(thread: &Thread, address: u64, bytes: u64, advice: u32) -> Result
             all(|area| area.protection.contains(Protection::WRITE), EINVAL)?;
             memory.populate(range.clone())?;
         }
-        linux::MADV_HUGEPAGE => {
+        linux::MADV_HUGEPAGE | linux::MADV_NOHUGEPAGE => {
+            let is_wanted = advice == linux::MADV_HUGEPAGE;
             for (part, _) in memory.areas().within(range.clone()).filter(|it| it.1.is_anonymous()) {
                 // It is only advice, which a host may have no way to take.
-                let _ = memory.space().prefer_large_pages(part.start, part.end - part.start);
+                let _ =
+                    memory.space().prefer_large_pages(part.start, part.end - part.start, is_wanted);
             }
         }
         linux::MADV_NORMAL
         | linux::MADV_RANDOM
         | linux::MADV_SEQUENTIAL
         | linux::MADV_WILLNEED
-        | linux::MADV_NOHUGEPAGE
         | linux::MADV_COLD
         | linux::MADV_PAGEOUT
         | linux::MADV_DONTDUMP

@@ -15,8 +15,8 @@ calls! {
             "Moving private pages copies them, and is `ENOMEM` for more than the machine's memory.",
         __NR_brk => plain(mappings::brk),
         __NR_madvise => plain(paging::madvise)
-            "`MADV_HUGEPAGE` is passed on to the host on `linux`. Advice on access patterns and \
-             dumps is not used, nor is `MADV_NOHUGEPAGE`. No `MADV_MERGEABLE` or \
+            "Advice on huge pages is passed on to the host on `linux`. Advice on access patterns and \
+             dumps is not used. No `MADV_MERGEABLE` or \
              `MADV_COLLAPSE`.",
         __NR_msync => plain(paging::msync),
         __NR_mincore => plain(paging::mincore)

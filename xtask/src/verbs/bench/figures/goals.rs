@@ -40,8 +40,8 @@ const GOALS: &[Goal] = &[
     goal("Time at ten times the work", "The work once", "scaling", ("CPU time", "")),
     goal("Memory at ten times the work", "The work once", "scaling", ("memory", "")),
     goal("Errors in the soak", "", "soak", ("wrong replies", "")),
-    goal("Rate in its last part", "Its first part", "soak", ("rate", "")),
-    goal("Memory in its last part", "Its first part", "soak", ("memory", "")),
+    goal("Rate in the soak's last part", "Its first part", "soak", ("rate", "")),
+    goal("Memory in the soak's last part", "Its first part", "soak", ("memory", "")),
 ];
 
 struct Case<'a> {

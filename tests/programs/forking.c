@@ -80,9 +80,16 @@ static void users(void) {
     CHECK(!strcmp(names.nodename, "other") && !strcmp(names.domainname, "here"));
 }
 
+static void fill(size_t bytes, int advice) {
+    char *start = mmap(NULL, bytes, PROT_WRITE | PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    madvise(start, bytes, advice);
+    memset(start, 1, bytes);
+}
+
 static void hog(void) {
-    DIES(CHILD(for (;;) memset(mmap(NULL, 1 << 20, PROT_WRITE | PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), 1, 1 << 20)),
-         SIGKILL);
+    DIES(CHILD(for (;;) fill(1 << 20, MADV_NORMAL)), SIGKILL);
+    /* With large pages it takes few faults. */
+    DIES(CHILD(fill(300 << 20, MADV_HUGEPAGE)), SIGKILL);
     EXITS(CHILD(), 0);
 }
 

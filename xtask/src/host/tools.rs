@@ -87,6 +87,7 @@ pub const TOOLS: &[Tool] = {
         tool("rustfmt", Need::Lint, Rustup { program: "cargo-fmt", package: "rustfmt" }),
         tool("clippy", Need::Lint, Rustup { program: "cargo-clippy", package: "rust-clippy" }),
         tool("shellcheck", Need::Lint, Packages(&["shellcheck"])),
+        tool("luacheck", Need::Lint, Packages(&["lua-check"])),
         tool("dafny", Need::Proof, Packages(&["dafny"])),
         tool("mcs", Need::Proof, Packages(&["mono-mcs"])),
         tool("mono", Need::Proof, Packages(&["mono-runtime"])),

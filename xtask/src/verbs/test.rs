@@ -92,6 +92,8 @@ fn lints() -> Result<Vec<Stage>, Failure> {
     shellcheck.arg("xtask/launch/src/debian/init.sh");
     let xen_scripts = ["domain.sh", "links.sh", "nested/init.sh"];
     shellcheck.args(xen_scripts.map(|name| format!("xtask/launch/src/xen/{name}")));
+    let mut luacheck = Command::new("luacheck");
+    luacheck.arg("benches/site/random-file.lua");
     let packages = image_packages().map_err(Failure::during("list the workspace's packages"))?;
     let packages: Vec<_> = packages.iter().flat_map(|name| ["--package", name]).collect();
     // rustfmt does not follow the modules that `cfg_select!` declares.
@@ -101,6 +103,7 @@ fn lints() -> Result<Vec<Stage>, Failure> {
     let mut stages = vec![
         rustfmt,
         Stage { name: "shellcheck".into(), command: shellcheck },
+        Stage { name: "luacheck".into(), command: luacheck },
         cargo("clippy", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
         clippy_in_image("components", &packages),
         clippy_in_image("the gate fuzzer", &["--package", "caisson-gates", "--features", "fuzz"]),

@@ -107,6 +107,7 @@ fn test_runs_every_stage_in_order() {
     let expected = [
         "cargo fmt --all --check",
         "shellcheck .ci/run",
+        "luacheck benches/site/random-file.lua",
         "cargo clippy --workspace --all-targets -- -D warnings",
         "cargo clippy --package part --target ",
         "cargo clippy --package caisson-gates --features fuzz",
@@ -127,7 +128,7 @@ fn test_runs_every_stage_in_order() {
 fn test_stops_at_the_first_failure() {
     let desk = equipped("*--all-targets*");
     desk.caisson("test").expect(1, &["error: clippy failed"]);
-    assert_eq!(stages(&desk).len(), 3);
+    assert_eq!(stages(&desk).len(), 4);
 }
 
 #[test]

@@ -71,7 +71,9 @@ impl Unit {
             manifest.insert("patch".into(), Table::from_iter([registry]).into());
         }
         let level = Value::from(Table::from_iter([("opt-level".to_owned(), "s".into())]));
-        let small = Table::from_iter(self.small.iter().map(|it| (it.clone(), level.clone())));
+        // With checks in it, code that is optimised for size keeps dead calls, which would not link.
+        let small = self.small.iter().filter(|_| self.rust_flags.is_empty());
+        let small = Table::from_iter(small.map(|it| (it.clone(), level.clone())));
         let release = manifest["profile"]["release"].as_table_mut().expect("it has a profile");
         release.insert("package".into(), small.into());
         manifest.to_string()

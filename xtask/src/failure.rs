@@ -14,6 +14,9 @@ const STATUS_FAILED: u8 = 125;
 pub enum Failure {
     #[error("{}", .0.message())]
     Profile(#[from] profile::Error),
+    /// A command line that only the verb can find fault with.
+    #[error("{0}")]
+    Usage(String),
     #[error("this machine lacks {tools}\nInstall with:\n{commands}\nor repeat with --setup.")]
     Missing { tools: String, commands: String },
     #[error("--setup failed: {0}")]
@@ -41,7 +44,7 @@ impl Failure {
     pub fn status(&self) -> u8 {
         match self {
             Self::Stage { .. } => STATUS_TESTS_FAILED,
-            Self::Profile(_) | Self::Audit { .. } => STATUS_USAGE,
+            Self::Profile(_) | Self::Usage(_) | Self::Audit { .. } => STATUS_USAGE,
             Self::Assertion(_) => STATUS_FAILED,
             Self::Launch(error) => error.status(),
             Self::Missing { .. } | Self::Setup(_) | Self::Build(_) | Self::Io { .. } => {

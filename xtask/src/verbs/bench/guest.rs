@@ -16,7 +16,7 @@ use profile::{Address, Platform, Profile};
 
 use super::machine::Machine;
 use super::process::{Process, confined, tethered};
-use super::unexpected;
+use super::{keyless, unexpected};
 use crate::failure::Failure;
 use crate::verbs::build;
 
@@ -132,6 +132,7 @@ impl Guest {
         let cpus = [machine.server_cpu, machine.client_cpu];
         let mut command = confined(&self.launcher, &cpus[..self.images.len().min(cpus.len())]);
         command.arg("bench").args(options);
+        command.args(keyless::is_chosen().then_some("--without-keys"));
         command.args(self.injection.iter().flat_map(|it| ["--inject-fault", it]));
         command.args(self.overrides.iter().flat_map(|it| ["--set", it]));
         command.args(self.foreign.iter().flat_map(|it| ["--foreign".as_ref(), it.as_os_str()]));
@@ -144,6 +145,9 @@ pub fn load(profile: &str, overrides: &[String]) -> Result<Profile, profile::Err
     let mut profile = profile::load(crate::root(), Some(profile), overrides)?;
     if !overrides.iter().any(|it| it == ON_QEMU) {
         profile.machine.platform = Platform::Linux;
+    }
+    if keyless::is_chosen() {
+        keyless::strip(&mut profile);
     }
     Ok(profile)
 }

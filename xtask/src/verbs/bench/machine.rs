@@ -4,7 +4,7 @@ use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::unexpected;
+use super::{keyless, unexpected};
 
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
@@ -15,6 +15,9 @@ pub struct Machine {
     pub server_cpu: usize,
     /// The server's too, where there is only one.
     pub client_cpu: usize,
+    /// Images on `linux` had their keys left out.
+    #[serde(default)]
+    pub without_keys: bool,
 }
 
 impl Machine {
@@ -31,6 +34,7 @@ impl Machine {
             load_average: load_average.ok_or_else(|| unexpected("a load average", &load))?,
             server_cpu,
             client_cpu,
+            without_keys: keyless::is_chosen(),
         })
     }
 
@@ -56,9 +60,10 @@ fn first_and_last(list: &str) -> Option<(usize, usize)> {
 
 impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { processor, kernel, load_average, server_cpu, client_cpu } = self;
+        let Self { processor, kernel, load_average, server_cpu, client_cpu, without_keys } = self;
         write!(f, "{processor}, Linux {kernel}, load average {load_average:.2}; ")?;
-        write!(f, "images on CPU {server_cpu}, clients on CPU {client_cpu}")
+        write!(f, "images on CPU {server_cpu}, clients on CPU {client_cpu}")?;
+        if *without_keys { write!(f, "; every wall of keys was left out") } else { Ok(()) }
     }
 }
 

@@ -13,6 +13,7 @@ mod guest;
 mod host_program;
 mod idle;
 mod iperf;
+mod keyless;
 mod keys;
 mod lending;
 mod linux_abi;
@@ -125,6 +126,9 @@ pub struct Arguments {
     /// Try the benchmark, with one round of small samples
     #[arg(long)]
     quick: bool,
+    /// On a CPU with no protection keys, measure the same layouts with their keys left out
+    #[arg(long)]
+    without_keys: bool,
     /// Keep each result in this folder as JSON, and draw plots and tables from all that are there
     #[arg(long, value_name = "FOLDER")]
     output: Option<PathBuf>,
@@ -160,6 +164,9 @@ struct Report {
 impl Arguments {
     /// Gives the exit status, which a missed target does not change.
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
+        if self.without_keys {
+            keyless::choose();
+        }
         match &self.launch[..] {
             [profile, rest @ ..] => {
                 let record = self.time_to.as_deref();
@@ -176,6 +183,9 @@ impl Arguments {
             !self.redraw && (self.names.is_empty() || self.names.iter().any(|name| name == it.name))
         };
         let chosen: Vec<_> = BENCHMARKS.iter().filter(is_chosen).collect();
+        if self.without_keys {
+            keyless::check(&chosen)?;
+        }
         let needs: Vec<_> = chosen.iter().flat_map(|benchmark| benchmark.needs).copied().collect();
         host::require(&needs, setup)?;
 

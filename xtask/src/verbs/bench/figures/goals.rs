@@ -51,12 +51,20 @@ struct Case<'a> {
 }
 
 impl Goal {
-    /// The worst first. There are none only if its benchmark has no result.
+    /// Whether it is about what walls cost, and so compares two images.
+    fn needs_keys(&self) -> bool {
+        self.against == "`redis`"
+    }
+
+    fn result<'a>(&self, results: &'a [Stored]) -> Option<&'a Stored> {
+        let found = results.iter().find(|it| it.benchmark == self.benchmark);
+        found.filter(|it| !(it.machine.without_keys && self.needs_keys()))
+    }
+
+    /// The worst first. There are none only if no result judges it.
     fn cases<'a>(&self, results: &'a [Stored]) -> io::Result<Vec<Case<'a>>> {
         let Self { work, benchmark, cases: (title, ending), .. } = self;
-        let Some(result) = results.iter().find(|it| it.benchmark == *benchmark) else {
-            return Ok(Vec::new());
-        };
+        let Some(result) = self.result(results) else { return Ok(Vec::new()) };
         let tables = result.tables.iter().filter(|table| table.title.contains(title));
         let rows = tables.flat_map(|table| table.rows.iter().map(|row| (row, &*table.unit)));
         let mut cases: Vec<_> = rows
@@ -95,12 +103,14 @@ pub fn table(results: &[Stored], index: &str) -> io::Result<String> {
             continue;
         };
         let is_met = cases.iter().all(|case| case.row.met == Some(true));
+        let is_keyless = goal.result(results).is_some_and(|it| it.machine.without_keys);
         text += &format!(
-            "| {work} | {against} | {} | {} | {} | {} | [`{benchmark}`]({index}#{benchmark}) |\n",
+            "| {work} | {against} | {} | {} | {} | {}{} | [`{benchmark}`]({index}#{benchmark}) |\n",
             worst.target,
             worst.figure(),
             others.last().map(Case::figure).unwrap_or_default(),
             if is_met { "met" } else { "**missed**" },
+            if is_keyless { ", without keys" } else { "" },
         );
     }
     Ok(text)
@@ -110,7 +120,9 @@ pub fn plot(results: &[Stored]) -> io::Result<String> {
     let mut rows = Vec::new();
     for goal in GOALS {
         let worst = goal.cases(results)?.first().map(|case| case.row.clone());
-        let name = format!("{} / {}", goal.work, goal.against).replace('`', "");
+        let is_keyless = goal.result(results).is_some_and(|it| it.machine.without_keys);
+        let mark = if is_keyless { " (no keys)" } else { "" };
+        let name = format!("{}{mark} / {}", goal.work, goal.against).replace('`', "");
         rows.extend(worst.filter(|row| row.ratio.is_some()).map(|row| Row { name, ..row }));
     }
     let title = "The worst case of each goal that is a ratio".into();

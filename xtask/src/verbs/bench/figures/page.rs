@@ -58,7 +58,9 @@ pub fn rewritten(page: &str, folder: &str, results: &[Stored]) -> io::Result<Str
 }
 
 fn origin(Stored { benchmark, machine, quick, .. }: &Stored) -> String {
-    format!("`bench {benchmark}{}` on {machine}.", if *quick { " --quick" } else { "" })
+    let quick = if *quick { " --quick" } else { "" };
+    let keyless = if machine.without_keys { " --without-keys" } else { "" };
+    format!("`bench {benchmark}{quick}{keyless}` on {machine}.")
 }
 
 #[cfg(test)]

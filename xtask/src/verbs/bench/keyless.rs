@@ -11,7 +11,6 @@ use crate::failure::Failure;
 
 /// The benchmarks that still say something. The others compare walls, or do not use the host's keys.
 const MEANINGFUL: &[&str] = &[
-    "crossings",
     "idle",
     "iperf-native",
     "keys",

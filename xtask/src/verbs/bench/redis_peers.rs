@@ -16,13 +16,14 @@ const WORKLOAD: Workload = Workload { payload_bytes: 3, keys: 100_000, sample_pi
 pub type Pipelines = [(u32, u32); 2];
 
 fn native(machine: &Machine, effort: Effort) -> Result<Vec<Table>, Failure> {
+    let wall = |share| (!machine.without_keys).then_some(Target::AtLeast(share));
     let subjects = [
         Subject::native(redis::NATIVE),
         Subject::shipped(UNWALLED)?,
-        Subject::shipped("redis-mpk")?.also_against(UNWALLED, Target::AtLeast(0.97)),
+        Subject::shipped("redis-mpk")?.also_against(UNWALLED, wall(0.97)),
         Subject::shipped("redis-mpk3")?
             .aiming(Target::AtLeast(1.2))
-            .also_against(UNWALLED, Target::AtLeast(0.95)),
+            .also_against(UNWALLED, wall(0.95)),
     ];
     tables(&NATIVE, machine, effort, &subjects, [(1, 12_000), (16, 6000)])
 }

@@ -64,9 +64,11 @@ impl Machine {
         line.extend(self.debugger.map(|_| "-S".into()));
         let mut add = |flag: &str, value: &str| line.extend([flag.into(), value.into()]);
 
-        let (accelerator, cpu) = match self.accelerator {
-            Accelerator::Kvm => ("kvm", "host"),
-            Accelerator::Tcg => ("tcg", "max"),
+        let (accelerator, cpu, cpus) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", "host", "1"),
+            // Unless there could be a second CPU, TCG compiles a locked instruction to plain ones.
+            // Devices and other VMs run in parallel all the same, and a ring would lose its wake-up.
+            Accelerator::Tcg => ("tcg", "max", "1,maxcpus=2"),
         };
         add("-name", &self.name.replace(',', ",,"));
         add("-M", "q35,sata=off,smbus=off");
@@ -92,7 +94,7 @@ impl Machine {
         };
         add("-accel", accelerator);
         add("-cpu", self.cpu.as_deref().unwrap_or(cpu));
-        add("-smp", "1");
+        add("-smp", cpus);
         add("-m", &format!("{}K", self.memory_bytes.div_ceil(1 << 10)));
         add("-display", "none");
         add("-bios", FIRMWARE);
@@ -212,6 +214,11 @@ mod tests {
         let kvm = Machine { accelerator: Accelerator::Kvm, ..machine() };
         assert_eq!(values(&kvm, "-cpu"), ["host"]);
         assert_eq!(values(&Machine { cpu: Some("max,-pku".into()), ..kvm }, "-cpu"), ["max,-pku"]);
+    }
+
+    #[test]
+    fn an_emulated_cpu_keeps_its_memory_barriers() {
+        assert_eq!(values(&machine(), "-smp"), ["1,maxcpus=2"]);
     }
 
     #[test]

@@ -78,6 +78,14 @@ impl<'edge> Outbox<'edge> {
         Ok(place as u64)
     }
 
+    #[inline(always)]
+    fn count_copy(&self, bytes: usize) {
+        if cfg!(caisson) {
+            // SAFETY: only a walled edge copies, and in an image the build has made that edge.
+            unsafe { self.edge.count_copy(bytes) };
+        }
+    }
+
     /// Has the monitor carry part of the slot across an edge that has no key of its own.
     #[inline(always)]
     fn relay(&self, place: u64, bytes: usize, back: bool) -> Result<(), Fault> {
@@ -110,6 +118,7 @@ impl<'edge> Outbox<'edge> {
                 .add(place as usize)
                 .copy_from_nonoverlapping(from, bytes)
         };
+        self.count_copy(bytes);
         self.relay(place, bytes, false)
     }
 
@@ -119,6 +128,7 @@ impl<'edge> Outbox<'edge> {
     #[inline(always)]
     pub(crate) unsafe fn read(&self, place: u64, to: *mut u8, bytes: usize) -> Result<(), Fault> {
         self.relay(place, bytes, true)?;
+        self.count_copy(bytes);
         // SAFETY: the caller vouches for both ranges, and a reservation overlaps nothing else.
         unsafe {
             slot(self.edge.caller_exchange).add(place as usize).copy_to_nonoverlapping(to, bytes)

@@ -21,6 +21,7 @@ mod compiled;
 mod guest;
 mod host;
 mod link;
+pub mod manual;
 pub mod redis;
 mod run;
 mod turn;

@@ -2,20 +2,24 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod draft;
 mod failure;
+mod home;
 mod host;
 mod output;
 mod selection;
 mod verbs;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::failure::Failure;
+use crate::home::root;
+
 /// Builds and runs Caisson images.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "caisson", version)]
 struct CommandLine {
     #[command(subcommand)]
     verb: Verb,
@@ -26,6 +30,8 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Start a project: an application, a walled component and a profile
+    New(verbs::new::Arguments),
     /// Build an image and print its path
     Build(verbs::build::Arguments),
     /// Build an image if needed, and run it
@@ -40,11 +46,13 @@ enum Verb {
     Plan(verbs::plan::Arguments),
     /// Show what a linked image really allows, and what it trusts
     Audit(verbs::audit::Arguments),
+    /// Write a folder that runs with no Rust toolchain, or a container image
+    Package(Box<verbs::package::Arguments>),
     /// Write the C headers of the gates that a profile's C may call, for an editor
     Headers(verbs::headers::Arguments),
     /// Print the Cargo configuration with which your own crates find Caisson's
     Crates(verbs::crates::Arguments),
-    /// Run the format check, the lints, the unit tests and the whole-image tests
+    /// Run a project's unit tests, or Caisson's own lints and tests
     Test(verbs::test::Arguments),
     /// Measure gates and applications beside their baselines
     Bench(verbs::bench::Arguments),
@@ -57,16 +65,42 @@ enum Verb {
     Fuzz(Box<verbs::fuzz::Arguments>),
     /// Show what this machine has and lacks
     Doctor(verbs::doctor::Arguments),
+    /// Print the JSON Schema of profiles, for an editor
+    Schema(verbs::schema::Arguments),
+    /// Print the script with which a shell completes this command
+    Completions(verbs::completions::Arguments),
 }
 
-/// The checkout that this program was built from, which holds the sources of every image.
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package lies inside the checkout")
+impl Verb {
+    /// The others work on a machine that has only a package, and nowhere to write.
+    fn needs_sources(&self) -> bool {
+        match self {
+            Self::Run(arguments) => arguments.builds(),
+            Self::Audit(arguments) => arguments.builds(),
+            Self::Checkpoint(_) | Self::Restore(_) | Self::Completions(_) | Self::Doctor(_) => {
+                false
+            }
+            _ => true,
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let CommandLine { verb, setup } = CommandLine::parse();
-    let status = match verb {
+    ExitCode::from(execute(CommandLine::parse()).unwrap_or_else(|failure| {
+        output::diagnostic(failure.rendered());
+        failure.status()
+    }))
+}
+
+fn execute(CommandLine { verb, setup }: CommandLine) -> Result<u8, Failure> {
+    if verb.needs_sources() {
+        home::unpack()?;
+    }
+    match verb {
+        Verb::New(arguments) => arguments.execute().map(|()| 0),
+        Verb::Package(arguments) => arguments.execute(setup).map(|()| 0),
+        Verb::Schema(arguments) => arguments.execute().map(|()| 0),
+        Verb::Completions(arguments) => arguments.execute().map(|()| 0),
         Verb::Build(arguments) => arguments.execute(setup).map(|()| 0),
         Verb::Run(arguments) => arguments.execute(setup),
         Verb::Checkpoint(arguments) => arguments.execute().map(|()| 0),
@@ -81,9 +115,5 @@ fn main() -> ExitCode {
         Verb::Explore(arguments) => arguments.execute(setup),
         Verb::Fuzz(arguments) => arguments.execute(setup),
         Verb::Doctor(arguments) => arguments.execute(setup).map(|()| 0),
-    };
-    ExitCode::from(status.unwrap_or_else(|failure| {
-        output::diagnostic(failure.rendered());
-        failure.status()
-    }))
+    }
 }

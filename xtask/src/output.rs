@@ -33,7 +33,7 @@ impl Format {
 }
 
 /// Writes a result and ends its line. A reader that has left, as `head` does, is no failure.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
     let mut out = io::stdout().lock();
     match write(&mut out).and_then(|()| writeln!(out)) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),

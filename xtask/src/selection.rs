@@ -1,8 +1,9 @@
 //! The options with which a verb chooses its profile.
 
+use image::Plan;
 use profile::{Platform, Profile};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Selection {
     /// A shipped profile's name, or a path [default: caisson.toml]
     #[arg(long, value_name = "NAME|PATH")]
@@ -11,7 +12,7 @@ pub struct Selection {
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
     /// Replace the profile's platform
-    #[arg(long, value_name = "qemu|linux")]
+    #[arg(long, value_name = "qemu|linux|xen")]
     platform: Option<Platform>,
 }
 
@@ -20,8 +21,21 @@ impl Selection {
         self.platform
     }
 
+    pub fn names_a_profile(&self) -> bool {
+        self.profile.is_some()
+    }
+
     pub fn load(&self) -> Result<Profile, profile::Error> {
         self.load_with(&[])
+    }
+
+    /// Another profile, with the same overrides and platform.
+    pub fn of(&self, profile: &str) -> Self {
+        Self { profile: Some(profile.into()), ..self.clone() }
+    }
+
+    pub fn without_overrides(self) -> Self {
+        Self { overrides: Vec::new(), ..self }
     }
 
     /// Like [`Self::load`], with `more` overrides after the user's.
@@ -39,4 +53,11 @@ impl Selection {
         profile.machine.platform = self.platform.unwrap_or(platform);
         Ok(profile)
     }
+}
+
+/// The plan of a profile that is valid, and keeps to the specifications that it asks to be held to.
+pub fn plan(profile: &Profile) -> Result<Plan, profile::Error> {
+    let plan = Plan::new(profile)?;
+    spec::enforce(crate::root(), profile)?;
+    Ok(plan)
 }

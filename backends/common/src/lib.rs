@@ -3,6 +3,7 @@
 //! A backend is a file of assembler macros and a function that invokes one of them for each
 //! [`Crossing`]. The macros are the code that runs; the generator only fills in their parameters.
 
+pub mod debugging;
 pub mod symbol;
 
 use std::fmt::{Display, Write};
@@ -156,6 +157,7 @@ pub fn prelude() -> String {
         ("MONITOR_CALLBACK", abi::call::Call::Callback as u64),
         ("FRAME_STARTED", offset_of!(GateFrame, started_ns) as u64),
         ("FRAME_SAVED", offset_of!(GateFrame, saved) as u64),
+        ("FRAME_BYTES", size_of::<GateFrame>() as u64),
         ("CRASHED_REPLY", CRASHED_REPLY),
         ("HAS_AVX", HAS_AVX),
         ("HAS_AVX512", HAS_AVX512),
@@ -164,5 +166,5 @@ pub fn prelude() -> String {
     ];
     let constants: String =
         constants.iter().map(|(name, value)| format!(".set {name}, {value:#x}\n")).collect();
-    constants + "\n" + include_str!("prelude.S")
+    constants + concat!("\n", include_str!("unwinding.S"), "\n", include_str!("prelude.S"))
 }

@@ -59,7 +59,7 @@
     load_tls \tls, \stride
     .endif
     lea r9, [rip + \edge]
-    call \entry
+    described_call \entry, frame_at_rbp
 .endm
 
 // With the caller's keys again.

@@ -173,7 +173,7 @@ caisson.default_controls:
     mov rdx, r10
     mov rcx, r9
     lea r9, [rip + \edge]
-    call \entry
+    described_call \entry, frame_in_tops, \caller_tops, \tag
 
     // The return address has told the monitor that the callee is running. It no longer is.
 .Lentered\@:

@@ -190,6 +190,8 @@ pub mod report {
     pub const OVERRUN: &str = "overrun";
     /// With `--stats`, for each gate in use: `CALLER CALLEE GATE COUNT`.
     pub const CROSSINGS: &str = "crossings";
+    /// In the place of `GATE`, it says that `COUNT` is the bytes that were copied across the edge.
+    pub const COPIED: &str = "(bytes)";
     /// With `--stats`, for each compartment, in bytes: `NAME LIVE PEAK LIMIT`.
     pub const HEAP: &str = "heap";
     /// The run's exit status. Always the last record.

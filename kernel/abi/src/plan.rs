@@ -2,10 +2,11 @@
 
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::call::Rights;
 use crate::hardening::Hardened;
-use crate::layout::{STACK_GUARD_BYTES, THREAD_BLOCK_BYTES};
+use crate::layout::{MAX_THREADS, STACK_GUARD_BYTES, THREAD_BLOCK_BYTES};
 use crate::link::{Leaving, Ledger, Link};
 use crate::numbered;
 
@@ -260,7 +261,8 @@ pub struct Edge {
     /// Where each end sees the exchange slots. If they differ, the monitor copies between them.
     pub caller_exchange: u64,
     pub callee_exchange: u64,
-    /// For each thread, how much of its slot is in use. In the caller's own memory.
+    /// For each thread, how much of its slot is in use. It starts an [`EdgeUsage`] in the caller's
+    /// own memory; between VMs each end has one.
     pub exchange_used: *mut u32,
     /// Not zero if the caller may use it while the callee waits on the caller.
     pub calls_back: u64,
@@ -268,6 +270,29 @@ pub struct Edge {
     pub lend_bytes: u64,
     /// On an edge between VMs, for each thread, what it has written for the other side. Else null.
     pub ledgers: *mut Ledger,
+}
+
+impl Edge {
+    /// Adds to [`EdgeUsage::copied_bytes`].
+    ///
+    /// # Safety
+    ///
+    /// The edge must be a walled one of an image, at the end whose memory has its usage.
+    #[inline(always)]
+    pub unsafe fn count_copy(&self, bytes: usize) {
+        // SAFETY: the build reserves the whole structure.
+        let copied = unsafe { &(*self.exchange_used.cast::<EdgeUsage>()).copied_bytes };
+        // A locked addition would cost more than a small copy, and an image has one CPU.
+        copied.store(copied.load(Relaxed).wrapping_add(bytes as u64), Relaxed);
+    }
+}
+
+#[repr(C)]
+pub struct EdgeUsage {
+    pub exchange_used: [u32; MAX_THREADS],
+    /// What has been copied to and from exchange space, and the packets sent to another VM. Only
+    /// `--stats` reads it.
+    pub copied_bytes: AtomicU64,
 }
 
 /// Two words that the monitor fills with one random value, each readable by one side of a wall.

@@ -351,3 +351,45 @@ fn assertions_are_held_against_every_vm() {
         assert!(said.contains(counter_example), "expected {counter_example:?} in:\n{said}");
     }
 }
+
+#[test]
+fn a_diff_says_what_became_more_and_less_isolated() {
+    let changes = |before: &str, after: Run| {
+        let diff: Value =
+            serde_json::from_str(&printed(after.verb("audit", &["--json", "--diff", before])))
+                .unwrap();
+        let changes = diff["changes"].as_array().unwrap().iter();
+        Vec::from_iter(changes.map(|it| {
+            format!("{} {}", it["direction"].as_str().unwrap(), it["text"].as_str().unwrap())
+        }))
+    };
+    let has = |changes: &[String], start: &str, end: &str| {
+        assert!(
+            changes.iter().any(|it| it.starts_with(start) && it.ends_with(end)),
+            "{changes:#?}"
+        );
+    };
+    let shipped = |name| Run::shipped(name, Platform::Qemu);
+    assert!(changes("redis-mpk", shipped("redis-mpk")).is_empty());
+
+    let walled = changes("redis", shipped("redis-mpk"));
+    has(&walled, "more The wall that guards `net` and `netdev`", "none -> mpk-switched-stack.");
+    has(&walled, "more `console`", "rights to `net-device` and `packets`.");
+    has(&walled, "more `net` and `netdev` lose a way to call `console`", "`vfs`.");
+    assert!(walled.iter().all(|it| it.starts_with("more")), "{walled:#?}");
+
+    let looser = shipped("redis-mpk-shared").set("network.allow=db.example.org:5432");
+    let looser = changes("redis-hardened", looser.set("machine.insecure-allow-wrpkru=true"));
+    has(&looser, "less The wall", "mpk-switched-stack -> mpk-shared-stack.");
+    has(&looser, "less `net`, `netdev` and `redis` lose hardening by `asan`", ".");
+    has(&looser, "less The system gains", "`insecure-allow-wrpkru`.");
+    has(&looser, "less The system gains a way out", "`db.example.org:5432`.");
+    assert!(looser.iter().all(|it| it.starts_with("less")), "{looser:#?}");
+
+    let profile = "app.sources = ['main.c']\n\
+                   compartment.app.hardening = ['asan', 'ubsan', 'cfi', 'stack-protector']";
+    let program = Run::profile(profile, Platform::Qemu).file("main.c", "int main(void) {}");
+    let weaker = changes("./test.toml", program.set("compartment.app.libc-hardening=[]"));
+    assert_eq!(weaker.len(), 1, "{weaker:#?}");
+    has(&weaker, "less `c-program` loses the libc's hardening by `asan`", ".");
+}

@@ -44,7 +44,7 @@ fn folder(example: &str) -> PathBuf {
     copy.join(example)
 }
 
-fn example(name: &str, platform: Platform) -> Run {
+pub fn example(name: &str, platform: Platform) -> Run {
     Run::shipped(folder(name).to_str().unwrap(), platform)
 }
 

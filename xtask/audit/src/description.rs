@@ -8,6 +8,10 @@ use crate::{Error, Result};
 
 pub const SECTION: &str = ".caisson.description";
 
+/// What follows a kind of hardening that a compartment's own code and its C library do not both have.
+pub const NOT_LIBC: &str = " (not libc)";
+pub const LIBC_ONLY: &str = " (libc only)";
+
 const VERSION: u32 = 1;
 
 #[derive(PartialEq, Serialize, Deserialize)]

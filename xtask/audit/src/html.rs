@@ -9,8 +9,7 @@ pub const STYLE: &str = include_str!("page.css");
 
 /// Text that stays text in an element or in a quoted attribute.
 pub fn escaped(text: &str) -> String {
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.iter().fold(text.to_owned(), |text, (letter, entity)| text.replace(*letter, entity))
+    html_escape::encode_quoted_attribute(text).into_owned()
 }
 
 /// Sets what is between backquotes as code.

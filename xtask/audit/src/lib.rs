@@ -7,6 +7,7 @@
 
 mod code;
 pub mod description;
+mod diff;
 mod elf;
 mod html;
 mod layout;
@@ -20,6 +21,7 @@ mod text;
 mod trust;
 mod vms;
 
+pub use diff::{Change, Diff, Direction};
 pub use elf::Image;
 pub use html::{STYLE, escaped};
 pub use layout::{Compartment, Edge, Gate, Layout, Region, Restart};

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use audit::{STYLE, escaped};
 use itertools::Itertools;
 
-use crate::plot::plot;
+use crate::plot::{plot, standalone};
 use crate::{Report, Row};
 
 fn table<'a>(rows: impl Iterator<Item = &'a Row>, with_anchors: bool) -> String {
@@ -32,7 +32,17 @@ fn table<'a>(rows: impl Iterator<Item = &'a Row>, with_anchors: bool) -> String 
     format!("<div class=\"wide\"><table>\n<tr>{titles}</tr>\n{rows}</table></div>")
 }
 
+fn style() -> String {
+    [STYLE, include_str!("page.css")].concat()
+}
+
 impl Report {
+    /// The page's plot, as a file of its own.
+    pub fn svg(&self) -> String {
+        let statuses = self.configurations.iter().map(|it| it.status).sorted().dedup();
+        standalone(self, &style(), statuses)
+    }
+
     pub fn html(&self) -> String {
         let safest_first = self.configurations.iter().sorted_by_key(|it| Reverse(it.safer_than));
         let parts =
@@ -40,7 +50,7 @@ impl Report {
         let statuses = self.configurations.iter().map(|it| it.status).sorted().dedup();
         format!(
             include_str!("page.html"),
-            style = [STYLE, include_str!("page.css")].concat(),
+            style = style(),
             name = escaped(&self.setting.profile),
             workload = escaped(&self.setting.workload),
             machine = escaped(&self.setting.machine),

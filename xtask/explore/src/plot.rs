@@ -15,6 +15,29 @@ const BOTTOM: f64 = 380.0;
 const STRIP: f64 = BOTTOM + 22.0;
 const MAX_TICKS: usize = 12;
 
+/// With its own style, and a legend of `statuses` above it.
+pub(crate) fn standalone<'a>(
+    report: &Report,
+    style: &str,
+    statuses: impl Iterator<Item = &'a str>,
+) -> String {
+    let legend = statuses.enumerate().map(|(index, status)| {
+        let x = LEFT + index as f64 * (RIGHT - LEFT) / 7.0;
+        format!(
+            "<circle class=\"{status}\" cx=\"{x:.1}\" cy=\"15\" r=\"5\"/>\
+             <text x=\"{:.1}\" y=\"15\" style=\"text-anchor: start\">{status}</text>\n",
+            x + 10.0
+        )
+    });
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {}\">\n<style>\n{style}</style>\n\
+         <path d=\"M0 0H{WIDTH}V{0}H0Z\" fill=\"#fff\"/>\n{}<g transform=\"translate(0 15)\">\n{}\n</g>\n</svg>\n",
+        HEIGHT + 30.0,
+        String::from_iter(legend),
+        plot(report),
+    )
+}
+
 pub(crate) fn plot(report: &Report) -> String {
     let rows = &report.configurations;
     let safest = rows.iter().map(|it| it.safer_than).max().unwrap_or(0).max(1);

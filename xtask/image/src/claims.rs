@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use backend::symbol;
 use profile::{Calls, Catalog, Claims, Component};
-use serde::Deserialize;
 use spec::{Survey, verify};
 
-use crate::bitcode;
-use crate::compile::ARTIFACTS;
 use crate::plan::{Compartment, Plan};
 use crate::store::{refresh, stamp};
 use crate::symbols::{self, Summary};
+use crate::{artifacts, bitcode};
 
 /// Fails if a claim of a member of `compartment` is false. `object` is its link unit.
 pub fn check(root: &Path, plan: &Plan, compartment: &Compartment, object: &Path) -> Result<()> {
@@ -103,29 +101,6 @@ fn own_crates<'a>(catalog: &'a Catalog, member: &'a Component) -> BTreeSet<&'a P
 
 /// The libraries that Cargo compiled for the image, by their first source files.
 fn libraries(unit_folder: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {
-    #[derive(Deserialize)]
-    struct Message {
-        target: Option<Target>,
-        #[serde(default)]
-        filenames: Vec<PathBuf>,
-    }
-    #[derive(Deserialize)]
-    struct Target {
-        src_path: PathBuf,
-    }
-
-    let messages = fs::read_to_string(unit_folder.join(ARTIFACTS))?;
-    let mut libraries = BTreeMap::new();
-    for line in messages.lines().filter(|line| line.starts_with(r#"{"reason":"compiler-artifact""#))
-    {
-        let Message { target, filenames } =
-            serde_json::from_str(line).context("cannot read Cargo's report")?;
-        let is_for_image = |file: &PathBuf| file.iter().any(|part| part == crate::tools::TARGET);
-        let is_library = |file: &PathBuf| file.extension().is_some_and(|it| it == "rlib");
-        let library = filenames.into_iter().find(|it| is_library(it) && is_for_image(it));
-        if let (Some(target), Some(library)) = (target, library) {
-            libraries.insert(target.src_path.canonicalize()?, library);
-        }
-    }
-    Ok(libraries)
+    let all = artifacts::libraries(unit_folder)?.into_iter();
+    all.map(|it| Ok((it.root_file.canonicalize()?, it.archive))).collect()
 }

@@ -12,15 +12,12 @@ use crate::generate::unit::Unit;
 use crate::hardening::CHECKED_PREFIX;
 use crate::optimise::{self, Job};
 use crate::store::{Store, digest, refresh, stamp, update};
-use crate::symbols;
 use crate::tools::{TARGET, Tools, run};
+use crate::{artifacts, reproducible, symbols};
 
 /// Without RELRO, which means nothing in a static image, calls are direct and not through a table.
 const RUSTFLAGS: [&str; 4] =
     ["--cfg=caisson", "-Crelocation-model=pie", "-Cforce-frame-pointers=yes", "-Crelro-level=off"];
-
-/// The file in a unit's folder where Cargo says what it compiled.
-pub const ARTIFACTS: &str = "artifacts.json";
 
 pub struct Compiler<'a> {
     pub root: &'a Path,
@@ -33,7 +30,7 @@ impl Compiler<'_> {
     /// Compiles `units` and their runtimes, as many at once as there are CPUs.
     pub fn compile<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
         let mut names = BTreeSet::new();
-        let units = units.into_iter().flat_map(|it| [Some(it), it.runtime.as_deref()]).flatten();
+        let units = units.into_iter().flat_map(Unit::with_runtime);
         let jobs = units.filter(|unit| names.insert(unit.name())).map(|unit| {
             self.bitcode(unit).with_context(|| format!("cannot compile {}", unit.label))
         });
@@ -60,13 +57,13 @@ impl Compiler<'_> {
         Ok(object)
     }
 
-    fn folder(&self, unit: &Unit) -> Result<PathBuf> {
+    pub fn folder(&self, unit: &Unit) -> Result<PathBuf> {
         self.store.folder(&format!("units/{}", unit.name()))
     }
 
     /// Has Cargo compile the unit's crates, and returns what is left to do.
     fn bitcode(&self, unit: &Unit) -> Result<Job> {
-        let (package, folder) = (unit.name(), &self.folder(unit)?);
+        let (package, folder) = (unit.package(), &self.folder(unit)?);
         update(&folder.join("Cargo.toml"), unit.manifest())?;
         update(&folder.join("unit.rs"), &unit.source)?;
         // Cargo prunes its copy of the lock file, so an untouched one shows when to copy it again.
@@ -77,20 +74,23 @@ impl Compiler<'_> {
 
         // Build scripts watch the variable that allows unstable flags, so they need a folder for each.
         let hardened = !unit.rust_flags.is_empty();
-        let target = self.store.folder(if hardened { "cargo-hardened" } else { "cargo" })?;
+        let kind = if hardened { "cargo-hardened" } else { "cargo" };
+        let target = self.store.folder(&format!("{kind}-{}", reproducible::edition()))?;
         let flags = RUSTFLAGS.into_iter().chain(unit.rust_flags.iter().map(String::as_str));
         let flags = Vec::from_iter(flags);
         let (mut cargo, mut rustc) = (self.tools.cargo(), self.tools.rustc());
         for tool in [&mut cargo, rustc.args(&flags)] {
             tool.envs(hardened.then_some(("RUSTC_BOOTSTRAP", "1")));
         }
+        reproducible::wrap(&mut cargo, self.store, self.tools)?;
+        reproducible::hide(&mut rustc, folder, self.tools);
         cargo.current_dir(folder).args(["build", "--release", "--color=never", "--target", TARGET]);
         cargo.arg("--target-dir").arg(&target).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         cargo
             .env("CARGO_TERM_QUIET", "false")
             .stdin(Stdio::null())
             .arg("--message-format=json-render-diagnostics")
-            .stdout(fs::File::create(folder.join(ARTIFACTS))?)
+            .stdout(fs::File::create(folder.join(artifacts::FILE))?)
             .stderr(Stdio::piped());
         let mut cargo = cargo.spawn().context("cannot run cargo")?;
         let mut complaints = String::new();

@@ -13,7 +13,7 @@ use crate::{Request, generate, native};
 /// Removes the units that `after` has and `before` has not, and gives their folders. `after` must
 /// have been built. Its next build writes their sources anew, so Cargo compiles them again.
 pub fn forget_new_units(root: &Path, before: &Plan, after: &Plan) -> Result<Vec<PathBuf>> {
-    let folder = root.join("target/caisson");
+    let folder = crate::cache(root);
     let names = |system: &Plan| -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         for plan in system.images() {

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use crate::generate::unit::{Unit, dependency};
 use crate::plan::{Compartment, Plan};
 use crate::store::stamp;
-use crate::{Request, from_c, hardening};
+use crate::{Request, from_c, hardening, reproducible};
 
 const RUNTIME_FOLDER: &str = "crates/lib/c-runtime";
 
@@ -23,7 +23,8 @@ pub fn c_code(
     let Request { root, plan, progress, .. } = *request;
     let (cache, flags) = (&store.join("upstream"), hardening::CFlags::of(store, compartment)?);
     let cflags = |caller: &Component, own: &[String]| -> Result<Vec<String>> {
-        Ok([own, &from_c::include_flags(plan, store, caller)?, &flags.program].concat())
+        let all = [own, &from_c::include_flags(plan, store, caller)?, &flags.program].concat();
+        Ok(reproducible::with_hidden_includes(all))
     };
     if let Some(recipe) = plan.members(compartment).find_map(|it| it.upstream.as_deref()) {
         let app = &plan.profile.app;
@@ -56,6 +57,20 @@ pub fn c_code(
     built.key += &stamp(&script)?;
     built.inputs.push(script);
     Ok(Some(built))
+}
+
+/// Where the licences are of all the upstream C in a system's images.
+pub fn notices(request: &Request) -> Result<Vec<upstream::Notice>> {
+    let Request { root, plan: Plan { profile, .. }, progress, .. } = *request;
+    let (cache, mut notices) = (&crate::cache(root).join("upstream"), Vec::new());
+    if profile.has_c() {
+        let recipe = profile.components().find_map(|it| it.upstream.as_deref());
+        notices = upstream::notices_of_recipe(cache, recipe, progress)?;
+    }
+    for own in profile.components().filter_map(|it| it.c_library.as_ref()?.tarball.as_ref()) {
+        notices.push(upstream::notices_of_tarball(cache, &tarball(own).package, progress)?);
+    }
+    Ok(notices)
 }
 
 fn tarball(tarball: &profile::Tarball) -> upstream::Tarball<'_> {

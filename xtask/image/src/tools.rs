@@ -1,6 +1,7 @@
 //! The compiler, linker and object editor. All come with Rust.
 
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -11,12 +12,29 @@ pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 pub struct Tools {
     sysroot: PathBuf,
+    library_map: Option<OsString>,
 }
 
 impl Tools {
     pub fn find() -> Result<Self> {
-        let sysroot = run(Command::new("rustc").args(["--print", "sysroot"]))?;
-        Ok(Self { sysroot: sysroot.trim_end().into() })
+        let sysroot = run(Command::new("rustc").args(["--print", "sysroot"]))
+            .context("building an image needs Rust: see https://rustup.rs")?;
+        let mut tools = Self { sysroot: sysroot.trim_end().into(), library_map: None };
+        let library = tools.sysroot.join("lib/rustlib/src/rust");
+        if library.is_dir() {
+            let version = run(tools.rustc().arg("-vV"))?;
+            let commit = version.lines().find_map(|line| line.strip_prefix("commit-hash: "));
+            let mut map = library.into_os_string();
+            map.push(format!("=/rustc/{}", commit.unwrap_or_default()));
+            tools.library_map = Some(map);
+        }
+        Ok(tools)
+    }
+
+    /// Where the standard library's source is installed, rustc names its files by that place. This
+    /// gives them the names that they have elsewhere, as a value of `--remap-path-prefix`.
+    pub fn library_map(&self) -> Option<&OsStr> {
+        self.library_map.as_deref()
     }
 
     pub fn rustc(&self) -> Command {

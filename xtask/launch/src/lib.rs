@@ -5,6 +5,8 @@
 
 mod checkpoint;
 mod debian;
+mod debugger;
+mod description;
 mod diagnostics;
 mod error;
 mod event_log;
@@ -17,6 +19,7 @@ mod network;
 mod options;
 mod outbound;
 mod outcome;
+mod package;
 mod preflight;
 mod process;
 mod qemu;
@@ -24,7 +27,9 @@ mod relay;
 mod report;
 mod settings;
 mod signals;
+mod statistics;
 mod supervise;
+mod unattended;
 mod xen;
 
 use std::fmt;
@@ -45,18 +50,23 @@ use self::linux::Linux;
 use self::network::{Connection, Link};
 pub use self::network::{Namespace, Subnet, open_tap, private_link_support};
 pub use self::options::{Accelerator, Injection, Options};
-pub use self::outcome::{Crossings, EndedBy, Fault, Heap, Outcome};
+pub use self::outcome::{EndedBy, Fault, Outcome};
+pub use self::package::{PACKAGE_FILE, Package};
 pub use self::preflight::preflight;
 pub use self::process::cpu_time;
 use self::qemu::Qemu;
 pub use self::qemu::foreign::{FOREIGN_EXIT_VALUE, run_foreign};
 pub use self::qemu::kvm_support;
+pub use self::qemu::libvirt::write_libvirt_files;
 pub use self::relay::raise_descriptor_limit;
 pub use self::report::{Frame, Location};
 use self::signals::Signals;
+pub use self::statistics::{Copied, Crossings, Heap};
 use self::supervise::{Order, supervise};
 use self::xen::Xen;
-pub use self::xen::{Session, is_xen_host, run_in_nested_dom0, uses_local_xen, write_xl_files};
+pub use self::xen::{
+    Session, is_xen_host, run_in_nested_dom0, uses_local_xen, write_xl_files, write_xl_files_for,
+};
 
 /// Runs the system to its end, writes `--result` (for an error too) and prints `--stats`.
 /// The caller prints an error, and exits with [`Outcome::status`] or [`Error::status`].

@@ -150,10 +150,10 @@ impl Host for Linux<'_> {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(OwnedFd::from(theirs));
             diagnostics = Some(Arc::new(Diagnostics::new(ours, true)));
         }
-        let is_debugged = options.gdb && number == 0;
-        if is_debugged {
-            // SAFETY: `trace_me` makes system calls only, and does not allocate.
-            unsafe { command.pre_exec(trace_me) };
+        let is_held = options.gdb && number == 0;
+        if options.gdb {
+            // SAFETY: `admit_debugger` makes system calls only, and does not allocate.
+            unsafe { command.pre_exec(move || admit_debugger(is_held)) };
         }
         let confinement = (!folders.is_empty()).then(|| Confinement::new(folders));
         let confine = move || {
@@ -171,12 +171,11 @@ impl Host for Linux<'_> {
             spawned => spawned.during(action()),
         }?;
         meter.map_or(Ok(()), |meter| meter.serve(process.id())).during(action())?;
-        if is_debugged {
+        if is_held {
             leave_stopped(&process).during("stop the image for a debugger")?;
-            crate::notice(format_args!(
-                "waiting for a debugger; attach with: gdb -p {} -ex 'handle SIGSTOP noprint'",
-                process.id().as_raw_pid()
-            ));
+        }
+        if options.gdb {
+            crate::debugger::name_process(options, number, process.id());
         }
         let copier = diagnostics.map(|diagnostics| {
             let copied = diagnostics.clone();
@@ -240,15 +239,18 @@ impl Drop for Sealed {
     }
 }
 
-/// Has the kernel stop the calling process before the first instruction of its next program.
-fn trace_me() -> io::Result<()> {
+/// With `hold`, the kernel stops the calling process before the first instruction of its next program.
+fn admit_debugger(hold: bool) -> io::Result<()> {
     // Yama would let only an ancestor attach. Where this fails, there is no Yama.
     let _ = process::set_ptracer(PTracer::Any);
+    if !hold {
+        return Ok(());
+    }
     // SAFETY: this request takes no pointers.
     check(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0_usize, 0_usize) })
 }
 
-/// Swaps the stop of [`trace_me`] for an ordinary one, since a process can have only one tracer.
+/// Swaps the stop of [`admit_debugger`] for an ordinary one, since a process can have only one tracer.
 fn leave_stopped(child: &Process) -> io::Result<()> {
     process::waitpid(Some(child.id()), WaitOptions::empty())?;
     let (id, signal) = (child.id().as_raw_pid(), libc::SIGSTOP as usize);

@@ -1,16 +1,14 @@
 //! Who ended a run and why, read from the monitor's report.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::mem::take;
-use std::num::NonZeroU64;
 use std::path::Path;
 
 use abi::boot::{records, report};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::error::{During, Error};
 use crate::report::Frame;
+use crate::statistics::{Copied, Crossings, Heap};
 
 pub(crate) const STATUS_USAGE: u8 = 2;
 pub(crate) const STATUS_TIMEOUT: u8 = 124;
@@ -47,6 +45,8 @@ pub struct Outcome {
     pub crossings: Vec<Crossings>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub heaps: Vec<Heap>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copied: Vec<Copied>,
     /// How many entries of the event log were dropped when it was full, as the run had no `--event-log`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events_dropped: Option<u64>,
@@ -79,55 +79,6 @@ pub struct Fault {
     pub instruction: Option<String>,
 }
 
-/// How often one compartment called one gate.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Crossings {
-    pub caller: String,
-    pub callee: String,
-    pub gate: String,
-    pub count: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Heap {
-    pub compartment: String,
-    pub live_bytes: u64,
-    pub peak_bytes: u64,
-    pub limit_bytes: u64,
-}
-
-/// What `--stats` has gathered from the lives of one VM.
-#[derive(Default)]
-pub(crate) struct Statistics {
-    crossings: Vec<Crossings>,
-    heaps: Vec<Heap>,
-    events_dropped: u64,
-}
-
-impl Statistics {
-    /// Takes one life's rows. Every life of an image gives the same ones, in the same order.
-    pub fn take_from(&mut self, life: &mut Outcome) {
-        let dropped = life.events_dropped.take().unwrap_or(0);
-        self.events_dropped = self.events_dropped.saturating_add(dropped);
-        for (row, earlier) in life.crossings.iter_mut().zip(&self.crossings) {
-            row.count = row.count.saturating_add(earlier.count);
-        }
-        for (row, earlier) in life.heaps.iter_mut().zip(&self.heaps) {
-            row.peak_bytes = row.peak_bytes.max(earlier.peak_bytes);
-        }
-        if !life.heaps.is_empty() {
-            (self.crossings, self.heaps) = (take(&mut life.crossings), take(&mut life.heaps));
-        }
-    }
-
-    pub fn add_to(self, run: &mut Outcome) {
-        run.crossings.extend(self.crossings);
-        run.heaps.extend(self.heaps);
-        let dropped = run.events_dropped.unwrap_or(0).saturating_add(self.events_dropped);
-        run.events_dropped = (dropped != 0).then_some(dropped);
-    }
-}
-
 impl Outcome {
     pub(crate) fn new(ended_by: EndedBy, cause: &str, status: u8, message: Option<String>) -> Self {
         Self {
@@ -143,6 +94,7 @@ impl Outcome {
             restarts: BTreeMap::new(),
             crossings: Vec::new(),
             heaps: Vec::new(),
+            copied: Vec::new(),
             events_dropped: None,
         }
     }
@@ -169,6 +121,8 @@ impl Outcome {
             abi::checkpoint::CAUSE => EndedBy::Launcher,
             _ => EndedBy::Monitor,
         };
+        let counters = all(report::CROSSINGS).filter_map(|line| Crossings::parse(&line));
+        let (copies, crossings): (Vec<_>, _) = counters.partition(|it| it.gate == report::COPIED);
         Some(Self {
             compartment: text(report::COMPARTMENT),
             thread: number(report::THREAD),
@@ -181,7 +135,8 @@ impl Outcome {
                 region: text(report::REGION),
                 instruction: address(report::INSTRUCTION),
             }),
-            crossings: all(report::CROSSINGS).filter_map(|line| Crossings::parse(&line)).collect(),
+            crossings,
+            copied: copies.into_iter().map(Copied::from).collect(),
             heaps: all(report::HEAP).filter_map(|line| Heap::parse(&line)).collect(),
             events_dropped: number(abi::protected::record::DROPPED),
             ..Self::new(ended_by, &cause, status, text(report::MESSAGE))
@@ -194,97 +149,6 @@ impl Outcome {
         let json = serde_json::to_string_pretty(self).during(action())?;
         std::fs::write(path, json + "\n").during(action())
     }
-
-    /// The tables of `--stats`, the busiest gates first.
-    pub(crate) fn tables(&self) -> String {
-        let mut crossings: Vec<_> = self.crossings.iter().collect();
-        crossings.sort_by_key(|each| std::cmp::Reverse(each.count));
-        let crossings = crossings.into_iter().cloned().map(|each| {
-            let Crossings { caller, callee, gate, count } = each;
-            [caller, callee, gate, count.to_string()]
-        });
-        let heaps = self.heaps.iter().map(|heap| {
-            let sizes = [heap.live_bytes, heap.peak_bytes, heap.limit_bytes];
-            let [live, peak, limit] = sizes.map(|bytes| bytes.to_string());
-            [heap.compartment.clone(), live, peak, limit]
-        });
-        table(["caller", "callee", "gate", "crossings"], 3, crossings)
-            + "\n"
-            + &table(["heap", "live bytes", "peak bytes", "limit bytes"], 1, heaps)
-    }
-
-    /// The last table of `--stats`: the crossings of each edge that was used, and of all. With
-    /// `requests` they are also divided by that, and otherwise by their sum.
-    pub fn edge_table(&self, requests: Option<NonZeroU64>) -> String {
-        let mut edges = Vec::from_iter(Crossings::by_edge(&self.crossings));
-        edges.retain(|&(_, count)| count > 0);
-        edges.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let total = edges.iter().fold(0, |total, edge| edge.1.saturating_add(total));
-        edges.push((("(all)".into(), "(all)".into()), total));
-        let (title, divisor) =
-            requests.map_or(("share", total.max(1)), |it| ("per request", it.get()));
-        let rows = edges.into_iter().map(|((caller, callee), count)| {
-            [caller, callee, count.to_string(), format!("{:.3}", count as f64 / divisor as f64)]
-        });
-        table(["caller", "callee", "crossings", title], 2, rows)
-    }
-}
-
-fn words(line: &str) -> Option<[&str; 4]> {
-    line.split(' ').collect::<Vec<_>>().try_into().ok()
-}
-
-impl Crossings {
-    /// The sum over the gates, for each caller and callee.
-    pub fn by_edge(gates: &[Self]) -> BTreeMap<(String, String), u64> {
-        let mut edges = BTreeMap::<_, u64>::new();
-        for gate in gates {
-            let total = edges.entry((gate.caller.clone(), gate.callee.clone())).or_default();
-            *total = total.saturating_add(gate.count);
-        }
-        edges
-    }
-
-    fn parse(line: &str) -> Option<Self> {
-        let [caller, callee, gate, count] = words(line)?;
-        let count = count.parse().ok()?;
-        Some(Self { caller: caller.into(), callee: callee.into(), gate: gate.into(), count })
-    }
-}
-
-impl Heap {
-    fn parse(line: &str) -> Option<Self> {
-        let [compartment, live, peak, limit] = words(line)?;
-        Some(Self {
-            compartment: compartment.into(),
-            live_bytes: live.parse().ok()?,
-            peak_bytes: peak.parse().ok()?,
-            limit_bytes: limit.parse().ok()?,
-        })
-    }
-}
-
-/// The first `text_columns` are aligned left and the rest, which hold numbers, right.
-fn table(
-    titles: [&str; 4],
-    text_columns: usize,
-    rows: impl Iterator<Item = [String; 4]>,
-) -> String {
-    let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
-    let widths = [0, 1, 2, 3].map(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
-    let mut text = String::new();
-    for row in &rows {
-        for (at, (cell, width)) in row.iter().zip(widths).enumerate() {
-            let end = if at + 1 == row.len() { "\n" } else { "  " };
-            // Writing to a string cannot fail.
-            let _ = if at < text_columns {
-                write!(text, "{cell:<width$}{end}")
-            } else {
-                write!(text, "{cell:>width$}{end}")
-            };
-        }
-    }
-    text
 }
 
 #[cfg(test)]
@@ -309,40 +173,5 @@ mod tests {
         for report in ["", "cause=exit\0", "cause=exit\0status=0", "cause=exit\0status=256\0"] {
             assert_eq!(Outcome::from_report(report.as_bytes()), None, "{report:?}");
         }
-    }
-
-    #[test]
-    fn an_edge_sums_its_gates_and_is_divided_by_the_requests() {
-        let report = b"cause=exit\0crossings=app net send 100\0crossings=app net receive 200\0\
-                       crossings=app log write 100\0crossings=net log write 0\0status=0\0";
-        let outcome = Outcome::from_report(report).unwrap();
-        assert_eq!(
-            outcome.edge_table(NonZeroU64::new(200)).lines().collect::<Vec<_>>(),
-            [
-                "caller  callee  crossings  per request",
-                "app     net           300        1.500",
-                "app     log           100        0.500",
-                "(all)   (all)         400        2.000",
-            ]
-        );
-        assert!(outcome.edge_table(None).contains("app     net           300  0.750"));
-    }
-
-    #[test]
-    fn tables_put_the_busiest_gate_first() {
-        let report = b"cause=exit\0crossings=app system write 2\0crossings=system net send 1500\0\
-                       heap=app 16 2048 65536\0status=0\0";
-        let tables = Outcome::from_report(report).unwrap().tables();
-        assert_eq!(
-            tables.lines().collect::<Vec<_>>(),
-            [
-                "caller  callee  gate   crossings",
-                "system  net     send        1500",
-                "app     system  write          2",
-                "",
-                "heap  live bytes  peak bytes  limit bytes",
-                "app           16        2048        65536",
-            ]
-        );
     }
 }

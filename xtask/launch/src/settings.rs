@@ -115,6 +115,11 @@ impl Settings {
         Ok(())
     }
 
+    /// As a boot module. xl cannot load an empty file, and an empty record means nothing.
+    pub(crate) fn to_module(&self) -> Vec<u8> {
+        [&self.0[..], b"\0"].concat()
+    }
+
     /// A file in memory, which has no name to leave behind or for other users to open.
     pub(crate) fn to_file(&self) -> Result<OwnedFd, Error> {
         let write = || {

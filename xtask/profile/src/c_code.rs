@@ -13,7 +13,7 @@ const URL_SCHEMES: [&str; 2] = ["https://", "http://"];
 const SHA256_DIGITS: usize = 64;
 
 /// Compiler options whose argument is a path, which may be joined to them or follow them.
-const PATH_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
+pub const INCLUDE_OPTIONS: [&str; 4] = ["-I", "-iquote", "-isystem", "-idirafter"];
 
 /// The C that a Rust crate calls.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -129,8 +129,9 @@ pub(crate) fn compiler_flags(list: &Node) -> Result<Vec<String>, Error> {
     let mut flags: Vec<String> = Vec::new();
     for item in list.items()? {
         let flag = item.text()?;
-        let follows_option = flags.last().is_some_and(|last| PATH_OPTIONS.contains(&last.as_str()));
-        let joined = PATH_OPTIONS.iter().find_map(|&option| {
+        let follows_option =
+            flags.last().is_some_and(|last| INCLUDE_OPTIONS.contains(&last.as_str()));
+        let joined = INCLUDE_OPTIONS.iter().find_map(|&option| {
             Some((option, flag.strip_prefix(option).filter(|path| !path.is_empty())?))
         });
         flags.push(match joined {

@@ -238,6 +238,11 @@ fn too_deep(at: &Location) -> Error {
 pub struct Origins(pub(crate) Option<Arc<Node>>);
 
 impl Origins {
+    /// The folder of the profile's own file.
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        Some(&self.0.as_ref()?.at.source.folder)
+    }
+
     pub(crate) fn error_at(&self, key_path: &[&str], message: String) -> Error {
         let Some(mut node) = self.0.as_deref() else { return Error::new(message) };
         for key in key_path {

@@ -1,18 +1,22 @@
 //! Reads and validates profiles.
 //!
 //! A profile's files and overrides are parsed into `document`s that remember where each value was
-//! written, stacked by `layers`, typed by `schema`, and checked against the `catalog` by `resolve`.
+//! written, stacked by `layers`, typed by `keys` and `schema`,
+//! and checked against the `catalog` by `resolve`.
 #![forbid(unsafe_code)]
 
 mod assertions;
 mod c_code;
 mod catalog;
+mod choices;
 mod claims;
 mod destination;
 mod document;
 mod error;
 mod fuzz_limits;
 mod infallible;
+mod json_schema;
+mod keys;
 mod layers;
 pub mod limits;
 mod manifest;
@@ -32,17 +36,20 @@ mod writer;
 use std::path::Path;
 
 pub use assertions::{Assertion, Claim, Party};
-pub use c_code::{CLibrary, Tarball};
+pub use c_code::{CLibrary, INCLUDE_OPTIONS, Tarball};
 pub use catalog::{Catalog, Component, Crate, Kind};
+pub use choices::{
+    Allocator, Device, Hardening, Isolation, Monitor, OnFault, Platform, Reach, Sharing,
+};
 pub use claims::{Callee, Calls, Claims, Entrances, Requirements};
 pub use destination::{Destination, Hosts};
 pub use document::Origins;
 pub use error::Error;
 pub use fuzz_limits::{Bound, FuzzLimit};
+pub use json_schema::json_schema;
 pub use layers::shipped;
 pub use model::{
-    APP, Address, Allocator, App, BINARY, Compartment, Device, Hardening, Insecure, Isolation,
-    Machine, Monitor, Network, OnFault, Platform, Profile, Reach, SYSTEM, Sharing,
+    APP, Address, App, BINARY, Compartment, Insecure, Machine, Network, Profile, SYSTEM,
 };
 pub use mount::{Mount, MountKind, guest_path};
 pub use port::{Port, Protocol};

@@ -116,7 +116,7 @@ fn guest_of(table: &Node) -> Result<String, Error> {
 }
 
 fn one(table: &Node) -> Result<WrittenMount<'_>, Error> {
-    table.only_keys(&["guest", "host", "embed", "writable", "optional"])?;
+    table.only_keys(&crate::keys::MOUNT.names())?;
     let (kind, folder) = match (table.get("host"), table.get("embed")) {
         (Some(folder), None) => (MountKind::Host, folder),
         (None, Some(folder)) => (MountKind::Embed, folder),

@@ -1,129 +1,27 @@
-//! The keys of a profile and the type of each: all that can be checked in one file alone.
+//! Reads each key's value as its type: all that can be checked in one file alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use crate::assertions::{self, WrittenAssertion};
+use crate::choices::Word;
 use crate::document::Node;
+use crate::keys::{
+    APP, ASSERT, COMPARTMENT, COMPONENT, Keys, MACHINE, NETWORK, SPEC, TOP, VERSION,
+};
 use crate::limits::{
     self, CALL_TIMEOUT, MAX_DESTINATIONS, MAX_NAME_BYTES, MAX_PORTS, MAX_RESTARTS,
 };
-use crate::model::{Word, is_unicast};
+use crate::model::is_unicast;
 use crate::mount::{self, WrittenMount};
 use crate::words::{self, quoted};
 use crate::{
     Compartment, Destination, Error, Hardening, Insecure, Machine, Monitor, Network, Port,
 };
 
-const VERSION: i64 = 1;
-
 /// The keys of `[app]` that each say what the application is.
 pub(crate) const APP_SOURCES: [&str; 4] = ["component", "path", "sources", "binary"];
-
-/// The keys of one table.
-struct Keys {
-    /// How a diagnostic says where these keys go.
-    home: &'static str,
-    valid: &'static [&'static str],
-    /// Keys of the profile format that this version does not implement.
-    unsupported: &'static [&'static str],
-}
-
-const TOP: Keys = Keys {
-    home: "at the top of the file, before any table",
-    valid: &[
-        "schema",
-        "extends",
-        "app",
-        "machine",
-        "network",
-        "component",
-        "compartment",
-        "mount",
-        "assert",
-        "spec",
-    ],
-    unsupported: &[],
-};
-const ASSERT: Keys =
-    Keys { home: "under [assert]", valid: &["cannot-call", "only-device"], unsupported: &[] };
-const SPEC: Keys = Keys { home: "under [spec]", valid: &["strict"], unsupported: &[] };
-const APP: Keys = Keys {
-    home: "under [app]",
-    valid: &[
-        "component",
-        "path",
-        "sources",
-        "binary",
-        "cflags",
-        "calls",
-        "args",
-        "env",
-        "insecure-writable-code",
-    ],
-    unsupported: &[],
-};
-const MACHINE: Keys = Keys {
-    home: "under [machine]",
-    valid: &[
-        "platform",
-        "memory",
-        "ports",
-        "monitor",
-        "iommu",
-        "event-log",
-        "insecure-allow-wrpkru",
-        "insecure-keep-registers",
-        "insecure-shared-exchange",
-        "insecure-skip-conditions",
-    ],
-    unsupported: &[],
-};
-const NETWORK: Keys = Keys {
-    home: "under [network]",
-    valid: &["address", "gateway", "dns", "allow"],
-    unsupported: &[],
-};
-const COMPONENT: Keys =
-    Keys { home: "under [component.NAME]", valid: &["path"], unsupported: &["provider"] };
-const COMPARTMENT: Keys = Keys {
-    home: "under [compartment.NAME]",
-    valid: &[
-        "components",
-        "isolation",
-        "heap",
-        "stack",
-        "allocator",
-        "hardening",
-        "libc-hardening",
-        "on-fault",
-        "max-restarts",
-        "call-timeout",
-        "sharing",
-        "window-threshold",
-    ],
-    unsupported: &[],
-};
-
-impl Keys {
-    fn check(&self, table: &Node) -> Result<(), Error> {
-        let entries = table.entries()?;
-        let Some(stray) = entries.iter().find(|entry| !self.valid.contains(&&*entry.key)) else {
-            return Ok(());
-        };
-        let key = &*stray.key;
-        if self.unsupported.contains(&key) {
-            return Err(words::unsupported("the key", key).or_at(&stray.key_at));
-        }
-        let error = words::unknown("key", key, self.valid).or_at(&stray.key_at);
-        let tables = [APP, MACHINE, NETWORK, COMPARTMENT, ASSERT, SPEC, TOP];
-        Err(match tables.iter().find(|table| table.valid.contains(&key)) {
-            Some(table) => error.help(format!("`{key}` belongs {}", table.home)),
-            None => error,
-        })
-    }
-}
 
 /// What a document says, with defaults for what it leaves out. Names and paths are not looked up.
 #[derive(Default)]

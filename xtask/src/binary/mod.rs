@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use launch::{Error, Options};
 use profile::{Mount, MountKind, Platform, Profile};
 
+pub use self::needs::Needs;
 use crate::host;
 
 /// Makes `chosen`, or else the profile's own, the program that `options` run.

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::failure::Failure;
 use crate::host::{self, Need};
 use crate::output::{Format, Progress, diagnostic};
-use crate::selection::Selection;
+use crate::selection::{self, Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,10 +39,9 @@ impl Arguments {
 
     fn build(&self, setup: bool) -> Result<Report, Failure> {
         let profile = self.selection.load()?;
-        let plan = Plan::new(&profile)?;
-        spec::enforce(crate::root(), &profile)?;
+        let plan = selection::plan(&profile)?;
         host::require(&needs(&profile), setup)?;
-        let Image { paths, objects } = built(&plan, false)?;
+        let Image { paths, objects, .. } = built(&plan, false)?;
         let names = plan.compartments.into_iter().map(|compartment| compartment.name);
         let xl_files = xl_files(&profile, &paths)?;
         Ok(Report { images: paths, objects: names.zip(objects).collect(), xl_files })
@@ -82,7 +81,7 @@ pub fn image(plan: &Plan, stats: bool) -> Result<PathBuf, Failure> {
     Ok(images(plan, stats)?.swap_remove(0))
 }
 
-fn built(plan: &Plan, stats: bool) -> Result<Image, Failure> {
+pub fn built(plan: &Plan, stats: bool) -> Result<Image, Failure> {
     let progress = Progress::new();
     let progress = &|step: &str| progress.step(step);
     let request = image::Request { root: crate::root(), plan, stats, progress };

@@ -9,12 +9,15 @@ use spec::Breach;
 
 use crate::failure::Failure;
 use crate::output::{Format, diagnostic};
-use crate::selection::Selection;
+use crate::selection::{self, Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
+    /// Print the profile instead, with `extends`, `--set` and the defaults resolved
+    #[arg(long)]
+    expand: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -26,6 +29,8 @@ struct Report {
     /// The requirements that the layout breaks.
     breaches: Vec<Breach>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expanded: Option<String>,
 }
 
 impl Arguments {
@@ -35,8 +40,7 @@ impl Arguments {
 
     fn check(&self) -> Result<Report, Failure> {
         let profile = self.selection.load()?;
-        let plan = Plan::new(&profile)?;
-        spec::enforce(crate::root(), &profile)?;
+        let plan = selection::plan(&profile)?;
         let (breaches, warnings) = match spec::breaches(crate::root(), &profile) {
             Ok(breaches) => {
                 let warnings = spec::summary(&breaches);
@@ -52,12 +56,16 @@ impl Arguments {
         if !breaches.is_empty() {
             diagnostic(format_args!("help: {}", spec::ADVICE));
         }
-        Ok(Report { profile, plan, breaches, warnings })
+        let expanded = self.expand.then(|| plan.expanded_profile().to_toml_with_defaults());
+        Ok(Report { profile, plan, breaches, warnings, expanded: expanded.transpose()? })
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.plan.fmt(f)
+        match &self.expanded {
+            Some(text) => text.fmt(f),
+            None => self.plan.fmt(f),
+        }
     }
 }

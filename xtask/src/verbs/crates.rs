@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use profile::Profile;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -20,20 +21,23 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Report {
+pub struct Patches {
     crates: BTreeMap<String, PathBuf>,
 }
 
 impl Arguments {
     pub fn execute(self) -> Result<(), Failure> {
-        let report = self.selection.load().map(|profile| Report {
-            crates: profile.components().flat_map(|it| it.patches.clone()).collect(),
-        });
-        self.format.report(report.map_err(Into::into))
+        self.format.report(self.selection.load().map(|it| Patches::of(&it)).map_err(Into::into))
     }
 }
 
-impl fmt::Display for Report {
+impl Patches {
+    pub fn of(profile: &Profile) -> Self {
+        Self { crates: profile.components().flat_map(|it| it.patches.clone()).collect() }
+    }
+}
+
+impl fmt::Display for Patches {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "[patch.crates-io]")?;
         // TOML reads JSON's escapes.

@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use image::Plan;
-use launch::{Accelerator, Injection, Options, Outcome};
-use profile::{Address, Mount, Platform, Port, Profile, limits};
+use launch::{Accelerator, Injection, Options, Outcome, Package};
+use profile::{Address, Mount, Platform, Port, limits};
 
 use super::build;
 use super::restore::Changes;
-use crate::binary;
 use crate::failure::Failure;
 use crate::host::{self, Need};
 use crate::output::diagnostic;
-use crate::selection::Selection;
+use crate::selection::{self, Selection};
+use crate::{binary, home};
 
 /// Ten years, which keeps every deadline within reach of the host's clock.
 const MAX_TIMEOUT_SECONDS: f64 = 315_360_000.0;
@@ -71,13 +71,17 @@ pub struct Arguments {
         "profile", "overrides", "binary", "env", "gdb", "stats", "injections", "arguments"
     ])]
     restore: Option<PathBuf>,
+    /// Run the images in this folder, which `package` wrote, and build nothing
+    #[arg(long, value_name = "FOLDER")]
+    #[arg(conflicts_with_all = ["profile", "overrides", "platform", "binary", "stats", "restore"])]
+    package: Option<PathBuf>,
     /// Wait for a debugger
     #[arg(long)]
     gdb: bool,
     /// Log the application's system calls
     #[arg(long)]
     trace: bool,
-    /// Print the crossings of each gate and the use of each heap at exit
+    /// At exit, print the crossings and the copied bytes of each edge, and the use of each heap
     #[arg(long)]
     stats: bool,
     /// With --stats, the requests that the run will serve, to print the crossings for each
@@ -92,6 +96,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn builds(&self) -> bool {
+        self.package.is_none() && self.restore.is_none()
+    }
+
     /// Gives the run's exit status.
     pub fn execute(self, setup: bool) -> Result<u8, Failure> {
         if let Some(file) = &self.restore {
@@ -111,40 +119,55 @@ impl Arguments {
             };
             return changes.restore(file, setup);
         }
-        let options = self.prepare(setup).inspect_err(|it| record(self.result.as_deref(), it))?;
+        let prepared = match &self.package {
+            Some(folder) => self.open(folder, setup).map(|options| (options, None)),
+            None => self.prepare(setup).map(|(options, plan)| (options, Some(plan))),
+        };
+        let (options, plan) = prepared.inspect_err(|it| record(self.result.as_deref(), it))?;
         let outcome = launch::run(&options)?;
-        if self.stats && !outcome.crossings.is_empty() {
-            diagnostic(format_args!("\n{}", outcome.edge_table(self.requests).trim_end()));
+        if let Some(plan) = plan.filter(|_| self.stats && !outcome.crossings.is_empty()) {
+            let table = outcome.edge_table(self.requests, |from, to| wall(&plan, from, to));
+            diagnostic(format_args!("\n{}", table.trim_end()));
         }
         Ok(outcome.status)
     }
 
     /// Builds the images, once all that is quick to check has passed.
-    fn prepare(&self, setup: bool) -> Result<Options, Failure> {
+    fn prepare(&self, setup: bool) -> Result<(Options, Plan), Failure> {
         let swap = self.binary.as_ref().map(|_| format!("app.component={}", profile::BINARY));
         let profile = self.selection.load_with(swap.as_slice())?;
-        let plan = Plan::new(&profile)?;
-        spec::enforce(crate::root(), &profile)?;
+        let plan = selection::plan(&profile)?;
         for injection in &self.injections {
             profile.require_compartment(&injection.compartment)?;
         }
-        let options = self.options(&profile)?;
+        let mut options = Options { cache: home::cache(), ..self.options(Package::of(&profile))? };
+        binary::install(&mut options, &profile, self.binary.as_deref())?;
         launch::preflight(&options)?;
 
-        let mut needs = build::needs(&profile);
-        needs.extend((options.platform == Platform::Qemu).then_some(Need::Qemu));
-        if options.platform == Platform::Xen && !launch::uses_local_xen(&options) {
-            needs.extend([Need::Qemu, Need::NestedXen]);
-        }
+        let mut needs = [build::needs(&profile), needs(&options)].concat();
         // A client is a convenience: it is installed on request, and never demanded.
         needs.extend((setup && profile.app.component == "redis").then_some(Need::RedisClient));
         host::require(&needs, setup)?;
-        Ok(Options { images: build::images(&plan, self.stats)?, ..options })
+        Ok((Options { images: build::images(&plan, self.stats)?, ..options }, plan))
     }
 
-    fn options(&self, profile: &Profile) -> Result<Options, launch::Error> {
+    fn open(&self, folder: &Path, setup: bool) -> Result<Options, Failure> {
+        let options =
+            Options { cache: home::user_cache(), ..self.options(Package::open(folder)?)? };
+        let known = options.vms.iter().flat_map(|vm| &vm.compartments).map(String::as_str);
+        let known = Vec::from_iter(known);
+        if let Some(stray) = self.injections.iter().find(|it| !known.contains(&&*it.compartment)) {
+            return Err(profile::unknown("compartment", &stray.compartment, &known).into());
+        }
+        launch::preflight(&options)?;
+        host::require(&needs(&options), setup)?;
+        Ok(options)
+    }
+
+    /// The system's own options, as the command line changes them.
+    fn options(&self, system: Package) -> Result<Options, launch::Error> {
         let mut options = Options {
-            cache: crate::root().join("target/caisson"),
+            mounts: self.mounts(&system).map_err(launch::Error::Usage)?,
             tap: self.tap.clone(),
             timeout: self.timeout,
             accelerator: self.accel,
@@ -155,49 +178,65 @@ impl Arguments {
             trace: self.trace,
             stats: self.stats,
             injections: self.injections.clone(),
-            ..Options::from_profile(profile)
+            ..system.options
         };
         if self.tap.is_some() || !self.ports.is_empty() {
             options.ports.clone_from(&self.ports);
         }
         if let Some(address) = self.ip {
             let Some(network) = &mut options.network else {
-                let application = &profile.app.component;
+                let application = &system.application;
                 let cause =
                     format!("`{application}` does not use the network, so it takes no --ip");
                 return Err(launch::Error::Usage(cause));
             };
             network.address = address;
         }
-        self.add_mounts(profile, &mut options.mounts).map_err(launch::Error::Usage)?;
         // The parser cannot tell a bare `--`, which asks for no arguments, from none at all.
         if std::env::args_os().any(|argument| argument == "--") {
             options.arguments.splice(1.., self.arguments.iter().cloned());
         }
         options.environment.extend_from_slice(&self.env);
         options.memory_bytes = self.memory.unwrap_or(options.memory_bytes);
-        binary::install(&mut options, profile, self.binary.as_deref())?;
         Ok(options)
     }
 
-    fn add_mounts(&self, profile: &Profile, mounts: &mut Vec<Mount>) -> Result<(), String> {
-        if !self.mounts.is_empty() && !profile.has_files() {
-            let application = &profile.app.component;
+    fn mounts(&self, system: &Package) -> Result<Vec<Mount>, String> {
+        if !self.mounts.is_empty() && !system.has_files {
+            let application = &system.application;
             return Err(format!("`{application}` does not use files, so it takes no --mount"));
         }
         let mut places = BTreeSet::new();
         if let Some(again) = self.mounts.iter().find(|mount| !places.insert(&mount.guest)) {
             return Err(format!("--mount gives {} twice", again.guest));
         }
+        let mut mounts = system.options.mounts.clone();
         mounts.retain(|mount| !places.contains(&mount.guest));
         mounts.extend_from_slice(&self.mounts);
         mounts.sort_by(|first, second| first.guest.cmp(&second.guest));
-        places.extend(profile.mounts.iter().map(|mount| &mount.guest));
+        places
+            .extend(system.options.mounts.iter().map(|mount| &mount.guest).chain(&system.embedded));
         if places.len() > limits::MAX_MOUNTS {
             return Err(format!("more mounts than the limit of {}", limits::MAX_MOUNTS));
         }
-        Ok(())
+        Ok(mounts)
     }
+}
+
+/// What it takes to run, once there are images.
+fn needs(options: &Options) -> Vec<Need> {
+    match options.platform {
+        Platform::Qemu => vec![Need::Qemu],
+        Platform::Xen if !launch::uses_local_xen(options) => vec![Need::Qemu, Need::NestedXen],
+        Platform::Xen | Platform::Linux => Vec::new(),
+    }
+}
+
+/// `None` for a call that is no edge of the plan, such as a driver's to the monitor.
+fn wall(plan: &Plan, caller: &str, callee: &str) -> Option<String> {
+    let name = |index: usize| &plan.compartments[index].name;
+    let edge = plan.edges.iter().find(|it| name(it.caller) == caller && name(it.callee) == callee);
+    edge.map(|edge| edge.mechanism.to_string())
 }
 
 /// Writes `--result` for a run that never began, so that an earlier run's is not believed.

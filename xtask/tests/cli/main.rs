@@ -2,9 +2,11 @@
 
 mod explore;
 mod mounts;
+mod new;
 mod plan;
 mod profiles;
 mod run;
+mod schema;
 mod tools;
 
 use std::fs;

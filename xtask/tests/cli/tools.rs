@@ -19,9 +19,16 @@ fn equipped(failing: &str) -> Desk {
     let doctor = desk.caisson("doctor --json").json();
     let names = doctor["tools"].as_array().unwrap().iter().map(|t| t["name"].as_str().unwrap());
     names.chain(["cargo-fmt", "cargo-clippy"]).for_each(|name| desk.fake(name, ""));
-    let metadata = r#"{ "workspace_root": "/w", "packages": [
-        { "name": "part", "manifest_path": "/w/crates/os/part/Cargo.toml" },
-        { "name": "macros", "manifest_path": "/w/gates/macros/Cargo.toml" }] }"#;
+    let package = |name, folder| {
+        serde_json::json!({
+            "name": name, "version": "0.1.0", "id": name, "manifest_path": format!("/w/{folder}/Cargo.toml"),
+            "dependencies": [], "targets": [], "features": {},
+        })
+    };
+    let metadata = serde_json::json!({
+        "version": 1, "workspace_root": "/w", "target_directory": "/w/target", "workspace_members": [],
+        "packages": [package("part", "crates/os/part"), package("macros", "gates/macros")],
+    });
     let script = format!(
         r#"case "$*" in
             {failing}) exit 3;;
@@ -108,6 +115,8 @@ fn test_runs_every_stage_in_order() {
         "cargo fmt --all --check",
         "shellcheck .ci/run",
         "luacheck benches/site/random-file.lua",
+        "flake8 ",
+        "mypy --strict ",
         "cargo clippy --workspace --all-targets -- -D warnings",
         "cargo clippy --package part --target ",
         "cargo clippy --package caisson-gates --features fuzz",
@@ -128,7 +137,7 @@ fn test_runs_every_stage_in_order() {
 fn test_stops_at_the_first_failure() {
     let desk = equipped("*--all-targets*");
     desk.caisson("test").expect(1, &["error: clippy failed"]);
-    assert_eq!(stages(&desk).len(), 4);
+    assert_eq!(stages(&desk).len(), 6);
 }
 
 #[test]

@@ -48,6 +48,11 @@ pub fn build_libraries(
     Ok(Built { inputs: objects.chain([musl.file("libc.a")]).collect(), key: key.finish() })
 }
 
+/// The flag that keeps the path of a folder of headers out of an object.
+pub fn hidden_include(folder: &str) -> String {
+    format!("-ffile-prefix-map={folder}=include")
+}
+
 fn compile(
     workshop: &Workshop,
     musl: &Entry,
@@ -64,7 +69,9 @@ fn compile(
                 "{package} has no {shown}; it is unpacked in {top_shown}"
             );
         }
-        cflags.extend(include.iter().map(|folder| format!("-I{}", top.join(folder).display())));
+        for folder in include.iter().map(|folder| top.join(folder).display().to_string()) {
+            cflags.extend([format!("-I{folder}"), hidden_include(&folder)]);
+        }
         fetched.extend(sources.iter().map(|file| top.join(file)));
     }
     // Apart, each group is named from its own folder.

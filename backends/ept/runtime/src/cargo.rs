@@ -74,6 +74,8 @@ pub fn send(waiter: &Waiter, thread: u16) -> Result<(), Lost> {
             // SAFETY: gates note only buffers of the pool, once they have let go of them.
             let data = unsafe { slice::from_raw_parts(packet(index.into()), bytes) };
             let pushed = waiter.end.push(Body::Packet { index: index.into() }, thread, data);
+            // SAFETY: each end of a channel has its edge's usage.
+            unsafe { channel.edge.count_copy(if pushed { bytes } else { 0 }) };
             leaving.count.store(last + u32::from(!pushed), Relaxed);
             pushed
         })?;

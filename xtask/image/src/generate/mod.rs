@@ -41,7 +41,7 @@ impl Call {
     }
 }
 
-/// A word that counts the calls of one compartment to one gate.
+/// A word that counts the calls of one compartment to one gate, or the bytes that an edge copies.
 struct Counter<'a> {
     caller: &'a str,
     callee: &'a str,
@@ -102,9 +102,10 @@ fn bindings(
         let callee = &plan.ties.channels[it.channel].callee;
         Some(Counter { caller: it.caller, callee, gate: it.gate, symbol: it.counter.clone()? })
     });
-    let counted: Vec<_> = local.chain(remote).collect();
-    [code, state::state(plan, &counted), tables::tables(plan, agreement, &counted, &logged)]
-        .join("\n")
+    let mut counted: Vec<_> = local.chain(remote).collect();
+    let state = state::state(plan, &counted);
+    counted.extend(state::copies(plan).filter(|_| stats));
+    [code, state, tables::tables(plan, agreement, &counted, &logged)].join("\n")
 }
 
 fn crossing<'a>(

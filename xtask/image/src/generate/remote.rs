@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use abi::layout::MAX_THREADS;
 use abi::link::{self, CHANNEL_STATE_BYTES, Leaving, Ledger};
+use abi::plan::EdgeUsage;
 use backend::symbol;
 use backend_ept::{ENDPOINT, RemoteCall, tending_gate};
 
@@ -48,6 +49,11 @@ fn own(channel: usize, what: &str) -> String {
     format!("{}.{what}", backend_ept::channel(channel))
 }
 
+/// The [`EdgeUsage`] of this end of a channel.
+pub fn usage(channel: usize) -> String {
+    own(channel, "used")
+}
+
 /// The list of packets that have left a compartment for another VM, if any can.
 pub fn leaving(plan: &Plan, home: usize) -> Option<String> {
     let passes = plan.ties.of(home).any(|(_, it)| it.carries_packets);
@@ -60,7 +66,7 @@ pub fn state(plan: &Plan, home: usize) -> impl Iterator<Item = (String, usize)> 
         [
             (own(index, "state"), CHANNEL_STATE_BYTES),
             (own(index, "ledgers"), MAX_THREADS * size_of::<Ledger>()),
-            (own(index, "used"), MAX_THREADS * size_of::<u32>()),
+            (usage(index), size_of::<EdgeUsage>()),
         ]
     });
     channels.chain(leaving(plan, home).map(|it| (it, size_of::<Leaving>().next_multiple_of(8))))
@@ -124,7 +130,7 @@ fn write_channel(
         walled: hex(true),
         caller_exchange: hex(areas[0]),
         callee_exchange: hex(areas[1]),
-        exchange_used: word(own(index, "used")),
+        exchange_used: word(usage(index)),
         calls_back: hex(false),
         lend_bytes: hex(abi::plan::NONE),
         ledgers: word(own(index, "ledgers")),

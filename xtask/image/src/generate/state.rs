@@ -1,9 +1,11 @@
 //! Reserves the writable words that trampolines use, each in the memory of those who may see it.
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 
+use abi::boot::report;
 use abi::layout::MAX_THREADS;
-use abi::plan::HeapUsage;
+use abi::plan::{EdgeUsage, HeapUsage};
 use abi::public::Public;
 use backend::symbol;
 use profile::{Hardening, Platform};
@@ -43,6 +45,20 @@ pub fn exchange_used(edge: usize) -> String {
 
 pub fn heap_usage(compartment: &str) -> String {
     symbol::within(compartment, "heap_usage")
+}
+
+/// The counters of the bytes that are copied across each wall, which are parts of the edges' usage.
+pub fn copies(plan: &Plan) -> impl Iterator<Item = Counter<'_>> {
+    let name = |index: usize| plan.compartments[index].name.as_str();
+    let walled = plan.edges.iter().enumerate().filter(|(_, edge)| edge.walled());
+    let local =
+        walled.map(move |(index, it)| (name(it.caller), name(it.callee), exchange_used(index)));
+    let channels = plan.ties.channels.iter().enumerate();
+    let remote = channels.map(|(index, it)| (&*it.caller, &*it.callee, remote::usage(index)));
+    local.chain(remote).map(|(caller, callee, usage)| {
+        let symbol = format!("{usage} + {}", offset_of!(EdgeUsage, copied_bytes));
+        Counter { caller, callee, gate: report::COPIED, symbol }
+    })
 }
 
 pub fn state(plan: &Plan, counted: &[Counter]) -> String {
@@ -90,7 +106,7 @@ pub fn state(plan: &Plan, counted: &[Counter]) -> String {
     }
     for (index, edge) in plan.edges.iter().enumerate().filter(|(_, edge)| edge.walled()) {
         let holder = &plan.compartments[edge.caller].name;
-        reserve(script::state_input(holder), exchange_used(index), MAX_THREADS * size_of::<u32>());
+        reserve(script::state_input(holder), exchange_used(index), size_of::<EdgeUsage>());
     }
 
     let section =

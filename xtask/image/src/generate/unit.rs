@@ -54,17 +54,30 @@ impl Unit {
         }
     }
 
-    /// Its package's name, which differs whenever its content does.
+    /// Its folder's name, which differs whenever its content does.
     pub fn name(&self) -> String {
-        let Self { dependencies, patches, source, rust_flags, exports, .. } = self;
-        let content = format!("{dependencies}{patches}{source}{rust_flags:?}{exports:?}");
-        format!("unit_{}", digest(content))
+        let Self { dependencies, patches, .. } = self;
+        format!("unit_{}", digest(format!("{}{dependencies}{patches}", self.package())))
+    }
+
+    /// Its package's name. That ends up in symbols, and so says nothing of where its members are.
+    pub fn package(&self) -> String {
+        let Self { source, rust_flags, exports, .. } = self;
+        let mut dependencies = self.dependencies.clone();
+        dependencies
+            .iter_mut()
+            .for_each(|(_, it)| _ = it.as_table_mut().map(|it| it.remove("path")));
+        format!("unit_{}", digest(format!("{dependencies}{source}{rust_flags:?}{exports:?}")))
+    }
+
+    pub fn with_runtime(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.runtime.as_deref())
     }
 
     pub fn manifest(&self) -> String {
         let mut manifest: Table = include_str!("unit.toml").parse().expect("the template is TOML");
         let package = manifest["package"].as_table_mut().expect("it has a package");
-        package.insert("name".into(), self.name().into());
+        package.insert("name".into(), self.package().into());
         manifest.insert("dependencies".into(), self.dependencies.clone().into());
         if !self.patches.is_empty() {
             let registry = ("crates-io".to_owned(), self.patches.clone().into());

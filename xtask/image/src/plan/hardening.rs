@@ -1,6 +1,7 @@
 //! Which hardening a compartment has, and the combinations that cannot work.
 
 use abi::hardening::Shadow;
+use audit::description::{LIBC_ONLY, NOT_LIBC};
 use profile::{Allocator, Error, Hardening, Isolation};
 
 use super::{Compartment, Plan};
@@ -25,8 +26,8 @@ impl Compartment {
         let word =
             |it: Hardening| match (self.hardening.contains(&it), self.libc_hardening.contains(&it))
             {
-                (true, false) if self.has_c => format!("{it} (not libc)"),
-                (false, _) => format!("{it} (libc only)"),
+                (true, false) if self.has_c => format!("{it}{NOT_LIBC}"),
+                (false, _) => format!("{it}{LIBC_ONLY}"),
                 _ => it.to_string(),
             };
         self.any_hardening().map(word).collect()

@@ -8,7 +8,7 @@ use profile::{Error, Hardening, Sharing};
 use super::{Edge, Plan};
 
 /// Where lending a slice of whole pages starts to pay on `linux`, by `bench lending`.
-const DEFAULT_THRESHOLD_BYTES: u64 = 256 << 10;
+pub(super) const DEFAULT_THRESHOLD_BYTES: u64 = 256 << 10;
 
 impl Plan {
     /// Needs the keys. An edge lends if either end asks, from the lower of their thresholds.

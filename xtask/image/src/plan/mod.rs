@@ -4,6 +4,7 @@ mod arena;
 mod compartment;
 mod display;
 mod edges;
+mod expanded;
 mod hardening;
 mod iommu;
 mod links;

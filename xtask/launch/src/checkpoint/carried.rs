@@ -9,7 +9,7 @@ use tempfile::TempDir;
 /// Where they are in [`Options::cache`](crate::Options::cache).
 pub const PROGRAMS: &str = "programs";
 
-pub(super) fn is_carried(folder: &Path, cache: &Path) -> bool {
+pub(crate) fn is_carried(folder: &Path, cache: &Path) -> bool {
     cache.join(PROGRAMS).canonicalize().is_ok_and(|programs| folder.starts_with(programs))
 }
 
@@ -29,6 +29,6 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<TempDir> {
     tar::Archive::new(archive).unpack(cache.path().join(PROGRAMS)).and(Ok(cache))
 }
 
-pub(super) fn place(cache: &Path, number: usize) -> PathBuf {
+pub(crate) fn place(cache: &Path, number: usize) -> PathBuf {
     cache.join(PROGRAMS).join(number.to_string())
 }

@@ -1,9 +1,8 @@
 //! Checkpoints: the file, the socket on which a run is asked for one, and the talk with the monitor.
 
-mod carried;
+pub(crate) mod carried;
 mod client;
 mod control;
-mod description;
 mod file;
 mod monitor;
 mod pages;
@@ -22,10 +21,10 @@ use tempfile::TempDir;
 pub use self::carried::PROGRAMS;
 pub use self::client::{Stored, store};
 pub use self::control::{Choice, check_name};
-use self::description::Description;
 use self::file::{Contents, Part};
 pub(crate) use self::monitor::{Contact, Line};
 pub(crate) use self::server::Server;
+use crate::description::Description;
 use crate::error::{During, Error};
 use crate::options::Options;
 

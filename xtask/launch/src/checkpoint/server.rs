@@ -15,10 +15,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, Shutdown};
 
-use super::description::Description;
 use super::file::{Part, Writer};
 use super::monitor::{Line, Monitor};
 use super::{Checkpoint, Files, carried, control};
+use crate::description::Description;
 use crate::error::{During, Error};
 use crate::folders::Folder;
 use crate::options::Options;

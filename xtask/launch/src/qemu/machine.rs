@@ -42,8 +42,10 @@ pub(crate) struct Machine {
     pub shares: Vec<Share>,
     /// For each other VM in order, a socket that leads to an ivshmem server.
     pub links: Vec<RawFd>,
-    /// A listening socket. The CPU waits until a debugger lets it go.
+    /// A listening socket.
     pub debugger: Option<RawFd>,
+    /// The CPU waits until a debugger lets it go.
+    pub is_held: bool,
 }
 
 /// A host folder that QEMU serves over 9P.
@@ -61,7 +63,7 @@ pub(crate) enum Backend {
 impl Machine {
     pub(crate) fn arguments(&self) -> Vec<String> {
         let mut line = ["-nodefaults", "-no-user-config", "-no-reboot"].map(String::from).to_vec();
-        line.extend(self.debugger.map(|_| "-S".into()));
+        line.extend(self.is_held.then(|| "-S".into()));
         let mut add = |flag: &str, value: &str| line.extend([flag.into(), value.into()]);
 
         let (accelerator, cpu, cpus) = match self.accelerator {
@@ -200,6 +202,7 @@ mod tests {
             shares: Vec::new(),
             links: Vec::new(),
             debugger: None,
+            is_held: false,
         }
     }
 

@@ -2,13 +2,13 @@
 
 pub(crate) mod foreign;
 mod ivshmem;
+pub(crate) mod libvirt;
 pub(crate) mod machine;
 pub(crate) mod needs;
 pub(crate) mod streams;
 
 use std::fs::{self, File};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
@@ -25,6 +25,7 @@ use rustix::stdio;
 use self::machine::{Backend, Machine, Share};
 use self::needs::Needs;
 use crate::checkpoint::{Contact, Line};
+use crate::debugger;
 use crate::diagnostics::Diagnostics;
 use crate::error::{During, Error};
 use crate::folders::{Folder, prepare_for_folders};
@@ -38,8 +39,6 @@ use crate::settings::Settings;
 pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
 /// Names a CPU model, with any features to add or drop, as QEMU's `-cpu` takes it.
 pub(crate) const CPU_VARIABLE: &str = "CAISSON_QEMU_CPU";
-/// The port of QEMU's own `-s`, which debuggers are often set up for.
-const USUAL_GDB_PORT: u16 = 1234;
 
 /// Whether this machine can run guests under KVM, or else why not.
 pub fn kvm_support() -> Result<(), String> {
@@ -128,6 +127,8 @@ impl Host for Qemu<'_> {
         let network = network.map(Link::try_clone).transpose().during(passing)?;
         let line = self.line.take().map(|line| line.split(&mut settings));
         let (checkpoints, ready) = line.transpose()?.unzip();
+        let stub = options.gdb.then(|| debugger::listen(options, number));
+        let stub = stub.transpose().during("listen for a debugger")?;
         let machine = Machine {
             name: options.label(number),
             shares: shares.collect::<Result<_, _>>().during(passing)?,
@@ -146,10 +147,8 @@ impl Host for Qemu<'_> {
                 Link::User { subnet, forwards } => Backend::User { subnet, forwards },
             }),
             links,
-            debugger: match options.gdb && number == 0 {
-                true => Some(passed.add(await_debugger(options).during("listen for a debugger")?)),
-                false => None,
-            },
+            debugger: stub.map(|listener| passed.add(listener)),
+            is_held: options.gdb && number == 0,
         };
 
         let mut command = Command::new(PROGRAM);
@@ -260,15 +259,4 @@ pub(crate) fn best_accelerator() -> Accelerator {
     let Err(reason) = kvm_support() else { return Accelerator::Kvm };
     crate::notice(format_args!("no KVM ({reason}), so QEMU emulates the CPU, which is slow"));
     Accelerator::Tcg
-}
-
-fn await_debugger(options: &Options) -> io::Result<TcpListener> {
-    let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let listener = listen(USUAL_GDB_PORT).or_else(|_| listen(0))?;
-    crate::notice(format_args!(
-        "waiting for a debugger; attach with: gdb '{}' -ex 'target remote {}'",
-        options.images[0].to_string_lossy().replace('\'', r"'\''"),
-        listener.local_addr()?
-    ));
-    Ok(listener)
 }

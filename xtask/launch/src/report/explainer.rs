@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use super::Incident;
 use super::backtrace::{self, Frame};
 use super::symbols::Symbols;
+use super::{Incident, Sources};
 use crate::outcome::Outcome;
 
 /// Survived faults that arrive while this many wait are counted, and not explained.
@@ -35,9 +35,14 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     /// `image` is read at the first fault. `print` puts a notice after what the guest has written.
-    pub fn start(image: File, print: impl Fn(&str) + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        image: File,
+        sources: Sources,
+        print: impl Fn(&str) + Send + 'static,
+    ) -> io::Result<Self> {
         let (requests, received) = sync_channel(MAX_WAITING);
-        let worker = thread::Builder::new().spawn(move || work(image, &received, print))?;
+        let worker =
+            thread::Builder::new().spawn(move || work(image, sources, &received, print))?;
         Ok(Self { requests, worker, skipped: 0 })
     }
 
@@ -66,6 +71,7 @@ impl Explainer {
 
 fn work(
     mut image: File,
+    sources: Sources,
     requests: &Receiver<Request>,
     print: impl Fn(&str),
 ) -> Option<Explanation> {
@@ -73,7 +79,7 @@ fn work(
     let mut bytes = Vec::new();
     let symbols = image.read_to_end(&mut bytes).map_err(Into::into);
     let symbols = symbols
-        .and_then(|_| Symbols::parse(&bytes))
+        .and_then(|_| Symbols::parse(&bytes, sources))
         .inspect_err(|error| print(&format!("cannot read the image's symbols: {error}")))
         .ok();
 
@@ -133,7 +139,7 @@ mod tests {
     }
 
     fn start(print: impl Fn(&str) + Send + 'static) -> Explainer {
-        Explainer::start(File::open("/dev/null").unwrap(), print).unwrap()
+        Explainer::start(File::open("/dev/null").unwrap(), Sources::default(), print).unwrap()
     }
 
     #[test]

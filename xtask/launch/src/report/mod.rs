@@ -2,6 +2,7 @@
 
 mod backtrace;
 mod explainer;
+mod sources;
 mod symbols;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use abi::layout::{MAX_COMPARTMENTS, MAX_VMS};
 
 pub use self::backtrace::{Frame, Location};
 pub(crate) use self::explainer::Explainer;
+pub(crate) use self::sources::Sources;
 use crate::outcome::Outcome;
 
 /// The most that a guest may report with no restart in between.

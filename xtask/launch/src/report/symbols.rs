@@ -6,6 +6,7 @@ use backend::symbol;
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
+use super::Sources;
 use super::backtrace::Location;
 
 type Endian = object::LittleEndian;
@@ -15,10 +16,14 @@ pub(super) struct Symbols<'image> {
     /// Address, size and name, in that order.
     table: Vec<(u64, u64, &'image str)>,
     lines: Context<EndianSlice<'image, LittleEndian>>,
+    sources: Sources,
 }
 
 impl<'image> Symbols<'image> {
-    pub fn parse(bytes: &'image [u8]) -> Result<Self, Box<dyn std::error::Error>> {
+    pub fn parse(
+        bytes: &'image [u8],
+        sources: Sources,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
         let image = ElfFile64::<Endian>::parse(bytes)?;
         let placed = |symbol: &ElfSymbol64<Endian>| {
             symbol.size() != 0
@@ -34,7 +39,7 @@ impl<'image> Symbols<'image> {
             data.map(|data| EndianSlice::new(data.unwrap_or_default(), LittleEndian))
         };
         let lines = Context::from_dwarf(Dwarf::load(section)?)?;
-        Ok(Self { image, table, lines })
+        Ok(Self { image, table, lines, sources })
     }
 
     /// The raw name of the function or static that holds `address`, and the offset within it.
@@ -71,7 +76,7 @@ impl<'image> Symbols<'image> {
         }
         let outermost = found.len() - 1;
         let source = |(depth, (function, file, line)): (_, (_, Option<&str>, _))| {
-            let (file, inlined) = (file.map(without_dots), depth != outermost);
+            let (file, inlined) = (file.map(|it| self.sources.locate(it)), depth != outermost);
             Location::Source { function, file, line, inlined }
         };
         found.into_iter().enumerate().map(source).collect()
@@ -86,11 +91,6 @@ impl<'image> Symbols<'image> {
         let to = section.name().ok()?.strip_prefix('.')?.strip_suffix(".text")?.into();
         Some(Location::Gate { gate: gate.replace('.', "::"), from, to })
     }
-}
-
-/// C is compiled with `.` for its folder, so that a build can be shared.
-fn without_dots(file: &str) -> String {
-    file.trim_start_matches("./").into()
 }
 
 fn demangle(name: &str) -> String {

@@ -18,9 +18,11 @@ use crate::error::{During, Error};
 use crate::event_log::EventLog;
 use crate::guest::{Guest, Host};
 use crate::options::Options;
-use crate::outcome::{EndedBy, Outcome, Statistics};
+use crate::outcome::{EndedBy, Outcome};
+use crate::report::Sources;
 use crate::report::{Explainer, Incident, Report};
 use crate::settings::Settings;
+use crate::statistics::Statistics;
 
 /// How much of a report is read before the other VMs, signals and the clock get a look.
 const BATCH_BYTES: u64 = 64 << 10;
@@ -129,7 +131,9 @@ impl Member {
         let (guest, stream) = host.start(self.number, Settings::new(options, self.number)?)?;
         stream.set_nonblocking(true).during(WATCHING)?;
         if let Some(image) = self.image.take() {
-            self.explainer = Some(Explainer::start(image, guest.printer()).during(WATCHING)?);
+            let sources = Sources::of(&options.images[self.number]);
+            let explainer = Explainer::start(image, sources, guest.printer());
+            self.explainer = Some(explainer.during(WATCHING)?);
         }
         self.state = State::Running(Box::new(Life {
             guest,

@@ -57,6 +57,8 @@ pub(super) fn holds(vm: &Vm, name: &str) -> bool {
 /// Takes out what one VM of several says about the others.
 pub(super) fn confine(vm: &Vm, outcome: &mut Outcome) {
     outcome.crossings.retain(|row| holds(vm, &row.caller));
+    // Each end of an edge between VMs counts what it has copied.
+    outcome.copied.retain(|row| holds(vm, &row.caller) || holds(vm, &row.callee));
     outcome.heaps.retain(|row| holds(vm, &row.compartment));
     let is_own = |names: &String| names.split(" or ").all(|it| it == "monitor" || holds(vm, it));
     outcome.compartment =
@@ -127,11 +129,12 @@ mod tests {
             let report = format!(
                 "cause=fault\0compartment={names}\0crossings=app system write 1\0\
                  crossings=network network-base now 2\0heap=app 1 1 1\0heap=network-base 2 2 2\0\
-                 status=70\0"
+                 crossings=app system (bytes) 1\0crossings=app network (bytes) 2\0status=70\0"
             );
             let mut outcome = Outcome::from_report(report.as_bytes()).unwrap();
             confine(&vm(), &mut outcome);
             assert_eq!(Vec::from_iter(outcome.crossings.iter().map(|it| it.count)), [2]);
+            assert_eq!(Vec::from_iter(outcome.copied.iter().map(|it| it.bytes)), [2]);
             assert_eq!(Vec::from_iter(outcome.heaps.iter().map(|it| it.live_bytes)), [2]);
             outcome.compartment.unwrap()
         };

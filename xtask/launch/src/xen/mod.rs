@@ -21,8 +21,9 @@ use self::life::{Life, Surroundings};
 pub use self::local::is_xen_host;
 use self::nested::Nested;
 pub use self::nested::{Session, run_in_nested_dom0};
-pub use self::xl::write_xl_files;
+pub(crate) use self::xl::domain_names;
 use self::xl::{Creator, Domain};
+pub use self::xl::{write_xl_files, write_xl_files_for};
 use crate::error::{During, Error};
 use crate::guest::{Guest, Host};
 use crate::network::Link;
@@ -154,7 +155,7 @@ impl Host for Xen<'_> {
             nested,
         };
         let (life, report) =
-            Life::start(surroundings, &domain.configuration(), &xl::bytes_of(&settings)?)
+            Life::start(surroundings, &domain.configuration(), &settings.to_module())
                 .during("have dom0 create a domain")?;
         Ok((Box::new(life), report))
     }

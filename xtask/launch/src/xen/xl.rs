@@ -1,19 +1,15 @@
 //! The files from which `xl` makes a system's domains (xl.cfg(5)).
 
 use std::fmt::Write as _;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use abi::boot::{Setting, TAP_MAC, records};
+use abi::boot::TAP_MAC;
 use abi::call::Rights;
-use profile::Address;
 
-use crate::error::{During, Error};
+use crate::error::Error;
 use crate::options::Options;
-use crate::settings::Settings;
+use crate::unattended::Unattended;
 
 const MAX_NAME_BYTES: usize = 64;
 
@@ -91,7 +87,7 @@ fn quoted(text: impl AsRef<[u8]>) -> String {
 }
 
 /// The name of each VM's domain, made of characters that mean nothing to xl or to a shell.
-pub(super) fn domain_names(options: &Options, system: &str) -> Vec<String> {
+pub(crate) fn domain_names(options: &Options, system: &str) -> Vec<String> {
     let plain = |it: char| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' };
     let mut system: String = system.chars().map(plain).take(MAX_NAME_BYTES).collect();
     // xl takes digits for a domain's id, and a dash for an option.
@@ -111,61 +107,31 @@ pub(super) fn links_script(names: &[String]) -> String {
         .replace("@NAMES@", &names.join(" "))
 }
 
-pub(super) fn bytes_of(settings: &Settings) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    File::from(settings.to_file()?).read_to_end(&mut bytes).during("read the image's settings")?;
-    // xl cannot load an empty file, and an empty record means nothing.
-    bytes.push(0);
-    Ok(bytes)
-}
-
 /// Writes, beside each image, an xl file and the settings that it names, and for a system of
 /// several VMs the script that introduces them. `system` names the domains. Returns every path.
 pub fn write_xl_files(options: &Options, system: &str) -> Result<Vec<PathBuf>, Error> {
+    let folder = options.images.first().and_then(|image| image.parent());
+    write_xl_files_for(options, system, folder.unwrap_or(Path::new("")))
+}
+
+/// Like [`write_xl_files`], for images that will have been moved to `folder`.
+pub fn write_xl_files_for(
+    options: &Options,
+    system: &str,
+    folder: &Path,
+) -> Result<Vec<PathBuf>, Error> {
     super::check_options(options)?;
-    let mut options = options.clone();
-    // The launcher's private subnet means nothing on a host's bridge.
-    if let Some(network) = options.network.as_mut().filter(|it| it.address == Address::Default) {
-        network.address = Address::Dhcp;
-    }
-    let (options, mut written) = (&options, Vec::new());
-    let mut write = |path: PathBuf, mode, bytes: &[u8]| {
-        replace(&path, mode, bytes).during(format!("write {}", path.display()))?;
-        written.push(path);
-        Ok::<_, Error>(())
-    };
-    let names = domain_names(options, system);
-    for (number, (image, name)) in options.images.iter().zip(&names).enumerate() {
-        // xl reads these again at a reboot, from another working folder.
-        let image = &std::path::absolute(image).during(format!("find {}", image.display()))?;
-        let settings = &image.with_added_extension("settings");
+    let (mut files, names) = (Unattended::new(options, folder), domain_names(options, system));
+    for (number, name) in names.iter().enumerate() {
+        let [image, settings] = &files.boot_files(number)?;
         let domain = Domain { options, number, name, image, settings, creator: Creator::Person };
-        write(image.with_added_extension("cfg"), 0o666, domain.configuration().as_bytes())?;
-        // The environment may hold secrets.
-        write(settings.clone(), 0o600, &on_a_terminal(&Settings::new(options, number)?)?)?;
+        files.write(number, "cfg", 0o666, domain.configuration().as_bytes())?;
+        files.write_settings(number)?;
     }
     if names.len() > 1 {
-        let path = options.images[0].with_added_extension("links.sh");
-        write(path, 0o777, links_script(&names).as_bytes())?;
+        files.write(0, "links.sh", 0o777, links_script(&names).as_bytes())?;
     }
-    Ok(written)
-}
-
-/// All three streams are `xl console`, whatever this process's are.
-fn on_a_terminal(settings: &Settings) -> Result<Vec<u8>, Error> {
-    let (bytes, terminal) = (bytes_of(settings)?, Setting::Terminal.key().as_bytes());
-    let others = records(&bytes).filter(|(key, _)| *key != terminal);
-    let all = others.chain([b"0", b"1", b"2"].map(|stream| (terminal, &stream[..])));
-    Ok(all.flat_map(|(key, value)| [key, b"=", value, b"\0"].concat()).collect())
-}
-
-/// Another build, or xl, may be at the same file.
-fn replace(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(mode).open(&partial)?;
-    file.write_all(bytes)?;
-    fs::rename(partial, path)
+    Ok(files.written)
 }
 
 #[cfg(test)]

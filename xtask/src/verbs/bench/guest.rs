@@ -152,10 +152,6 @@ pub fn load(profile: &str, overrides: &[String]) -> Result<Profile, profile::Err
     Ok(profile)
 }
 
-pub fn cache() -> PathBuf {
-    crate::root().join("target/caisson")
-}
-
 /// What the arguments of [`Guest::command`] ask for.
 pub fn options(
     profile: &OsStr,
@@ -165,7 +161,7 @@ pub fn options(
     on_tap: bool,
 ) -> Result<Options, Failure> {
     let profile = load(&profile.to_string_lossy(), overrides)?;
-    let mut options = Options { cache: cache(), ..Options::from_profile(&profile) };
+    let mut options = Options { cache: crate::home::cache(), ..Options::from_profile(&profile) };
     crate::binary::install(&mut options, &profile, None)?;
     let (images, arguments) = images_and_arguments
         .split_at_checked(options.vms.len())

@@ -63,7 +63,7 @@ const QUICK_BUILD: &str = r#"gcc -O2 -w -c "$SOURCES"/lstring.c "$SOURCES"/lzio.
 
 fn run(machine: &Machine, Effort { rounds, quick }: Effort) -> Result<Vec<Table>, Failure> {
     let program = HostProgram::compile(PROGRAM)?;
-    let cache = crate::root().join("target/caisson/upstream");
+    let cache = crate::home::cache().join("upstream");
     let sources = upstream::source(&cache, "redis", &|_| ()).map_err(Failure::Build)?.join(SOURCES);
     let overrides = overrides(program.path(), &sources);
     let environment = guest::load(PROFILE, &overrides)?.app.env;

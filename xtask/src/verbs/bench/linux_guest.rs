@@ -47,7 +47,7 @@ impl Peer {
         files: &[(PathBuf, Vec<u8>)],
     ) -> Result<Self, Failure> {
         let linux = (host::find_with_system(program).ok_or(io::ErrorKind::NotFound.into()))
-            .and_then(|program| LinuxGuest::new(&guest::cache(), &program, files))
+            .and_then(|program| LinuxGuest::new(&crate::home::cache(), &program, files))
             .map_err(Failure::during(format!("make a Linux guest for {program}")))?;
         let mut subject = Subject::native("Linux guest");
         let replace = |it: guest::Guest| it.replaced_by(&linux.kernel, Some(linux.files.path()));

@@ -11,7 +11,7 @@ use super::sqlite::MEMORY_FOLDER;
 use super::subject::Subject;
 use super::table::{Table, Target};
 use super::throughput::{self, Sample};
-use super::{Benchmark, Effort, Machine, guest, redis, unexpected};
+use super::{Benchmark, Effort, Machine, redis, unexpected};
 use crate::failure::Failure;
 use crate::host::{self, Need};
 
@@ -69,7 +69,7 @@ impl Site {
     /// Builds `profile` with the site embedded, and further `overrides`.
     pub fn image(&self, profile: &str, overrides: &[&str]) -> Result<Subject, Failure> {
         // From a folder with a new name, each run would leave another image in the cache.
-        let copy = guest::cache().join(format!("site-{}", self.files));
+        let copy = crate::home::cache().join(format!("site-{}", self.files));
         self.write(&copy).map_err(Failure::during(WRITING))?;
         let [conf, www] = ["conf", "www"].map(|name| copy.join(name));
         let mounts = embedding(&[("/conf", &conf), ("/www", &www)]);

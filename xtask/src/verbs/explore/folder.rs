@@ -86,6 +86,7 @@ impl Folder {
         let json = serde_json::to_string_pretty(report).expect("it is plain data");
         write(&self.path.join("report.json"), &json)?;
         write(&self.path.join("report.html"), &report.html())?;
+        write(&self.path.join("plot.svg"), &report.svg())?;
         let recommended = self.path.join(RECOMMENDED);
         let written = match report.recommended.first() {
             Some(name) => fs::copy(self.profile(name), &recommended).map(drop),

@@ -52,7 +52,7 @@ impl Arguments {
             return Ok(report);
         }
         let bench = self.bench(&profile, setup)?;
-        let usual = || crate::root().join("target/caisson/explore").join(&profile.name);
+        let usual = || crate::home::results().join("explore").join(&profile.name);
         let folder = Folder::open(&self.output.clone().unwrap_or_else(usual), self.fresh)?;
         setting.workload = bench.workload.to_string();
         setting.machine = bench.machine.to_string();

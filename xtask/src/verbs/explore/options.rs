@@ -45,7 +45,7 @@ pub struct Arguments {
     /// The guest's TCP port that --command waits for [default: the profile's first]
     #[arg(long, requires = "command", value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// Where results go, and are resumed from [default: target/caisson/explore/NAME]
+    /// Where results go, and are resumed from [default: explore/NAME in the cache]
     #[arg(long, value_name = "FOLDER")]
     pub(super) output: Option<PathBuf>,
     /// Set the stored measurements aside, and take new ones

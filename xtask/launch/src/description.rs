@@ -1,4 +1,4 @@
-//! The options of a saved run, as JSON. A field may be added, with a default, and never changed.
+//! The options of a checkpoint or a package, as JSON. A field may be added, with a default, and never changed.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
@@ -10,12 +10,12 @@ use std::str::FromStr;
 use profile::{Address, Mount, MountKind, Network, Platform, Profile};
 use serde::{Deserialize, Serialize};
 
-use super::carried;
+use crate::checkpoint::carried;
 use crate::folders::Folder;
 use crate::options::{Accelerator, Options};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Description {
+pub(crate) struct Description {
     platform: String,
     /// QEMU emulated the CPU, which then has features that the host's may lack.
     emulated: bool,
@@ -91,16 +91,27 @@ impl Description {
             Some(chosen) => chosen == Accelerator::Tcg,
             None => crate::kvm_support().is_err(),
         };
-        let mounts = options.mounts.iter().zip(folders).map(|(mount, folder)| Shown {
-            host: Bytes::of(&folder.path),
+        let mut description = Self::of(options);
+        description.emulated = options.platform == Platform::Qemu && emulated();
+        for (mount, folder) in description.mounts.iter_mut().zip(folders) {
+            mount.host = Bytes::of(&folder.path);
+            mount.carried = !mount.writable && carried::is_carried(&folder.path, &options.cache);
+        }
+        description
+    }
+
+    /// It says nothing of this machine but what `options` do.
+    pub fn of(options: &Options) -> Self {
+        let mounts = options.mounts.iter().map(|mount| Shown {
+            host: Bytes::of(&mount.folder),
             guest: mount.guest.clone(),
             writable: mount.writable,
-            carried: !mount.writable && carried::is_carried(&folder.path, &options.cache),
+            carried: false,
         });
         let variables = options.environment.iter();
         Self {
             platform: options.platform.to_string(),
-            emulated: options.platform == Platform::Qemu && emulated(),
+            emulated: false,
             memory_bytes: options.memory_bytes,
             arguments: options.arguments.iter().map(Bytes::of).collect(),
             environment: variables
@@ -128,11 +139,15 @@ impl Description {
     pub fn parse(json: &[u8], cache: &Path) -> Result<Options, String> {
         let saved: Self = serde_json::from_slice(json)
             .map_err(|cause| format!("its options are malformed: {cause}"))?;
-        let network = saved.network.map(|Addresses { address, gateway, dns }| {
+        saved.into_options(cache)
+    }
+
+    pub fn into_options(self, cache: &Path) -> Result<Options, String> {
+        let network = self.network.map(|Addresses { address, gateway, dns }| {
             let address = address.map_or(Ok(Address::Default), |text| parse(&text));
             address.map(|address| Network { address, gateway, dns })
         });
-        let mounts = saved.mounts.into_iter().enumerate().map(|(number, mount)| Mount {
+        let mounts = self.mounts.into_iter().enumerate().map(|(number, mount)| Mount {
             guest: mount.guest,
             kind: MountKind::Host,
             folder: match mount.carried {
@@ -141,18 +156,18 @@ impl Description {
             },
             writable: mount.writable,
         });
-        let variables = saved.environment.into_iter();
+        let variables = self.environment.into_iter();
         Ok(Options {
             cache: cache.into(),
-            platform: parse(&saved.platform)?,
-            accelerator: saved.emulated.then_some(Accelerator::Tcg),
-            memory_bytes: saved.memory_bytes,
-            arguments: saved.arguments.into_iter().map(Bytes::into_os).collect(),
+            platform: parse(&self.platform)?,
+            accelerator: self.emulated.then_some(Accelerator::Tcg),
+            memory_bytes: self.memory_bytes,
+            arguments: self.arguments.into_iter().map(Bytes::into_os).collect(),
             environment: variables.map(|(name, value)| (name.into_os(), value.into_os())).collect(),
             network: network.transpose()?,
-            allow: parse_all(&saved.allow)?,
-            ports: parse_all(&saved.ports)?,
-            tap: saved.tap,
+            allow: parse_all(&self.allow)?,
+            ports: parse_all(&self.ports)?,
+            tap: self.tap,
             mounts: mounts.collect(),
             ..Options::from_profile(&Profile::default())
         })

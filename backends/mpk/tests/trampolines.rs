@@ -145,7 +145,10 @@ impl Gate {
         let arguments = ["rdi", "rsi", "rdx", "rcx", "r8", "r9"].map(|name| seen.inside[name]);
         assert_eq!(arguments, [1, 2, 3, 4, 5, seen.edge]);
         assert_eq!([seen.after["rax"], seen.after["rdx"]], [6, 7]);
-        assert_eq!([seen.inside["pkru"], seen.after["pkru"]], [3, 2].map(|key| pkru(key).into()));
+        assert_eq!(
+            [seen.inside["pkru"], seen.after["pkru"]],
+            [3, 2].map(|key| u64::from(pkru(key)))
+        );
         assert_eq!(seen.inside["rsp"] % 16, 8, "the callee's stack is aligned as after a call");
         assert_eq!(seen.after["rsp"], seen.before["rsp"]);
         assert_eq!(SAVED.map(|name| seen.after[name]), [CALLER_MARK; 6]);

@@ -155,7 +155,7 @@ fn the_audit_follows_the_code(platform: Platform) {
     }
 
     let (_, page) = changed(&[(find(&image, b"[\"net\",\"netdev\"]") + 8, b"<b>&'>")]);
-    assert!(page.contains("&lt;b&gt;&amp;&#39;&gt;") && page.contains("&lt;i&gt;.elf"), "{page}");
+    assert!(page.contains("&lt;b&gt;&amp;&#x27;&gt;") && page.contains("&lt;i&gt;.elf"), "{page}");
     assert!(!page.contains("<b>") && !page.contains("<i>"), "{page}");
 }
 

@@ -2,24 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use harness::redis::{self, Client, Reply};
 use harness::{Platform, Run};
+use walkdir::{DirEntry, WalkDir};
 
 harness::on_each_platform!(building_a_then_b_then_a_gives_the_right_image_each_time);
 
 /// When each file of the source tree was last written.
-fn source_tree(folder: &Path, files: &mut BTreeMap<PathBuf, SystemTime>) {
-    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        let metadata = entry.metadata().unwrap();
-        if !metadata.is_dir() {
-            files.insert(entry.path(), metadata.modified().unwrap());
-        } else if entry.file_name() != "target" && entry.file_name() != ".git" {
-            source_tree(&entry.path(), files);
-        }
-    }
+fn source_tree() -> BTreeMap<PathBuf, SystemTime> {
+    let is_source = |it: &DirEntry| it.file_name() != "target" && it.file_name() != ".git";
+    let entries =
+        WalkDir::new(harness::root()).into_iter().filter_entry(is_source).map(Result::unwrap);
+    let files = entries.filter(|it| !it.file_type().is_dir());
+    files.map(|it| (it.path().into(), it.metadata().unwrap().modified().unwrap())).collect()
 }
 
 fn has_section(image: &[u8], name: &str) -> bool {
@@ -37,10 +35,9 @@ fn building_a_then_b_then_a_gives_the_right_image_each_time(platform: Platform) 
         assert_eq!(Client::connect(port).call("PING"), Reply::text("PONG"));
         image
     };
-    let (mut before, mut after) = Default::default();
-    source_tree(harness::root(), &mut before);
+    let before = source_tree();
     let [a, b, a_again] = ["redis", "redis-mpk", "redis"].map(build_and_run);
-    source_tree(harness::root(), &mut after);
+    let after = source_tree();
 
     assert!(a == a_again, "the first profile's image has changed");
     assert!(has_section(&b, ".network.text") && !has_section(&a, ".network.text"));

@@ -167,15 +167,11 @@ fn gates(gates: &[Gate]) -> String {
 
 /// Writes `text` after `lead`. What does not fit goes on further lines, at `indent`.
 fn wrapped(f: &mut fmt::Formatter<'_>, lead: &str, indent: usize, text: &str) -> fmt::Result {
-    let mut line = lead.to_owned();
-    for (index, word) in text.split_inclusive(' ').enumerate() {
-        if index != 0 && line.len() + word.trim_end().len() > WIDTH {
-            writeln!(f, "{}", line.trim_end())?;
-            line = " ".repeat(indent);
-        }
-        line += word;
-    }
-    writeln!(f, "{line}")
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    let whole_words =
+        options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    writeln!(f, "{}", textwrap::fill(text, whole_words))
 }
 
 impl Display for Audit {

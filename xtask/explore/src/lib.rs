@@ -28,5 +28,5 @@ pub use statistics::Estimate;
 
 /// A name for some bytes, in hexadecimal.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    format!("{:.32x}", Sha256::digest(bytes))
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 /// A short name for some text, the same on every machine.
 pub fn digest(text: impl AsRef<[u8]>) -> String {
-    Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    format!("{:.16x}", Sha256::digest(text))
 }
 
 /// Changes whenever the file is written.

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -159,16 +158,10 @@ pub fn search_path() -> OsString {
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
-    find_in(&env::var_os("PATH")?, program)
+    which::which(program).ok()
 }
 
 /// Like [`find`], on the [`search_path`].
 pub fn find_with_system(program: &str) -> Option<PathBuf> {
-    find_in(&search_path(), program)
-}
-
-fn find_in(folders: &OsString, program: &str) -> Option<PathBuf> {
-    env::split_paths(folders).map(|folder| folder.join(program)).find(|path| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    })
+    which::which_in_global(program, Some(search_path())).ok()?.next()
 }

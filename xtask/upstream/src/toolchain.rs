@@ -91,7 +91,7 @@ impl SearchPath {
     }
 
     fn which(&self, name: &str) -> Option<PathBuf> {
-        self.0.iter().map(|folder| folder.join(name)).find(|file| is_program(file))
+        which::which_in_global(name, Some(env::join_paths(&self.0).ok()?)).ok()?.next()
     }
 
     fn newest_clang(&self) -> Option<PathBuf> {

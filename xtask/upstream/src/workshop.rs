@@ -200,16 +200,11 @@ fn prepare(recipe: &Recipe, top: &Path) -> Result<()> {
 }
 
 fn write_scripts(scratch: &Path, cflags: &[String]) -> Result<()> {
-    let defaults = FLAGS.iter().copied().map(quote).chain([LEVEL_WORD.into()]);
-    let flags: Vec<_> = defaults.chain(cflags.iter().map(|flag| quote(flag))).collect();
-    let script = format!("{COMPILER_SCRIPT} {LINUX_HEADERS_WORDS} {}\n", flags.join(" "));
+    let defaults = shlex::try_join(FLAGS.iter().copied())?;
+    let own = shlex::try_join(cflags.iter().map(String::as_str))?;
+    let script = format!("{COMPILER_SCRIPT} {LINUX_HEADERS_WORDS} {defaults} {LEVEL_WORD} {own}\n");
     fs::write(scratch.join("clang"), script)?;
     Ok(fs::write(scratch.join("ar"), ARCHIVER_SCRIPT)?)
-}
-
-/// One word for the shell, whatever it holds.
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -35,6 +35,8 @@ struct Folder {
 }
 
 impl Provider for Folder {
+    crate::provider::pass_on_to!(hostfs);
+
     fn root(&self) -> Result<Node, Error> {
         hostfs::root(self.number)
     }
@@ -55,38 +57,13 @@ impl Provider for Folder {
         hostfs::hold(node, read, write, truncate)
     }
 
-    fn release(&self, node: Node) -> Result<(), Error> {
-        hostfs::release(node)
-    }
-
-    fn stat(&self, node: Node) -> Result<Metadata, Error> {
-        hostfs::stat(node)
-    }
-
     fn statistics(&self) -> Result<Statistics, Error> {
         hostfs::statistics(self.root()?)
-    }
-
-    fn read(&self, file: Node, offset: u64, data: &mut Sink) -> Result<(), Error> {
-        hostfs::read(file, offset, data)
     }
 
     fn read_link(&self, link: Node, target: &mut Sink) -> Result<(), Error> {
         let read = if self.is_settled { hostfs::recall_link } else { hostfs::read_link };
         read(link, target)
-    }
-
-    fn read_directory(
-        &self,
-        directory: Node,
-        cookie: u64,
-        entries: &mut Sink<DirectoryEntry>,
-    ) -> Result<(), Error> {
-        hostfs::read_directory(directory, cookie, entries)
-    }
-
-    fn parent(&self, directory: Node, name: &mut Sink) -> Result<Node, Error> {
-        hostfs::parent(directory, name)
     }
 
     fn sync(&self, node: Node) -> Result<(), Error> {
@@ -99,49 +76,5 @@ impl Provider for Folder {
 
     fn find_lock(&self, file: Node, lock: Lock) -> Result<Option<Lock>, Error> {
         hostfs::find_lock(file, lock)
-    }
-
-    fn create_file(&self, directory: Node, name: &[u8], mode: u32) -> Result<Node, Error> {
-        hostfs::create_file(directory, name, mode)
-    }
-
-    fn create_directory(&self, directory: Node, name: &[u8], mode: u32) -> Result<(), Error> {
-        hostfs::create_directory(directory, name, mode)
-    }
-
-    fn create_symlink(&self, directory: Node, name: &[u8], target: &[u8]) -> Result<(), Error> {
-        hostfs::create_symlink(directory, name, target)
-    }
-
-    fn link(&self, directory: Node, name: &[u8], node: Node) -> Result<(), Error> {
-        hostfs::link(directory, name, node)
-    }
-
-    fn remove(&self, directory: Node, name: &[u8]) -> Result<(), Error> {
-        hostfs::remove(directory, name)
-    }
-
-    fn rename(&self, from: (Node, &[u8]), to: (Node, &[u8])) -> Result<(), Error> {
-        hostfs::rename(from.0, from.1, to.0, to.1)
-    }
-
-    fn write(&self, file: Node, offset: u64, data: Source) -> Result<usize, Error> {
-        hostfs::write(file, offset, data)
-    }
-
-    fn append(&self, file: Node, data: Source) -> Result<(usize, u64), Error> {
-        hostfs::append(file, data)
-    }
-
-    fn truncate(&self, file: Node, size_bytes: u64) -> Result<(), Error> {
-        hostfs::truncate(file, size_bytes)
-    }
-
-    fn allocate(&self, file: Node, offset: u64, bytes: u64, keep_size: bool) -> Result<(), Error> {
-        hostfs::allocate(file, offset, bytes, keep_size)
-    }
-
-    fn change(&self, node: Node, changes: Changes) -> Result<(), Error> {
-        hostfs::change(node, changes)
     }
 }

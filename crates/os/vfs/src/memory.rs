@@ -12,6 +12,8 @@ pub struct Memory {
 }
 
 impl Provider for Memory {
+    crate::provider::pass_on_to!(ramfs);
+
     fn root(&self) -> Result<Node, Error> {
         ramfs::root(self.volume)
     }
@@ -29,37 +31,12 @@ impl Provider for Memory {
         ramfs::hold(node, flags.contains(OpenFlags::TRUNCATE))
     }
 
-    fn release(&self, node: Node) -> Result<(), Error> {
-        ramfs::release(node)
-    }
-
-    fn stat(&self, node: Node) -> Result<Metadata, Error> {
-        ramfs::stat(node)
-    }
-
     fn statistics(&self) -> Result<Statistics, Error> {
         ramfs::statistics()
     }
 
-    fn read(&self, file: Node, offset: u64, data: &mut Sink) -> Result<(), Error> {
-        ramfs::read(file, offset, data)
-    }
-
     fn read_link(&self, link: Node, target: &mut Sink) -> Result<(), Error> {
         ramfs::read_link(link, target)
-    }
-
-    fn read_directory(
-        &self,
-        directory: Node,
-        cookie: u64,
-        entries: &mut Sink<DirectoryEntry>,
-    ) -> Result<(), Error> {
-        ramfs::read_directory(directory, cookie, entries)
-    }
-
-    fn parent(&self, directory: Node, name: &mut Sink) -> Result<Node, Error> {
-        ramfs::parent(directory, name)
     }
 
     /// Memory has nowhere more lasting to go.
@@ -69,50 +46,6 @@ impl Provider for Memory {
 
     fn has_storage(&self) -> bool {
         false
-    }
-
-    fn create_file(&self, directory: Node, name: &[u8], mode: u32) -> Result<Node, Error> {
-        ramfs::create_file(directory, name, mode)
-    }
-
-    fn create_directory(&self, directory: Node, name: &[u8], mode: u32) -> Result<(), Error> {
-        ramfs::create_directory(directory, name, mode)
-    }
-
-    fn create_symlink(&self, directory: Node, name: &[u8], target: &[u8]) -> Result<(), Error> {
-        ramfs::create_symlink(directory, name, target)
-    }
-
-    fn link(&self, directory: Node, name: &[u8], node: Node) -> Result<(), Error> {
-        ramfs::link(directory, name, node)
-    }
-
-    fn remove(&self, directory: Node, name: &[u8]) -> Result<(), Error> {
-        ramfs::remove(directory, name)
-    }
-
-    fn rename(&self, from: (Node, &[u8]), to: (Node, &[u8])) -> Result<(), Error> {
-        ramfs::rename(from.0, from.1, to.0, to.1)
-    }
-
-    fn write(&self, file: Node, offset: u64, data: Source) -> Result<usize, Error> {
-        ramfs::write(file, offset, data)
-    }
-
-    fn append(&self, file: Node, data: Source) -> Result<(usize, u64), Error> {
-        ramfs::append(file, data)
-    }
-
-    fn truncate(&self, file: Node, size_bytes: u64) -> Result<(), Error> {
-        ramfs::truncate(file, size_bytes)
-    }
-
-    fn allocate(&self, file: Node, offset: u64, bytes: u64, keep_size: bool) -> Result<(), Error> {
-        ramfs::allocate(file, offset, bytes, keep_size)
-    }
-
-    fn change(&self, node: Node, changes: Changes) -> Result<(), Error> {
-        ramfs::change(node, changes)
     }
 
     fn seek(&self, file: Node, offset: u64, wants_data: bool) -> Result<Option<u64>, Error> {

@@ -162,3 +162,84 @@ pub trait Provider: Send {
         Err(Error::Unsupported)
     }
 }
+
+/// The methods of a [`Provider`] that are one gate each, of the same name, in both shipped file systems.
+macro_rules! pass_on_to {
+    ($file_system:ident) => {
+        fn release(&self, node: Node) -> Result<(), Error> {
+            $file_system::release(node)
+        }
+
+        fn stat(&self, node: Node) -> Result<Metadata, Error> {
+            $file_system::stat(node)
+        }
+
+        fn read(&self, file: Node, offset: u64, data: &mut Sink) -> Result<(), Error> {
+            $file_system::read(file, offset, data)
+        }
+
+        fn read_directory(
+            &self,
+            directory: Node,
+            cookie: u64,
+            entries: &mut Sink<DirectoryEntry>,
+        ) -> Result<(), Error> {
+            $file_system::read_directory(directory, cookie, entries)
+        }
+
+        fn parent(&self, directory: Node, name: &mut Sink) -> Result<Node, Error> {
+            $file_system::parent(directory, name)
+        }
+
+        fn create_file(&self, directory: Node, name: &[u8], mode: u32) -> Result<Node, Error> {
+            $file_system::create_file(directory, name, mode)
+        }
+
+        fn create_directory(&self, directory: Node, name: &[u8], mode: u32) -> Result<(), Error> {
+            $file_system::create_directory(directory, name, mode)
+        }
+
+        fn create_symlink(&self, directory: Node, name: &[u8], target: &[u8]) -> Result<(), Error> {
+            $file_system::create_symlink(directory, name, target)
+        }
+
+        fn link(&self, directory: Node, name: &[u8], node: Node) -> Result<(), Error> {
+            $file_system::link(directory, name, node)
+        }
+
+        fn remove(&self, directory: Node, name: &[u8]) -> Result<(), Error> {
+            $file_system::remove(directory, name)
+        }
+
+        fn rename(&self, from: (Node, &[u8]), to: (Node, &[u8])) -> Result<(), Error> {
+            $file_system::rename(from.0, from.1, to.0, to.1)
+        }
+
+        fn write(&self, file: Node, offset: u64, data: Source) -> Result<usize, Error> {
+            $file_system::write(file, offset, data)
+        }
+
+        fn append(&self, file: Node, data: Source) -> Result<(usize, u64), Error> {
+            $file_system::append(file, data)
+        }
+
+        fn truncate(&self, file: Node, size_bytes: u64) -> Result<(), Error> {
+            $file_system::truncate(file, size_bytes)
+        }
+
+        fn allocate(
+            &self,
+            file: Node,
+            offset: u64,
+            bytes: u64,
+            keep_size: bool,
+        ) -> Result<(), Error> {
+            $file_system::allocate(file, offset, bytes, keep_size)
+        }
+
+        fn change(&self, node: Node, changes: Changes) -> Result<(), Error> {
+            $file_system::change(node, changes)
+        }
+    };
+}
+pub(crate) use pass_on_to;

@@ -60,7 +60,7 @@ fn the_page_shows_every_configuration_and_text_stays_text() {
     let mut findings = vec![Finding { verdict: Verdict::Measured, estimate }; count];
     findings[1] = Finding { verdict: Verdict::Failed(text.into()), estimate: None };
     let page = Report::new(setting, &REDIS, Some(&Outcome { findings, answers: vec![2] })).html();
-    assert_eq!(page.matches("&lt;script&gt;&quot;&#39;&amp;").count(), 6);
+    assert_eq!(page.matches("&lt;script&gt;&quot;&#x27;&amp;").count(), 6);
     assert_eq!((page.matches("<circle").count(), page.matches("<tr id=").count()), (count, count));
     assert!(["<script", "http", "NaN"].iter().all(|it| !page.contains(it)));
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
 
 use tempfile::NamedTempFile;
 
@@ -54,10 +54,9 @@ impl LinuxGuest {
 
     /// An archive to follow [`Self::files`], with what is decided at launch.
     pub(crate) fn settings(address: &str, arguments: &[OsString]) -> Vec<u8> {
-        let words =
-            arguments.iter().flat_map(|word| iter::once(b' ').chain(quoted(word.as_bytes())));
-        let mut script = format!("address={address}\nset --").into_bytes();
-        script.extend(words);
+        let words = shlex::bytes::try_join(arguments.iter().map(|word| word.as_bytes()));
+        let mut script = format!("address={address}\nset -- ").into_bytes();
+        script.extend(words.expect("an argument holds no NUL"));
         let mut archive = Archive::default();
         archive.add("/settings.sh", &script);
         archive.bytes
@@ -70,27 +69,4 @@ fn make(files: &Files, made: &Path) -> io::Result<()> {
     files.add_program("/bin", "busybox", &mut archive, &mut BTreeSet::new())?;
     files.add_modules(MODULES, &mut archive)?;
     fs::write(made.join(BASE), archive.bytes)
-}
-
-/// As one word for a shell.
-fn quoted(word: &[u8]) -> Vec<u8> {
-    let pieces: Vec<_> = word.split(|&byte| byte == b'\'').collect();
-    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::ffi::OsStr;
-    use std::process::Command;
-
-    use super::*;
-
-    #[test]
-    fn a_shell_reads_a_quoted_word_as_it_was() {
-        for word in ["", "it's ''$HOME'' `a` \\ \"b\";\n*"] {
-            let script = [b"printf [%s] ", &quoted(word.as_bytes())[..]].concat();
-            let output = Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script)).output();
-            assert_eq!(output.unwrap().stdout, format!("[{word}]").as_bytes());
-        }
-    }
 }

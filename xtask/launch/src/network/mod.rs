@@ -28,6 +28,11 @@ use crate::relay::{Listener, Relay, Route};
 pub(crate) const PRIVATE_TAP: &str = "caisson0";
 const DNS_PORT: u16 = 53;
 
+/// The guest's Ethernet address, as QEMU and xl take it.
+pub(crate) fn ethernet_address() -> String {
+    abi::boot::TAP_MAC.map(|byte| format!("{byte:02x}")).join(":")
+}
+
 /// The guest's end of its network.
 pub(crate) enum Link {
     Tap(OwnedFd),

@@ -5,11 +5,11 @@
 use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 
-use abi::boot::{EXIT_PORT, STDIO_PORT, TAP_MAC};
+use abi::boot::{EXIT_PORT, STDIO_PORT};
 use abi::layout::{MAX_VMS, QUEUE_DEPTH};
 
 use super::needs::Needs;
-use crate::network::{Forward, Subnet};
+use crate::network::{Forward, Subnet, ethernet_address};
 use crate::options::Accelerator;
 
 /// A minimal firmware that ships with QEMU, and starts a PVH image much sooner than SeaBIOS.
@@ -121,7 +121,7 @@ impl Machine {
         add("-device", &format!("virtio-rng-pci,{virtio}"));
 
         if let Some(backend) = &self.network {
-            let mac = TAP_MAC.map(|byte| format!("{byte:02x}")).join(":");
+            let mac = ethernet_address();
             let queue = QUEUE_DEPTH.max(MIN_RECEIVE_QUEUE);
             add("-netdev", &backend.option());
             add(

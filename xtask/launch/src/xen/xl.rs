@@ -4,10 +4,10 @@ use std::fmt::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use abi::boot::TAP_MAC;
 use abi::call::Rights;
 
 use crate::error::Error;
+use crate::network::ethernet_address;
 use crate::options::Options;
 use crate::unattended::Unattended;
 
@@ -54,7 +54,7 @@ impl Domain<'_> {
             set("tsc_mode", &quoted("native"));
         }
         if has_device(options, number) {
-            let address = TAP_MAC.map(|byte| format!("{byte:02x}")).join(":");
+            let address = ethernet_address();
             let device = match creator {
                 Creator::Person => "type=vif".into(),
                 Creator::Launcher { .. } => format!("type=vif,mac={address},script=/bin/true"),

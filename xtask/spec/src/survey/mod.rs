@@ -59,8 +59,7 @@ impl Survey {
         subjects: &[&Component],
     ) -> Result<Self> {
         let manifest = manifest(profile);
-        let name: String =
-            Sha256::digest(&manifest)[..8].iter().map(|it| format!("{it:02x}")).collect();
+        let name = format!("{:.16x}", Sha256::digest(&manifest));
         let folder = root.join("target/caisson/surveys").join(name);
         let cannot_write = || format!("cannot write in {}", folder.display());
         fs::create_dir_all(&folder).with_context(cannot_write)?;

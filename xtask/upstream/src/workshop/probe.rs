@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{FLAGS, quote};
+use super::FLAGS;
 use crate::cache::Entry;
 use crate::{Toolchain, command};
 
@@ -59,8 +59,8 @@ pub fn install(scratch: &Path, toolchain: &Toolchain, plain_musl: &Entry) -> Res
     }
     fs::write(folder.join("bin/uname"), UNAME_SCRIPT)?;
     fs::set_permissions(folder.join("bin/uname"), fs::Permissions::from_mode(0o755))?;
-    let flags: Vec<_> = FLAGS.iter().copied().map(quote).collect();
-    fs::write(folder.join("clang"), format!("{COMPILER_SCRIPT} {}\n", flags.join(" ")))?;
+    let flags = shlex::try_join(FLAGS.iter().copied())?;
+    fs::write(folder.join("clang"), format!("{COMPILER_SCRIPT} {flags}\n"))?;
 
     fs::write(folder.join("probe.c"), RUNTIME)?;
     let mut compile = command::hermetic("sh", &folder);

@@ -59,7 +59,10 @@ fn the_page_shows_every_configuration_and_text_stays_text() {
     let estimate = Some(Estimate::of(&[vec![0.9], vec![1.0]]));
     let mut findings = vec![Finding { verdict: Verdict::Measured, estimate }; count];
     findings[1] = Finding { verdict: Verdict::Failed(text.into()), estimate: None };
-    let page = Report::new(setting, &REDIS, Some(&Outcome { findings, answers: vec![2] })).html();
+    let report = Report::new(setting, &REDIS, Some(&Outcome { findings, answers: vec![2] }));
+    let (page, plot) = (report.html(), report.svg());
+    assert!(plot.contains(">recommended</text>") && !plot.contains("<script"));
+    assert_eq!(plot.matches("<title>").count(), count);
     assert_eq!(page.matches("&lt;script&gt;&quot;&#x27;&amp;").count(), 6);
     assert_eq!((page.matches("<circle").count(), page.matches("<tr id=").count()), (count, count));
     assert!(["<script", "http", "NaN"].iter().all(|it| !page.contains(it)));

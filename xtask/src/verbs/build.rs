@@ -56,12 +56,17 @@ fn xl_files(profile: &Profile, images: &[PathBuf]) -> Result<Vec<PathBuf>, Failu
     let options = Options { images: images.into(), ..Options::from_profile(profile) };
     let files = launch::write_xl_files(&options, &profile.name)?;
     files.iter().for_each(|file| diagnostic(format_args!("For xl: {}", file.display())));
-    if options.network.is_some() {
-        diagnostic(
-            "Under xl the guest is on the host's bridge: `ports` and `network.allow` do not apply.",
-        );
-    }
+    warn_of_bridge("xl", &options);
     Ok(files)
+}
+
+/// Says which of the network's rules are lost when `host` starts the guest.
+pub(super) fn warn_of_bridge(host: &str, options: &Options) {
+    if options.network.is_some() {
+        diagnostic(format_args!(
+            "Under {host} the guest is on the host's bridge: `ports` and `network.allow` do not apply."
+        ));
+    }
 }
 
 /// What it takes to build `profile`.

@@ -117,10 +117,8 @@ impl System {
                 written => ("libvirt", written?),
             },
         };
-        if !written.is_empty() && options.network.is_some() {
-            diagnostic(format_args!(
-                "Under {host} the guest is on the host's bridge: `ports` and `network.allow` do not apply."
-            ));
+        if !written.is_empty() {
+            crate::verbs::build::warn_of_bridge(host, options);
         }
         Ok(())
     }

@@ -51,6 +51,10 @@ struct Case<'a> {
 }
 
 impl Goal {
+    fn is_keyless(&self, results: &[Stored]) -> bool {
+        self.result(results).is_some_and(|it| it.machine.without_keys)
+    }
+
     /// Whether it is about what walls cost, and so compares two images.
     fn needs_keys(&self) -> bool {
         self.against == "`redis`"
@@ -103,7 +107,7 @@ pub fn table(results: &[Stored], index: &str) -> io::Result<String> {
             continue;
         };
         let is_met = cases.iter().all(|case| case.row.met == Some(true));
-        let is_keyless = goal.result(results).is_some_and(|it| it.machine.without_keys);
+        let is_keyless = goal.is_keyless(results);
         text += &format!(
             "| {work} | {against} | {} | {} | {} | {}{} | [`{benchmark}`]({index}#{benchmark}) |\n",
             worst.target,
@@ -120,7 +124,7 @@ pub fn plot(results: &[Stored]) -> io::Result<String> {
     let mut rows = Vec::new();
     for goal in GOALS {
         let worst = goal.cases(results)?.first().map(|case| case.row.clone());
-        let is_keyless = goal.result(results).is_some_and(|it| it.machine.without_keys);
+        let is_keyless = goal.is_keyless(results);
         let mark = if is_keyless { " (no keys)" } else { "" };
         let name = format!("{}{mark} / {}", goal.work, goal.against).replace('`', "");
         rows.extend(worst.filter(|row| row.ratio.is_some()).map(|row| Row { name, ..row }));
